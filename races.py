@@ -1,0 +1,334 @@
+"""The races gate: do two interleaved callers end as they would one after the other?"""
+
+import re
+import time
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import replies
+import results
+import verdict
+from effectgate_values import Call, CannotRun, Json, Outcome, State, Statement, verb
+from replies import Claims
+from results import Result, trial_name
+from trial import Bench, Lab
+
+MAX_PREEMPTIONS = 2
+MAX_SCHEDULES = 10_000
+MAX_TURNS = 400
+CALLERS = "AB"
+TAKES_NO_LOCK = (
+    r"(?i)\s*(BEGIN(\s+DEFERRED)?(\s+TRANSACTION)?\W*$|SAVEPOINT\b"
+    r"|PRAGMA\s+(foreign_keys|busy_timeout|read_uncommitted|legacy_alter_table|database_list)\b)"
+)
+
+
+class Schedule(NamedTuple):
+    first: int
+    preemptions: tuple[int, ...] = ()  # after how many statements, in all, the turn is taken away
+
+
+class Ending(NamedTuple):
+    outcomes: Sequence[Outcome | None]  # by caller; None for one that took no part
+    state: State
+
+
+class Play(NamedTuple):
+    schedule: Schedule
+    steps: list[tuple[int, bool]]  # the caller of each statement, and whether it only read
+    outcomes: list[Outcome]
+    state: State
+    trouble: str | None
+
+
+def run(lab: Lab, chosen: Sequence[Result], claims: Claims, only: Sequence[str]) -> list[str]:
+    """Race each pair of these cases, and return a note on the bound."""
+    pairs = [
+        (a, b)
+        for n, a in enumerate(chosen)
+        for b in chosen[n:]
+        if a.case.positive or b.case.positive
+    ]
+    if only:
+        pairs = [
+            (a, b)
+            for a, b in pairs
+            if trial_name(a.case.id, "race", b.case.id) == "/".join(only[:3])
+        ]
+    for result in chosen:
+        result.gate = "races"
+        if not any(result in pair for pair in pairs):
+            result.doubt(
+                "no positive case reached this gate to race it with; select one that passes"
+            )
+        elif not lab.imports_once and lab.import_source != lab.start:
+            result.doubt(
+                'each import changes the database anew; move that to "setup", or use "ignore"'
+            )
+    refusals = [result.clean.outcome for result in chosen if not result.case.positive]
+    for pair in [pair for pair in pairs if pair[0].goes_on]:
+        race = Race(lab, pair, claims.copy(), refusals)
+        race.replay(only[3]) if only else race.search()
+    return [f"races: every schedule of two callers with up to {MAX_PREEMPTIONS} preemptions"] * (
+        not only
+    )
+
+
+class Race:
+    """The search for one pair. What it finds belongs to the first of the two."""
+
+    def __init__(
+        self, lab: Lab, pair: tuple[Result, Result], claims: Claims, refusals: Sequence[Outcome]
+    ) -> None:
+        self.lab, self.pair, self.claims, self.refusals = lab, pair, claims, refusals
+        self.clean_examples = claims.examples.copy()
+        self.owner = pair[0]
+        self.orders = [Schedule(0)] if pair[0] is pair[1] else [Schedule(0), Schedule(1)]
+        a, b = (result.clean for result in pair)
+        # Each serial run by the order of its callers, with its repeats.
+        self.serial: dict[str, list[Ending]] = {
+            "": [Ending((None, None), State({}, {}))],
+            "A": [Ending((a.outcome, None), a.state)],
+            "B": [Ending((None, b.outcome), b.state)],
+        }
+        self.telling: list[set[tuple[object, ...]]] = []
+
+    def search(self) -> None:
+        level, tried = self.run_serial(), len(self.orders)
+        seen: set[object] = set()
+        for preemptions in range(MAX_PREEMPTIONS + 1):
+            if not level or self.conclude(level) or preemptions == MAX_PREEMPTIONS:
+                return
+            schedules = next_schedules(level, seen)
+            level = self.play_all(schedules[: MAX_SCHEDULES - tried])
+            tried += len(schedules)
+            if tried > MAX_SCHEDULES:
+                if not self.conclude(level):
+                    self.doubt(
+                        f"the search stopped at {MAX_SCHEDULES:,} schedules; use smaller cases"
+                    )
+                return
+
+    def replay(self, name: str) -> None:
+        if not re.fullmatch(r"[AB](\.[1-9][0-9]{0,8})*", name):
+            raise CannotRun(f"--only: there is no schedule {name!r}; one looks like A.2 or B.1.7")
+        first, *points = name.split(".")
+        if self.run_serial():
+            schedule = Schedule(CALLERS.index(first), tuple(map(int, points)))
+            play = self.play(self.lab.benches[0], schedule, whole=True)
+            self.owner.trials += 1
+            self.owner.extras["replay"] = {"trial": self.name(schedule), **self.facts(play)}
+            self.conclude([play])
+
+    def name(self, schedule: Schedule) -> str:
+        turns = ".".join([CALLERS[schedule.first], *map(str, schedule.preemptions)])
+        return trial_name(self.pair[0].case.id, "race", self.pair[1].case.id, turns)
+
+    def doubt(self, reason: str, schedule: Schedule | None = None) -> None:
+        self.owner.doubt(f"with {self.pair[1].case.id}: {reason}", schedule and self.name(schedule))
+
+    def play_all(self, schedules: Sequence[Schedule]) -> list[Play]:
+        plays = self.lab.map(self.play, schedules, until=lambda play: play.trouble is not None)
+        self.owner.trials += len(plays)
+        return plays
+
+    def play(self, bench: Bench, schedule: Schedule, whole: bool = False) -> Play:
+        """Run one schedule. A caller gives up its turn for free when it ends or meets a lock."""
+        hosts = bench.line_up(
+            [Call(result.case.arguments, takes_turns=True) for result in self.pair]
+        )
+        deadline = time.monotonic() + 2 * self.lab.timeout
+        order: list[int] = []
+        ended: dict[int, Outcome] = {}
+        caller, trouble = schedule.first, None
+        for _ in range(MAX_TURNS):
+            # A caller that runs far longer than it does alone is polling for the other.
+            length = 20 + 2 * self.pair[caller].clean.outcome.statement_count
+            length = 10**9 if ended or not schedule.preemptions else length
+            length = min(
+                [length, *(p - len(order) for p in schedule.preemptions if p > len(order))]
+            )
+            count, outcome = hosts[caller].ask(length, self.lab.timeout)
+            if outcome:
+                ended[caller], count = outcome, outcome.statement_count
+                if outcome.ended == "died":
+                    trouble = f"a caller died with status {outcome.exit_status}; let it raise"
+                trouble = trouble or results.unjudgeable(outcome, State({}, {}), self.lab.timeout)
+            order += [caller] * (count - order.count(caller))
+            if trouble or len(ended) == 2 or time.monotonic() > deadline:
+                break
+            if 1 - caller not in ended:
+                caller = 1 - caller
+        if len(ended) < 2:
+            bench.close()
+            trouble = (
+                trouble
+                or "the callers keep retrying; roll back before a retry, or bound the retries"
+            )
+        outcomes = [ended.get(caller, Outcome("killed")) for caller in (0, 1)]
+        state = bench.look(self.name(schedule), outcomes[0]).state
+        trouble = trouble or results.unjudgeable(outcomes[0], state, self.lab.timeout)
+        steps = [(c, s is not None and only_reads(s)) for c, s in interleave(order, outcomes)]
+        play = Play(schedule, steps, outcomes, state, trouble)
+        if schedule.preemptions and not whole and not self.verdict(play):  # to bound the memory
+            return play._replace(outcomes=[outcome._replace(statements=()) for outcome in outcomes])
+        return play
+
+    def run_serial(self) -> list[Play]:
+        """Run both orders, or run them again. Nothing is returned if they can't be relied on."""
+        plays = self.play_all(self.orders)
+        for play in plays:
+            if play.trouble:
+                self.doubt(play.trouble, play.schedule)
+                return []
+            runs = self.serial.setdefault(("AB", "BA")[play.schedule.first], [])
+            runs.append(Ending(play.outcomes, play.state))
+            if play.state.key != runs[0].state.key:
+                self.doubt(verdict.instability(runs[0].state, play.state, self.lab.suite.volatile))
+                return []
+            if len(self.orders) == 1:
+                self.serial.setdefault("BA", []).append(Ending(play.outcomes[::-1], play.state))
+            self.learn_from_second_caller(play)
+        self.telling = [self.telling_parts(caller) for caller in (0, 1)]
+        return plays
+
+    def learn_from_second_caller(self, play: Play) -> None:
+        """If it did its work, its reply is a success too, although its id or count differs."""
+        second, outcome = (
+            self.pair[1 - play.schedule.first].case,
+            play.outcomes[1 - play.schedule.first],
+        )
+        worked = play.state.key != self.pair[play.schedule.first].clean.state.key
+        examples = self.claims.examples.get(second.id, [])
+        # A refusal may write too, to a log.
+        refused = any(replies.is_like(outcome.reply, [refusal.reply]) for refusal in self.refusals)
+        if examples and worked and not refused:
+            if replies.differs_only_in_detail(outcome.reply, examples[0]):
+                self.claims.learn(second.id, outcome)
+
+    def telling_parts(self, caller: int) -> set[tuple[object, ...]]:
+        """The parts of a caller's reply that depend on the order, and on nothing else."""
+
+        def varying(examples: Sequence[Json]) -> set[tuple[object, ...]]:
+            parts = [replies.leaves(example) for example in examples]
+            return {
+                path for part in parts for path in part if len({p.get(path) for p in parts}) > 1
+            }
+
+        groups = [self.clean_examples.get(self.pair[caller].case.id, [])]
+        for runs in self.serial.values():
+            outcomes = [run.outcomes[caller] for run in runs]
+            groups.append([o.reply for o in outcomes if o and self.claims.succeeded(o)])
+        by_chance = {path for group in groups for path in varying(group)}
+        return varying([reply for group in groups for reply in group]) - by_chance
+
+    def verdict(self, play: Play) -> str | None:
+        def agrees(caller: int, serial: Outcome | None) -> bool:
+            outcome = play.outcomes[caller]
+            if serial is None or not self.claims.succeeded(serial):
+                return not self.claims.succeeded(outcome)
+            ours, theirs = replies.leaves(outcome.reply), replies.leaves(serial.reply)
+            same = all(ours.get(path) == theirs.get(path) for path in self.telling[caller])
+            return same and self.claims.succeeded(outcome)
+
+        if play.trouble:
+            return None
+        if any(outcome.left_open for outcome in play.outcomes):
+            return "left-open"
+        explained = any(
+            run.state.key == play.state.key
+            and run.state.damage == play.state.damage
+            and all(agrees(caller, run.outcomes[caller]) for caller in (0, 1))
+            for runs in self.serial.values()
+            for run in runs
+        )
+        return None if explained else "race"
+
+    def conclude(self, plays: Sequence[Play]) -> bool:
+        """Report the shortest schedule that fails, and say whether the search is over."""
+        for _ in range(2):  # a clock or a token may differ from the serial runs so far
+            if any(map(self.verdict, plays)) and not self.run_serial():
+                return True
+        failing = [(play, name) for play in plays if (name := self.verdict(play))]
+        if failing:
+            play, name = min(failing, key=lambda found: len(found[0].steps))
+            hint = None
+            if not play.schedule.preemptions:
+                hint = "This needs no overlap: it happens when one call follows the other."
+            elif self.claims.success is None and any(self.explains_state(play)):
+                hint = results.SUCCESS_HINT
+            serial = [
+                {"order": order, **self.ending_json(self.serial[order][0])}
+                for order in ("AB", "BA")
+            ]
+            message = verdict.MEANINGS[name]
+            self.owner.add(
+                name,
+                self.name(play.schedule),
+                message,
+                **self.facts(play),
+                serial=serial,
+                hint=hint,
+            )
+        elif plays and plays[-1].trouble:
+            self.doubt(plays[-1].trouble, plays[-1].schedule)
+        return bool(failing or (plays and plays[-1].trouble))
+
+    def explains_state(self, play: Play) -> Iterator[bool]:
+        return (runs[0].state.key == play.state.key for runs in self.serial.values())
+
+    def facts(self, play: Play) -> dict[str, Json]:
+        steps = interleave([caller for caller, _ in play.steps], play.outcomes)
+        return {
+            "callers": dict(zip(CALLERS, (result.case.id for result in self.pair))),
+            "preemptions": len(play.schedule.preemptions),
+            "schedule": [
+                {"caller": CALLERS[c], **results.statement_json(s)} for c, s in steps if s
+            ],
+            **self.ending_json(Ending(play.outcomes, play.state)),
+        }
+
+    @staticmethod
+    def ending_json(ending: Ending) -> dict[str, Json]:
+        answers = {c: results.reply_json(o) for c, o in zip(CALLERS, ending.outcomes) if o}
+        return {"replies": answers, "kept": results.changes_json(ending.state)}
+
+
+def interleave(
+    order: Sequence[int], outcomes: Sequence[Outcome]
+) -> list[tuple[int, Statement | None]]:
+    statements = [iter(outcome.statements) for outcome in outcomes]
+    return [(caller, next(statements[caller], None)) for caller in order]
+
+
+def only_reads(statement: Statement) -> bool:
+    reads = verb(statement.sql) in ("SELECT", "WITH") or re.match(TAKES_NO_LOCK, statement.sql)
+    return bool(reads) and not statement.writes and not statement.error
+
+
+def next_schedules(plays: Sequence[Play], seen: set[object]) -> list[Schedule]:
+    """Each way to preempt these plays once more, unless it only reorders reads."""
+    for play in plays:
+        seen.update(zip(positions(play.steps), (caller for caller, _ in play.steps)))
+    schedules = []
+    for play in plays:
+        order = [caller for caller, _ in play.steps]
+        after = max(play.schedule.preemptions, default=0)
+        for point, position in enumerate(positions(play.steps)):
+            other = 1 - order[point]
+            is_new = (position, other) not in seen
+            if point > after and order[point - 1] != other and other in order[point:] and is_new:
+                seen.add((position, other))
+                schedules.append(Schedule(play.schedule.first, (*play.schedule.preemptions, point)))
+    return schedules
+
+
+def positions(steps: Sequence[tuple[int, bool]]) -> Iterator[object]:
+    """Where the two callers stand before each step. The order of adjacent reads leaves no mark."""
+    history: tuple[object, ...] = ()
+    counts = [0, 0]
+    for caller, reads in steps:
+        yield history, *counts
+        counts[caller] += 1
+        if not reads:
+            history = (history, caller, *counts)
