@@ -34,6 +34,7 @@ LASTING = (*LOCKS, "disk")
 MAX_TRIALS = 100_000
 MAX_TIMEOUTS = 3
 MAX_WRECKS = 20
+CONFIRMATIONS = 6  # so that even a coin toss in the code rarely passes for a wreck
 
 
 class Attempt(NamedTuple):
@@ -89,7 +90,7 @@ def run(
     # A clock may have ticked since the first runs, so judge only after new ones.
     _confirm(lab, [result for result in everyone if attempts.get(result, True)], claims)
     suspects = [r for r in swept if any(_verdicts(r, a, claims) for a in attempts[r])]
-    _confirm(lab, suspects * 2, claims)
+    _confirm(lab, suspects * CONFIRMATIONS, claims)
     for result in swept:
         if only:
             result.extras["replay"] = results.replay_json("/".join(only), attempts[result][0].trial)
@@ -117,14 +118,19 @@ def _clean_run(bench: Bench, result: Result) -> Trial:
 
 def _second_clean_runs(lab: Lab, everyone: Sequence[Result], claims: Claims) -> dict[Result, Trial]:
     """On another bench, so that what varies with the folder or the import shows at any --jobs."""
-    plans, waited = {}, False
+
+    def run_share(_: Bench, bench: Bench) -> dict[Result, Trial]:
+        share = [r for r in everyone if (r.clean.bench + 1) % len(lab.benches) == bench.index]
+        return {result: _clean_run(bench, result) for result in share}
+
+    def written(trial: Trial) -> list[str]:
+        rows = [row for change in trial.state.changes.values() for row in change.added.rows]
+        return [json.dumps(trial.outcome.reply), *rows]
+
+    if mentions_the_clock(text for result in everyone for text in written(result.clean)):
+        wait_for_the_next_second()
+    plans = {r: trial for share in lab.map(run_share, lab.benches) for r, trial in share.items()}
     for result in everyone:
-        first = result.clean
-        rows = [row for change in first.state.changes.values() for row in change.added.rows]
-        if not waited and mentions_the_clock([json.dumps(first.outcome.reply), *rows]):
-            wait_for_the_next_second()
-            waited = True
-        plans[result] = _clean_run(lab.benches[(first.bench + 1) % len(lab.benches)], result)
         _compare_clean_runs(lab, result, plans[result], claims)
     return plans
 

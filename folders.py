@@ -1,7 +1,6 @@
 """Copy and compare the folders that trials run in."""
 
 import os
-import shutil
 import sqlite3
 from collections.abc import Collection
 from contextlib import closing, suppress
@@ -10,28 +9,45 @@ CHUNK = 2**18
 JOURNALS = ("-journal", "-wal")
 
 
+def scratch_path() -> str:
+    """Not tempfile, whose imports would cost each process as much as two trials."""
+    temporary = os.environ.get("TMPDIR") or os.environ.get("TEMP") or "/tmp"
+    return os.path.realpath(os.path.join(temporary, f"effectgate-{os.urandom(8).hex()}"))
+
+
 def refill(folder: str, source: str) -> None:
     """Make `folder` equal to `source`. It is never replaced, since processes have it open."""
     os.makedirs(folder, exist_ok=True)
     wanted = {entry.name: entry for entry in os.scandir(source)}
     for entry in list(os.scandir(folder)):
         original = wanted.get(entry.name)
-        if original and _mode(original) == _mode(entry) and not entry.is_symlink():
-            if entry.is_dir():
-                continue
-            if same_bytes(original.path, entry.path):
-                del wanted[entry.name]
-                continue
-        remove(entry.path)
+        # A link must go, or the refill would write through it.
+        is_link = entry.is_symlink() or (entry.is_file() and entry.stat().st_nlink > 1)
+        reusable = original and not original.is_symlink() and original.is_dir() == entry.is_dir()
+        if is_link or not reusable or not os.access(entry.path, os.R_OK | os.W_OK):
+            remove(entry.path)
     for name, entry in wanted.items():
-        if entry.is_dir(follow_symlinks=False):
-            refill(os.path.join(folder, name), entry.path)
-        elif entry.is_symlink() or entry.is_file():
-            shutil.copy(entry.path, os.path.join(folder, name), follow_symlinks=False)
+        target = os.path.join(folder, name)
+        if entry.is_symlink():
+            os.symlink(os.readlink(entry.path), target)
+        elif entry.is_dir():
+            refill(target, entry.path)
+        elif entry.is_file():
+            _overwrite(target, entry.path)
 
 
-def _mode(entry: os.DirEntry[str]) -> int:
-    return entry.stat(follow_symlinks=False).st_mode
+def _overwrite(target: str, source: str) -> None:
+    """Write only what differs, or the next commit would have to sync the whole file."""
+    with (
+        open(source, "rb") as original,
+        open(target, "r+b" if os.path.exists(target) else "w+b") as file,
+    ):
+        while chunk := original.read(CHUNK):
+            if file.read(len(chunk)) != chunk:
+                file.seek(original.tell() - len(chunk))
+                file.write(chunk)
+        if file.read(1):
+            file.truncate(original.tell())
 
 
 def empty(folder: str, keep: Collection[str] = ()) -> None:
@@ -81,10 +97,13 @@ def same_bytes(one: str, other: str) -> bool:
 
 
 def same_folders(one: str, other: str) -> bool:
-    names = files(one)
-    return names == files(other) and all(
-        same_bytes(os.path.join(one, name), os.path.join(other, name)) for name in names
-    )
+    def same(name: str) -> bool:
+        paths = os.path.join(one, name), os.path.join(other, name)
+        if any(map(os.path.islink, paths)):
+            return all(map(os.path.islink, paths))
+        return same_folders(*paths) if all(map(os.path.isdir, paths)) else same_bytes(*paths)
+
+    return sorted(os.listdir(one)) == sorted(os.listdir(other)) and all(map(same, os.listdir(one)))
 
 
 def same_databases(one: str, other: str) -> bool:
@@ -126,7 +145,7 @@ def copy_database(source: str, target: str) -> bool:
 
     before = stamps()
     for end, _, _ in before:
-        shutil.copyfile(source + end, target + end)
+        _overwrite(target + end, source + end)
     return stamps() == before
 
 

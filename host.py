@@ -79,13 +79,14 @@ class Host:
         """Send an order, and read until the worker waits or the call's process is gone."""
         # A timer and not select, which does not take pipes on Windows.
         timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), self._time_out)
-        timer.start()
         try:
+            timer.start()
             self._send(order)
             return self._answer()
         finally:
             timer.cancel()
-            timer.join()
+            with suppress(RuntimeError):  # Ctrl-C came before it started
+                timer.join()
 
     def _send(self, order: object) -> None:
         with suppress(OSError):  # it has died, which the next read will show

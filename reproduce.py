@@ -16,6 +16,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import folders
 import terminal
 from effectgate_values import KIT, CannotRun, Json
 
@@ -236,19 +237,19 @@ def claimed(folder: str) -> Iterator[None]:
 
 
 def run_children(folder: str, timeout: float) -> list[Run]:
-    import tempfile
-
     runs: list[Run] = []
     deadline = time.monotonic() + timeout
-    with tempfile.TemporaryDirectory(prefix="effectgate-") as scratch:
-        try:
-            for child in CHILDREN:
-                runs.append(Run(child, folder, scratch))
-            for run in runs:
-                run.waiter.join(min(deadline - time.monotonic(), threading.TIMEOUT_MAX))
-        finally:
-            for run in runs:
-                run.stop()
+    scratch = folders.scratch_path()  # for the children's databases, even if a child is killed
+    os.mkdir(scratch, 0o700)
+    try:
+        for child in CHILDREN:
+            runs.append(Run(child, folder, scratch))
+        for run in runs:
+            run.waiter.join(min(deadline - time.monotonic(), threading.TIMEOUT_MAX))
+    finally:
+        for run in runs:
+            run.stop()
+        folders.remove(scratch)
     complaints = [run.output("stderr") for run in runs if run.process.returncode == CANNOT_RUN]
     if len(complaints) == len(runs) and complaints[0].startswith("error: "):
         raise CannotRun(complaints[0].removeprefix("error: ").strip())
@@ -333,4 +334,4 @@ def main(arguments: Sequence[str], program: str = "python3 reproduce.py") -> int
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    terminal.leave(main(sys.argv[1:]))

@@ -253,4 +253,4 @@ def main(arguments: Sequence[str], program: str = "python3 run_cases.py") -> int
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    terminal.leave(main(sys.argv[1:]))

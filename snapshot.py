@@ -85,6 +85,8 @@ def listing(cursor: sqlite3.Cursor, table: str, limit: int = MAX_LISTED_ROWS) ->
         columns = ", ".join("+" + quote(column[1]) for column in _columns(cursor, "main", table))
         cursor.execute(f"SELECT {columns} FROM {quote(table)} NOT INDEXED LIMIT {limit}")
         rows = tuple(map(encode, cursor))
+        if len(rows) < limit:
+            return Listing(len(rows), rows)
         return Listing(cursor.execute(f"SELECT count(*) FROM {quote(table)}").fetchone()[0], rows)
     finally:
         connection.text_factory = users_factory
@@ -131,11 +133,12 @@ class Observer:
         found = {}
         for name in folders.databases(folder) if limits else ():
             prefix = self._prefix(name)
-            with closing(_open(os.path.join(folder, name))) as database:
+            path = os.path.join(folder, name)
+            with closing(_open(path)) as database, suppress(sqlite3.DatabaseError):
+                _stand_in_for_collations(database, "main")
                 for label, limit in limits.items():
                     with suppress(sqlite3.DatabaseError, ValueError):
                         if label.startswith(prefix):
-                            _stand_in_for_collations(database, "main")
                             found[label] = listing(database.cursor(), label[len(prefix) :], limit)
         return found
 
@@ -217,7 +220,7 @@ class Observer:
             n
             for n, column in enumerate(about)
             if f"{prefix}{name}.{column[1]}" in self.volatile
-            or re.search(CLOCK_DEFAULT, column[4] or "")
+            or (column[4] and re.search(CLOCK_DEFAULT, column[4]))
         )
         identity: tuple[str, ...] = ()
         if "_rowid_" not in map(str.lower, columns) and _can_read(
@@ -250,7 +253,10 @@ def _columns(cursor: sqlite3.Cursor, schema: str, name: str) -> list[Json]:
     about = cursor.execute(f"PRAGMA {schema}.table_xinfo({quote(name)})").fetchall()
     # The last field is 1 for a module's own column, and 2 for one that is computed when it is
     # read. That may need a function of the application's, and follows from the others anyway.
-    left_out = (1,) if _can_read(cursor, "*", f"{schema}.{quote(name)}") else (1, 2)
+    computed = any(column[6] == 2 for column in about)
+    left_out = (
+        (1, 2) if computed and not _can_read(cursor, "*", f"{schema}.{quote(name)}") else (1,)
+    )
     return [column for column in about if column[6] not in left_out]
 
 

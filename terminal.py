@@ -1,6 +1,7 @@
 """How the kit's commands behave at a terminal: errors, Ctrl-C, and text that stays text."""
 
 import argparse
+import functools
 import io
 import math
 import os
@@ -15,7 +16,8 @@ class Parser(argparse.ArgumentParser):
     """Its help starts with examples, and its errors are one line."""
 
     def __init__(self, program: str, examples: str, epilog: str) -> None:
-        layout = argparse.RawDescriptionHelpFormatter
+        # Without a width, argparse imports shutil to ask for one, on every run.
+        layout = functools.partial(argparse.RawDescriptionHelpFormatter, width=88)
         super().__init__(program, epilog=epilog, formatter_class=layout, allow_abbrev=False)
         self.examples = examples
 
@@ -67,6 +69,13 @@ def show(text: str) -> None:
         print(text, flush=True)
     except BrokenPipeError:  # as under `| head`; the exit status still counts
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def leave(status: int) -> NoReturn:
+    """Exit without taking the interpreter apart, which is a tenth of a short run."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
 
 
 def complain(error: Exception) -> str:

@@ -4,7 +4,6 @@ import os
 import re
 import sqlite3
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -37,7 +36,7 @@ class Lab:
         self.imports_once = may_fork()
         self.tables: dict[str, Table] = {}
         self.start_rows: dict[str, Listing] = {}
-        self.scratch = os.path.realpath(tempfile.mkdtemp(prefix="effectgate-"))
+        self.scratch = folders.scratch_path()
         self.before_import = os.path.join(self.scratch, "before-import")
         self.start = self.import_source = os.path.join(self.scratch, "start")
         self.benches = [Bench(self, index) for index in range(benches)]
@@ -51,18 +50,21 @@ class Lab:
 
     def prepare(self) -> None:
         """Run the setup and the import. What they leave is the start."""
+        os.mkdir(self.scratch, 0o700)
         first = self.benches[0]
         for bench in self.benches:
             bench.host()  # so that the interpreters start side by side
         first.set_up()
         first.save(self.before_import)
-        forkable = self.map(lambda bench, _: bench.run_import(self.before_import), self.benches)
+        forkable = self.map(lambda _, bench: bench.run_import(self.before_import), self.benches)
         self.imports_once = forkable[0]
         if not self.imports_once:
             for bench in self.benches:
                 bench.close()
-        first.save(self.start)
-        if not folders.same_folders(self.start, self.before_import):
+        if folders.same_folders(first.folder, self.before_import):
+            self.start = self.import_source = self.before_import
+        else:
+            first.save(self.start)
             self._choose_import_source()
         try:
             self.tables = self.observer.tables(self.start)
@@ -123,13 +125,14 @@ class Lab:
                             last = min(last, index + 1)
                         index = next(later, last)
             except BaseException as error:
-                errors.append(error)
+                errors.insert(0 if isinstance(error, KeyboardInterrupt) else len(errors), error)
                 self._stop()
 
-        threads = [threading.Thread(target=serve, args=(bench,)) for bench in self.benches[:count]]
+        threads = [threading.Thread(target=serve, args=(bench,)) for bench in self.benches[1:count]]
         try:
             for thread in threads:
                 thread.start()
+            serve(self.benches[0])
             for thread in threads:
                 thread.join()
         except BaseException:  # Ctrl-C

@@ -70,6 +70,9 @@ class Worker:
             order, detail = pickle.load(self.orders)
             if order == "import":
                 self.send("ready", self.import_for_forking())
+            elif isinstance(detail, Script):  # plain SQL leaves nothing behind in this process
+                self.run_script(detail)
+                self.send("ready", 0)
             else:
                 self.in_own_process(self.call if order == "call" else self.set_up, detail)
 
@@ -130,21 +133,15 @@ class Worker:
         connected = any(watch.connection() is not None for watch in self.probe.watches)
         return self.forks and not connected and threading.active_count() == 1
 
-    def set_up(self, setup: Script | Function) -> None:
-        if isinstance(setup, Script):
-            self.run_script(setup)
-        else:
-            function = self.loader.load(setup)
-            try:
-                self._call_user_code(function, [self.path], {})
-            except BaseException as error:
-                raise CannotRun(
-                    f"{setup.label}: setup failed: {self.loader.explain(error)}"
-                ) from None
-            finally:
-                end_threads()
-            if any(watch.is_left_open() for watch in self.probe.watches):
-                raise CannotRun(f"{setup.label}: setup left a transaction open; commit it")
+    def set_up(self, setup: Function) -> None:
+        function = self.loader.load(setup)
+        try:
+            self._call_user_code(function, [self.path], {})
+        except BaseException as error:
+            raise CannotRun(f"{setup.label}: setup failed: {self.loader.explain(error)}") from None
+        end_threads()
+        if any(watch.is_left_open() for watch in self.probe.watches):
+            raise CannotRun(f"{setup.label}: setup left a transaction open; commit it")
         self.send("outcome", Outcome("returned"))
 
     def run_script(self, script: Script) -> None:
