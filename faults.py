@@ -296,6 +296,7 @@ def _conclude(
 ) -> None:
     wrecks: dict[tuple[str, object], list[Attempt]] = {}
     cells: dict[tuple[int, str], str] = {}
+    claims.learn_if_refusal(result.clean.outcome)
     for attempt in attempts:
         verdicts = _verdicts(result, attempt, claims)
         for name in verdicts:
@@ -303,6 +304,7 @@ def _conclude(
         reason = None if verdicts else _doubt(attempt, lab.timeout)
         if reason:
             result.doubt(reason, _name(result, attempt.fault))
+        claims.learn_if_refusal(attempt.trial.outcome)
         result.notes += attempt.trial.state.notes
         column = KINDS[attempt.fault.kind]
         for number in attempt.spared:

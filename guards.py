@@ -65,7 +65,19 @@ class Guard:
             if event in EVENTS:
                 self._check(event, arguments)
 
+        def open_checked(
+            path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None
+        ) -> int:
+            if dir_fd is not None and flags & WRITE_FLAGS:  # the audit event leaves dir_fd out
+                self._check_file("open", path, dir_fd)
+            return native_open(path, flags, mode, dir_fd=dir_fd)
+
         sys.addaudithook(audit)
+        native_open = os.open
+        if native_open in os.supports_dir_fd:
+            # Static, since pathlib on Python 3.10 keeps this in a class and it must not bind.
+            vars(os)["open"] = staticmethod(open_checked)
+            os.supports_dir_fd.add(os.open)
         if sys.platform != "win32" and "subprocess" not in self.allow:
             import _posixsubprocess
 

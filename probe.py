@@ -71,6 +71,8 @@ class Probe:
 
     def stop(self) -> None:
         self.recording = False
+        for watch in self.watches:
+            watch.finish()  # such as the COMMIT that setting isolation_level runs
         self.interference.lift()
         self.interference = Interference()
 

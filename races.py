@@ -65,9 +65,8 @@ def run(lab: Lab, chosen: Sequence[Result], claims: Claims, only: Sequence[str])
             result.doubt(
                 'each import changes the database anew; move that to "setup", or use "ignore"'
             )
-    refusals = [result.clean.outcome for result in chosen if not result.case.positive]
     for pair in [pair for pair in pairs if pair[0].goes_on]:
-        race = Race(lab, pair, claims.copy(), refusals)
+        race = Race(lab, pair, claims.copy())
         race.replay(only[3]) if only else race.search()
     return [f"races: every schedule of two callers with up to {MAX_PREEMPTIONS} preemptions"] * (
         not only
@@ -77,10 +76,8 @@ def run(lab: Lab, chosen: Sequence[Result], claims: Claims, only: Sequence[str])
 class Race:
     """The search for one pair. What it finds belongs to the first of the two."""
 
-    def __init__(
-        self, lab: Lab, pair: tuple[Result, Result], claims: Claims, refusals: Sequence[Outcome]
-    ) -> None:
-        self.lab, self.pair, self.claims, self.refusals = lab, pair, claims, refusals
+    def __init__(self, lab: Lab, pair: tuple[Result, Result], claims: Claims) -> None:
+        self.lab, self.pair, self.claims = lab, pair, claims
         self.clean_examples = claims.examples.copy()
         self.owner = pair[0]
         self.orders = [Schedule(0)] if pair[0] is pair[1] else [Schedule(0), Schedule(1)]
@@ -188,23 +185,13 @@ class Race:
                 return []
             if len(self.orders) == 1:
                 self.serial.setdefault("BA", []).append(Ending(play.outcomes[::-1], play.state))
-            self.learn_from_second_caller(play)
+            first, second = play.schedule.first, 1 - play.schedule.first
+            if play.state.key != self.pair[first].clean.state.key:  # the second did its work too
+                self.claims.learn_if_only_numbers_differ(
+                    self.pair[second].case.id, play.outcomes[second]
+                )
         self.telling = [self.telling_parts(caller) for caller in (0, 1)]
         return plays
-
-    def learn_from_second_caller(self, play: Play) -> None:
-        """If it did its work, its reply is a success too, although its id or count differs."""
-        second, outcome = (
-            self.pair[1 - play.schedule.first].case,
-            play.outcomes[1 - play.schedule.first],
-        )
-        worked = play.state.key != self.pair[play.schedule.first].clean.state.key
-        examples = self.claims.examples.get(second.id, [])
-        # A refusal may write too, to a log.
-        refused = any(replies.is_like(outcome.reply, [refusal.reply]) for refusal in self.refusals)
-        if examples and worked and not refused:
-            if replies.differs_only_in_detail(outcome.reply, examples[0]):
-                self.claims.learn(second.id, outcome)
 
     def telling_parts(self, caller: int) -> set[tuple[object, ...]]:
         """The parts of a caller's reply that depend on the order, and on nothing else."""
@@ -316,8 +303,13 @@ def next_schedules(plays: Sequence[Play], seen: set[object]) -> list[Schedule]:
         after = max(play.schedule.preemptions, default=0)
         for point, position in enumerate(positions(play.steps)):
             other = 1 - order[point]
-            is_new = (position, other) not in seen
-            if point > after and order[point - 1] != other and other in order[point:] and is_new:
+            if point <= after or order[point - 1] == other or other not in order[point:]:
+                continue
+            # Reads that cut in before another read could as well cut in after it.
+            cut_in = after and set(play.steps[after:point]) == {(1 - other, True)}
+            if cut_in and play.steps[order.index(other, point)] == (other, True):
+                continue
+            if (position, other) not in seen:
                 seen.add((position, other))
                 schedules.append(Schedule(play.schedule.first, (*play.schedule.preemptions, point)))
     return schedules

@@ -66,7 +66,11 @@ def _attributes(value: Any) -> list[tuple[str, object]]:
 
 def same(one: Json, other: Json) -> bool:
     """Equality in which 1, 1.0 and true all differ."""
-    return json.dumps(one, sort_keys=True) == json.dumps(other, sort_keys=True)
+    return _text(one) == _text(other)
+
+
+def _text(value: Json) -> str:
+    return json.dumps(value, sort_keys=True)
 
 
 def contains(reply: Json, wanted: Mapping[str, Json]) -> bool:
@@ -87,8 +91,9 @@ def is_like(reply: Json, examples: Sequence[Json]) -> bool:
     if isinstance(reply, (dict, list)):
         keys: Iterable[Any] = reply if isinstance(reply, dict) else range(len(reply))
         return all(is_like(reply[key], [peer[key] for peer in peers]) for key in keys)
-    # Where ids or tokens vary, 0 and "" are still not one of them.
-    return reply in peers or (len(set(peers)) > 1 and bool(reply))
+    # Where ids or tokens vary, "", 0 and -1 are still not one of them.
+    blank = not reply or (not isinstance(reply, str) and reply < 0 <= min(peers))
+    return reply in peers or (len(set(peers)) > 1 and not blank)
 
 
 def _shape(value: Json) -> tuple[object, ...]:
@@ -105,14 +110,14 @@ def leaves(value: Json, path: tuple[object, ...] = ()) -> dict[tuple[object, ...
     return {p: leaf for key, item in members for p, leaf in leaves(item, (*path, key)).items()}
 
 
-def differs_only_in_detail(reply: Json, example: Json) -> bool:
-    """The same shape and the same booleans: numbers and strings may differ."""
-    ours, theirs = leaves(reply), leaves(example)
-    flags = [path for path, leaf in theirs.items() if leaf in ("true", "false")]
-    same_kind = type(reply) is type(example) and (
-        isinstance(reply, list) or _shape(reply) == _shape(example)
-    )
-    return same_kind and all(ours.get(path) == theirs[path] for path in flags)
+def _without_numbers(value: Json) -> Json:
+    if isinstance(value, dict):
+        return {key: _without_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_numbers, value))
+    if isinstance(value, str):
+        return re.sub(r"\d+", "1", value)
+    return 1 if type(value) in (int, float) else value
 
 
 class Claims:
@@ -121,19 +126,33 @@ class Claims:
     def __init__(self, success: Mapping[str, Json] | None) -> None:
         self.success = success
         self.examples: dict[str, list[Json]] = {}  # by positive case
+        self.refusals: set[str] = set()
+
+    def copy(self) -> "Claims":
+        claims = Claims(self.success)
+        claims.examples, claims.refusals = dict(self.examples), self.refusals
+        return claims
 
     def learn(self, case_id: str, outcome: Outcome) -> None:
         if outcome.ended == "returned":
             self.examples[case_id] = [*self.examples.get(case_id, ()), outcome.reply]
 
-    def copy(self) -> "Claims":
-        claims = Claims(self.success)
-        claims.examples = dict(self.examples)
-        return claims
+    def learn_if_refusal(self, outcome: Outcome) -> None:
+        """So that no later example makes a success of it."""
+        if outcome.ended == "returned" and not self.succeeded(outcome):
+            self.refusals.add(_text(outcome.reply))
+
+    def learn_if_only_numbers_differ(self, case_id: str, outcome: Outcome) -> None:
+        """A second caller gets the next id, or a lower balance. Other words may be a refusal."""
+        examples = _without_numbers(self.examples.get(case_id, []))
+        if is_like(_without_numbers(outcome.reply), examples):
+            self.learn(case_id, outcome)
 
     def succeeded(self, outcome: Outcome) -> bool:
         if outcome.ended != "returned":
             return False
         if self.success is not None:
             return contains(outcome.reply, self.success)
-        return any(is_like(outcome.reply, examples) for examples in self.examples.values())
+        return _text(outcome.reply) not in self.refusals and any(
+            is_like(outcome.reply, examples) for examples in self.examples.values()
+        )

@@ -13,7 +13,7 @@ from options import DEFAULT_TIMEOUT, Options
 from replies import REPR, TYPE
 from terminal import printable
 
-SQL_WIDTH = 72
+SQL_WIDTH = 76
 MAX_ROWS = 8
 MAX_FINDINGS = 3
 MAX_GRID_ROWS = 40
@@ -93,7 +93,8 @@ def _case(case: Json, replay: Sequence[str]) -> Lines:
     firsts = {finding["verdict"]: finding for finding in reversed(findings)}.values()
     ranked = sorted(findings, key=lambda finding: ("known" in finding, finding not in firsts))
     shown = max(MAX_FINDINGS, len(firsts))
-    for finding in ranked[:shown]:
+    for index, finding in enumerate(ranked[:shown]):
+        yield from [""] * bool(index)
         yield from _finding(case, finding, replay)
     if rest := ranked[shown:]:
         yield f"  ... and {_count(len(rest), 'more finding')}, which --json lists"
@@ -185,7 +186,7 @@ def _command(replay: Sequence[str], finding: Json) -> str:
 
 
 def _shorten(value: str, width: int = MAX_TEXT) -> str:
-    return value if len(value) <= width else value[: width - 4] + " ..."
+    return value if len(value) <= width else value[: width - 4].rstrip() + " ..."
 
 
 def _sql(statement: Json, width: int = SQL_WIDTH) -> str:

@@ -147,10 +147,9 @@ class Observer:
 
     def _compare(self, file: str, new: str, old: str) -> State:
         try:
+            damage, notes = _new_damage(file, new, old)
             with closing(_open(new)) as database:
-                start = folders.uri(old, "immutable=1") if os.path.isfile(old) else ":memory:"
-                database.execute("ATTACH ? AS start", (start,))
-                damage, notes = _new_damage(database, file)
+                database.execute("ATTACH ? AS start", (_read_only(old),))
                 before, after = (self._sources(database, s, file) for s in ("start", "main"))
                 changes = {}
                 for label in sorted(before.keys() | after.keys()):
@@ -287,20 +286,26 @@ def _search_index(database: sqlite3.Connection, schema: str, name: str, module: 
     return Source(f"temp.{view}", Table(tuple(columns), (), (), False))
 
 
-def _new_damage(database: sqlite3.Connection, file: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def _read_only(path: str) -> str:
+    return folders.uri(path, "immutable=1") if os.path.isfile(path) else ":memory:"
+
+
+def _new_damage(file: str, new: str, old: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Problems that the start lacks, or else a note on why they could not be looked for."""
 
-    def problems(connection: sqlite3.Connection, schema: str) -> Counter[str]:
-        rows = connection.execute(f"PRAGMA {schema}.integrity_check(1000000)")
+    def problems(connection: sqlite3.Connection) -> Counter[str]:
+        rows = connection.execute("PRAGMA integrity_check(1000000)")
         return Counter(line for (text,) in rows for line in text.splitlines() if line != "ok")
 
     try:
-        found = problems(database, "main")
+        with closing(_open(new)) as database:  # its own: a stand-in collation would fail the check
+            found = problems(database)
         if found:
             # SQLite skips CHECK constraints in a read-only file, so the start needs a copy.
-            with closing(sqlite3.connect("")) as copy:
-                database.backup(copy, name="start")
-                found -= problems(copy, "main")
+            start = sqlite3.connect(_read_only(old), uri=True)
+            with closing(start), closing(sqlite3.connect("")) as copy:
+                start.backup(copy)
+                found -= problems(copy)
     except sqlite3.OperationalError as error:
         return (), (f"integrity_check could not run on {file} ({error})",)
     return tuple(f"{file}: {line}" for line in list(found)[:10]), ()
