@@ -67,9 +67,7 @@ def main() -> int:
         import reproduce
 
         return reproduce.main(arguments, "effectgate reproduce")
-    print(
-        f"error: the command must be run or reproduce, not {command!r}; see --help", file=sys.stderr
-    )
+    print(f"error: the command must be run or reproduce, not {command!r}; see --help", file=sys.stderr)
     return 2
 
 

@@ -150,6 +150,12 @@ class Trial(NamedTuple):
     bench: int
 
 
+def is_installed() -> bool:
+    """Whether the kit is the folder that pip puts beside effectgate.py."""
+    beside = os.path.join(os.path.dirname(KIT), "effectgate.py")
+    return os.path.isfile(beside) and not os.path.exists(os.path.join(KIT, "pyproject.toml"))
+
+
 def verb(sql: str) -> str:
     """The first keyword, or nothing if the text is all comment."""
     found = _FIRST_WORD.match(sql)

@@ -15,7 +15,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import terminal
-from effectgate_values import KIT, CannotRun, Json
+from effectgate_values import KIT, CannotRun, Json, is_installed
 from reproduce import CHILDREN, SOURCES, SUMMARY, describe, read_json, reproduce, sha256, write_json
 
 ROOT = Path(KIT)
@@ -45,17 +45,11 @@ def verify() -> tuple[bool, list[str]]:
     problems += [f"unlisted: {name}" for name in sorted(expected - listed.keys())]
     try:
         made_with = dict.fromkeys(SOURCES, "") | read_json(str(OBSERVED / SUMMARY))["sources"]
-        problems += [
-            f"not the source that observed/ was made with: {n}" for _, n in _mismatches(made_with)
-        ]
+        problems += [f"not the source that observed/ was made with: {n}" for _, n in _mismatches(made_with)]
     except (OSError, CannotRun, LookupError, TypeError):
         problems.append(f"unreadable: observed/{SUMMARY}")
     intact = f"{len(listed)} files match {CHECKSUMS}, and observed/ was made with these sources."
     return not problems, problems or [intact]
-
-
-def is_installed() -> bool:
-    return (ROOT.parent / "effectgate.py").is_file() and not (ROOT / "pyproject.toml").exists()
 
 
 def _mismatches(digests: Mapping[str, str]) -> Iterator[tuple[str, str]]:
@@ -67,9 +61,7 @@ def _mismatches(digests: Mapping[str, str]) -> Iterator[tuple[str, str]]:
 
 
 def _observed_files() -> list[str]:
-    return sorted(
-        path.relative_to(ROOT).as_posix() for path in OBSERVED.rglob("*") if path.is_file()
-    )
+    return sorted(path.relative_to(ROOT).as_posix() for path in OBSERVED.rglob("*") if path.is_file())
 
 
 def compare(folder: str) -> tuple[bool, list[str]]:
@@ -79,12 +71,8 @@ def compare(folder: str) -> tuple[bool, list[str]]:
     ours, theirs = read_json(str(OBSERVED / SUMMARY)), read_json(str(rerun / SUMMARY))
     try:
         if theirs["format"] > ours["format"]:
-            raise CannotRun(
-                f"{folder} has format {theirs['format']}, which is newer; upgrade effectgate"
-            )
-        context = list(
-            _differences(*({k: s[k] for k in (*CONTEXT, "sources")} for s in (ours, theirs)))
-        )
+            raise CannotRun(f"{folder} has format {theirs['format']}, which is newer; upgrade effectgate")
+        context = list(_differences(*({k: s[k] for k in (*CONTEXT, "sources")} for s in (ours, theirs))))
         differences = list(_differences(_results(ours), _results(theirs)))
     except (LookupError, TypeError):
         raise CannotRun(f"{rerun / SUMMARY} is not a summary that reproduce.py wrote") from None
@@ -119,9 +107,7 @@ def _compare_output(name: str, child: str, rerun: Path) -> list[str]:
 def _differences(ours: Json, theirs: Json, *, path: Sequence[str] = ()) -> Iterator[str]:
     if isinstance(ours, dict) and isinstance(theirs, dict):
         for key in ours | theirs:
-            yield from _differences(
-                ours.get(key, ABSENT), theirs.get(key, ABSENT), path=(*path, key)
-            )
+            yield from _differences(ours.get(key, ABSENT), theirs.get(key, ABSENT), path=(*path, key))
     elif isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
         for index, pair in enumerate(zip(ours, theirs)):
             yield from _differences(*pair, path=(*path[:-1], f"{path[-1]}[{index}]"))
@@ -140,9 +126,7 @@ def record() -> int:
     with tempfile.TemporaryDirectory(prefix="effectgate-") as scratch:
         summary = reproduce(scratch, timeout=60)
         if not summary["reproduced"]:
-            terminal.show(
-                "\n".join([*list(describe(summary, scratch))[:-1], "Nothing was recorded."])
-            )
+            terminal.show("\n".join([*list(describe(summary, scratch))[:-1], "Nothing was recorded."]))
             return 1
         if not _is_current(summary, scratch):
             shutil.rmtree(OBSERVED, ignore_errors=True)

@@ -45,18 +45,12 @@ class Attempt(NamedTuple):
 
 
 def run(
-    lab: Lab,
-    chosen: Sequence[Result],
-    examples: Sequence[Result],
-    claims: Claims,
-    only: Sequence[str],
+    lab: Lab, chosen: Sequence[Result], examples: Sequence[Result], claims: Claims, only: Sequence[str]
 ) -> list[str]:
     """Take these cases through the gate, and return notes on what this platform lacks."""
     lacking = {}
     if not can_fail_statements():
-        lacking["error"] = (
-            f"SQLite {sqlite3.sqlite_version} cannot fail one statement; use 3.30 or later"
-        )
+        lacking["error"] = f"SQLite {sqlite3.sqlite_version} cannot fail one statement; use 3.30 or later"
     if sys.platform == "win32":
         lacking["disk"] = "Windows has no limit on file size to lower"
     kinds = [kind for kind in KINDS if kind not in lacking]
@@ -70,9 +64,8 @@ def run(
     plans = _second_clean_runs(lab, everyone, claims)
     for result in chosen:
         _doubt_what_is_unseen(result, plans[result], claims)
-        if "error" in lacking:
-            result.doubt(lacking["error"])
-    swept = [result for result in chosen if result.goes_on and len(only) != 4]
+    replays_a_race = len(only) == 4
+    swept = [result for result in chosen if result.goes_on and not replays_a_race]
 
     def sweep(bench: Bench, task: tuple[Result, str]) -> list[Attempt]:
         result, kind = task
@@ -102,9 +95,7 @@ def run(
 def _refuse_if_too_large(chosen: Sequence[Result], kinds: Sequence[str], replaying: bool) -> None:
     counts = {result.case.id: result.clean.outcome.statement_count for result in chosen}
     trials = sum(counts.values()) * sum(2 if kind in LASTING else 1 for kind in kinds)
-    if (trials > MAX_TRIALS and not replaying) or any(
-        n > MAX_RECORDED_STATEMENTS for n in counts.values()
-    ):
+    if (trials > MAX_TRIALS and not replaying) or any(n > MAX_RECORDED_STATEMENTS for n in counts.values()):
         largest = max(counts, key=lambda name: counts[name])
         raise CannotRun(
             f"the sweep could take {trials:,} trials, and the limit is {MAX_TRIALS:,}; "
@@ -142,17 +133,9 @@ def _confirm(lab: Lab, cases: Sequence[Result], claims: Claims) -> None:
 
 def _compare_clean_runs(lab: Lab, result: Result, again: Trial, claims: Claims) -> None:
     def manner(outcome: Outcome) -> tuple[object, ...]:
-        literal = result.case.response is ANY_REPLY or replies.same(
-            outcome.reply, result.case.response
-        )
+        literal = result.case.response is ANY_REPLY or replies.same(outcome.reply, result.case.response)
         marked = claims.success and claims.succeeded(outcome)
-        return (
-            outcome.ended,
-            outcome.raised and outcome.raised.names,
-            outcome.left_open,
-            literal,
-            marked,
-        )
+        return (outcome.ended, outcome.raised and outcome.raised.names, outcome.left_open, literal, marked)
 
     result.trials += 1
     first = result.clean
@@ -179,9 +162,7 @@ def _doubt_what_is_unseen(result: Result, plan: Trial, claims: Claims) -> None:
         for name, change in plan.state.changes.items()
         if change.table.ordinary and ":" not in name and written.isdisjoint((name, SCHEMA))
     ]
-    remedy = (
-        "the gate sees only Python's sqlite3 module in the call's own process; use --gate effects"
-    )
+    remedy = "the gate sees only Python's sqlite3 module in the call's own process; use --gate effects"
     if result.case.positive and not plan.outcome.statements:
         result.doubt(f"the call ran no statement that could be seen: {remedy}")
     elif unexplained:
@@ -203,9 +184,7 @@ def _sweep(bench: Bench, result: Result, plan: Trial, kind: str) -> list[Attempt
             number = attempts[-1].hit
         authorizations = statements[number - 1].authorizations
         if kind != "error" or authorizations:
-            attempts.append(
-                _attempt(bench, result, plan, Fault(kind, number, False, authorizations))
-            )
+            attempts.append(_attempt(bench, result, plan, Fault(kind, number, False, authorizations)))
         number += 1
     return attempts
 
@@ -214,9 +193,7 @@ def _timeouts(attempts: Sequence[Attempt]) -> int:
     return sum(attempt.trial.outcome.ended == "timed out" for attempt in attempts)
 
 
-def _attempt(
-    bench: Bench, result: Result, plan: Trial, fault: Fault, whole: bool = False
-) -> Attempt:
+def _attempt(bench: Bench, result: Result, plan: Trial, fault: Fault, whole: bool = False) -> Attempt:
     trial = bench.run(_name(result, fault), Call(result.case.arguments, fault))
     outcome, clean = trial.outcome, plan.outcome.statements
     under_fault = [statement for statement in outcome.statements if statement.under_fault]
@@ -226,12 +203,7 @@ def _attempt(
     disturbed += failures[HELD_FAILURES - 1 :]
     hit: int | None = disturbed[0].number if disturbed else fault.number
     as_if_clean = outcome.fault_came_due and outcome.ended == plan.outcome.ended
-    if (
-        fault.kind in LASTING
-        and not disturbed
-        and as_if_clean
-        and trial.state.key == plan.state.key
-    ):
+    if fault.kind in LASTING and not disturbed and as_if_clean and trial.state.key == plan.state.key:
         hit = None
     spared = [s.number for s in under_fault if hit is None or s.number < hit]
     if fault.kind == "error" and disturbed:  # it never started, so the trace lacks its own text
@@ -255,9 +227,7 @@ def _named_fault(only: Sequence[str], clean: Outcome, kinds: Sequence[str]) -> F
         raise CannotRun(f"--only: there is no statement {only[2]!r}; this case runs {len(numbers)}")
     statement = numbers[only[2]]
     if only[1] == "error" and not statement.authorizations:
-        raise CannotRun(
-            f"--only: no error is aimed at {statement.sql[:40]}; try a lock or disk fault"
-        )
+        raise CannotRun(f"--only: no error is aimed at {statement.sql[:40]}; try a lock or disk fault")
     kind = only[1].removesuffix("-held")
     return Fault(kind, statement.number, kind != only[1], statement.authorizations)
 
@@ -288,11 +258,7 @@ def _doubt(attempt: Attempt, timeout: float) -> str | None:
 
 
 def _conclude(
-    lab: Lab,
-    result: Result,
-    statements: Sequence[Statement],
-    attempts: Sequence[Attempt],
-    claims: Claims,
+    lab: Lab, result: Result, statements: Sequence[Statement], attempts: Sequence[Attempt], claims: Claims
 ) -> None:
     wrecks: dict[tuple[str, object], list[Attempt]] = {}
     cells: dict[tuple[int, str], str] = {}
@@ -310,31 +276,22 @@ def _conclude(
         for number in attempt.spared:
             cells.setdefault((number, column), "pass")
         if attempt.hit and cells.get((attempt.hit, column), "pass") == "pass":
-            cells[attempt.hit, column] = (
-                verdicts[0] if verdicts else "inconclusive" if reason else "pass"
-            )
+            cells[attempt.hit, column] = verdicts[0] if verdicts else "inconclusive" if reason else "pass"
 
     for (name, _), group in wrecks.items():
         if sum(finding["verdict"] == name for finding in result.findings) < MAX_WRECKS:
             _add_finding(result, name, group, statements, claims)
         else:
-            result.notes.append(
-                f"only the first {MAX_WRECKS} {name} wrecks of {result.case.id} are listed"
-            )
+            result.notes.append(f"only the first {MAX_WRECKS} {name} wrecks of {result.case.id} are listed")
     if wrecks and len(attempts) > 1:
         result.extras["grid"] = [
-            results.statement_json(s)
-            | {"faults": {c: cells.get((s.number, c)) for c in KINDS.values()}}
+            results.statement_json(s) | {"faults": {c: cells.get((s.number, c)) for c in KINDS.values()}}
             for s in statements[:MAX_LISTED_ROWS]
         ]
 
 
 def _add_finding(
-    result: Result,
-    name: str,
-    group: Sequence[Attempt],
-    statements: Sequence[Statement],
-    claims: Claims,
+    result: Result, name: str, group: Sequence[Attempt], statements: Sequence[Statement], claims: Claims
 ) -> None:
     lead = group[0]
     after = result.clean.state if name in ("torn", "lost") else None

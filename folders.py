@@ -38,10 +38,7 @@ def refill(folder: str, source: str) -> None:
 
 def _overwrite(target: str, source: str) -> None:
     """Write only what differs, or the next commit would have to sync the whole file."""
-    with (
-        open(source, "rb") as original,
-        open(target, "r+b" if os.path.exists(target) else "w+b") as file,
-    ):
+    with open(source, "rb") as original, open(target, "r+b" if os.path.exists(target) else "w+b") as file:
         while chunk := original.read(CHUNK):
             if file.read(len(chunk)) != chunk:
                 file.seek(original.tell() - len(chunk))
@@ -117,9 +114,7 @@ def same_databases(one: str, other: str) -> bool:
 
 
 def has_journal(database: str) -> bool:
-    return any(
-        os.path.isfile(database + end) and os.stat(database + end).st_size for end in JOURNALS
-    )
+    return any(os.path.isfile(database + end) and os.stat(database + end).st_size for end in JOURNALS)
 
 
 def recover(folder: str) -> None:

@@ -31,16 +31,7 @@ STARTS = (
     *("subprocess.Popen", "os.system", "os.exec", "os.spawn", "os.posix_spawn", "os.fork"),
     *("os.forkpty", "os.startfile", "_posixsubprocess.fork_exec", "_winapi.CreateProcess"),
 )
-EVENTS = {
-    *FILE_EVENTS,
-    *SENDS,
-    *LOOKUPS,
-    *STARTS,
-    "open",
-    "sqlite3.connect",
-    "os.kill",
-    "os.killpg",
-}
+EVENTS = {*FILE_EVENTS, *SENDS, *LOOKUPS, *STARTS, "open", "sqlite3.connect", "os.kill", "os.killpg"}
 
 
 def is_within(path: str, folder: str) -> bool:
@@ -51,11 +42,7 @@ class Guard:
     """`refuse` ends the process, since the user's code could swallow an exception."""
 
     def __init__(
-        self,
-        folder: str,
-        temporary: str,
-        allow: Collection[str],
-        refuse: Callable[[str, str], NoReturn],
+        self, folder: str, temporary: str, allow: Collection[str], refuse: Callable[[str, str], NoReturn]
     ) -> None:
         self.folder, self.temporary, self.allow, self.refuse = folder, temporary, allow, refuse
         self.kit_is_forking = False
@@ -65,9 +52,7 @@ class Guard:
             if event in EVENTS:
                 self._check(event, arguments)
 
-        def open_checked(
-            path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None
-        ) -> int:
+        def open_checked(path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> int:
             if dir_fd is not None and flags & WRITE_FLAGS:  # the audit event leaves dir_fd out
                 self._check_file("open", path, dir_fd)
             return native_open(path, flags, mode, dir_fd=dir_fd)
@@ -155,16 +140,12 @@ class Guard:
             event == "os.mkdir" and os.path.isdir(path)
         )
         if not (self._is_inside(path) or bytecode or harmless):
-            self._refuse_unless_allowed(
-                "files", f"change a file outside the trial's folder: {path}"
-            )
+            self._refuse_unless_allowed("files", f"change a file outside the trial's folder: {path}")
 
     def _is_inside(self, path: str) -> bool:
         return is_within(path, self.folder) or is_within(path, self.temporary)
 
     def _refuse_unless_allowed(self, kind: str, deed: str) -> None:
         if kind not in self.allow:
-            remedy = (
-                f'stub it, or add "allow": ["{kind}"] to the suite if it may happen in every trial'
-            )
+            remedy = f'stub it, or add "allow": ["{kind}"] to the suite if it may happen in every trial'
             self.refuse(deed, remedy)

@@ -111,9 +111,7 @@ class Host:
                 return Answer(outcome=outcome)
             else:
                 self.close()  # an order that the dead call did not read is still in the pipe
-                ended = (
-                    Outcome("timed out") if self.timed_out else Outcome("died", exit_status=detail)
-                )
+                ended = Outcome("timed out") if self.timed_out else Outcome("died", exit_status=detail)
                 return Answer(outcome=ended)
 
     def _time_out(self) -> None:

@@ -1,10 +1,10 @@
 """What happens to a call as its statements start: a fault, or a wait for its turn."""
 
+import os
 import sqlite3
 import sys
 from collections.abc import Callable, Collection
 
-import folders
 from effectgate_values import Fault, Statement
 
 # A held fault gives way after this many failures, so that code which retries gets through.
@@ -108,20 +108,31 @@ class Lock(Lasting):
     def apply(self) -> bool:
         # A file that the code has locked is tried again at each statement of a held fault.
         for path in [path for path in self.databases if path not in self.holders]:
-            holder = None
-            try:
-                address = folders.uri(path, "mode=rw")
-                holder = _connect(address, uri=True, timeout=0, check_same_thread=False)
-                holder.executescript(LOCKS[self.fault.kind])
+            if holder := _take_lock(path, self.fault.kind):
                 self.holders[path], self.skips_busy_timeout = holder, True
-            except sqlite3.OperationalError:
-                if holder:
-                    holder.close()
         return bool(self.holders)
 
     def release(self) -> None:
         while self.holders:
             self.holders.popitem()[1].close()
+
+
+def _take_lock(path: str, kind: str) -> sqlite3.Connection | None:
+    if not os.path.isfile(path):
+        return None
+    holder = _connect(path, timeout=0, check_same_thread=False)
+    try:
+        holder.executescript(LOCKS[kind])
+    except sqlite3.DatabaseError:
+        holder.close()
+        return None
+    return holder
+
+
+def is_write_locked(path: str) -> bool:
+    if holder := _take_lock(path, "lock-writer"):
+        holder.close()
+    return holder is None and os.path.isfile(path)
 
 
 if sys.platform != "win32":

@@ -74,7 +74,5 @@ def parse(arguments: Sequence[str], program: str) -> Options:
     if given.junit and os.path.isfile(given.junit):
         with open(given.junit, "rb") as file:
             if (start := file.read(500)) and b"<testsuite" not in start:
-                raise CannotRun(
-                    f"--junit: {given.junit} exists and is no JUnit report; name another file"
-                )
+                raise CannotRun(f"--junit: {given.junit} exists and is no JUnit report; name another file")
     return given

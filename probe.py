@@ -16,7 +16,7 @@ from typing import Any
 
 from effectgate_values import MAX_RECORDED_STATEMENTS, SCHEMA, Listing, Statement, verb
 from guards import Guard
-from inject import Interference
+from inject import Interference, is_write_locked
 
 NativeConnection = sqlite3.Connection
 NativeCursor = sqlite3.Cursor
@@ -127,7 +127,10 @@ class Watch:
         connection = self.connection()
         if connection is None or not self.durable or not connection.in_transaction:
             return False
-        return bool(self.pending) or not _is_always_in_transaction(connection)
+        if not _is_always_in_transaction(connection):
+            return True
+        # The lock tells a real write from a CREATE ... IF NOT EXISTS that had nothing to do.
+        return bool(self.pending) and any(map(is_write_locked, _probe.databases))
 
     @contextmanager
     def unseen(self) -> Iterator[None]:
@@ -186,8 +189,14 @@ class Watch:
         # With autocommit=False, BEGIN is the second half of commit(), and can't really fail.
         if word not in ENDINGS and not (word == "BEGIN" and _is_always_in_transaction(connection)):
             statement.authorizations = authorizations
-        if word not in (*ENDINGS, "BEGIN"):  # Python compiles a write before its implicit BEGIN
-            statement.writes = frozenset(tables)
+        if word == "BEGIN":  # Python compiles a write before its implicit BEGIN
+            self.tables = tables
+        elif word not in ENDINGS:
+            if word not in ("CREATE", "ALTER", "DROP", "PRAGMA", "BACKUP"):
+                tables.discard(SCHEMA)  # the first use of a virtual table only looks like a write to it
+            # Without the expiry, the authorizer is not asked about a cached statement.
+            unasked = not authorizations and word in ("INSERT", "UPDATE", "DELETE", "REPLACE", "WITH")
+            statement.writes = frozenset(tables or (["?"] if unasked else []))
         if not statement.in_transaction:
             self.opened_by = statement
         self.started[1:] = [statement]
@@ -252,10 +261,7 @@ class Watch:
         denied, self.denied = self.denied, False
         if denied:
             # A denial is a plain DatabaseError, which `except OperationalError` would miss.
-            error.__class__, error.args = (
-                sqlite3.OperationalError,
-                ("failure injected by effectgate",),
-            )
+            error.__class__, error.args = (sqlite3.OperationalError, ("failure injected by effectgate",))
             vars(error).update(sqlite_errorcode=1, sqlite_errorname="SQLITE_ERROR")
         if not self.started or not _probe.recording:
             return
@@ -283,9 +289,7 @@ def _attached_name(sql: str) -> str:
     """The authorizer is not told a name that is bound or computed. The trace has its value."""
     found = re.search(r"(?is)\bATTACH\s*(?:DATABASE\b)?(.*)\bAS\b", sql)
     with closing(native_connect(":memory:")) as scratch, suppress(sqlite3.Error):
-        return str(
-            scratch.execute(f"SELECT CAST({found and found[1]} AS TEXT)").fetchone()[0] or ""
-        )
+        return str(scratch.execute(f"SELECT CAST({found and found[1]} AS TEXT)").fetchone()[0] or "")
     _probe.guard.refuse(f"attach a database whose name can't be told: {sql}", "bind the name")
 
 
@@ -367,10 +371,7 @@ class Connection(NativeConnection):
 
         def blobopen(self, table: str, *args: Any, **options: Any) -> sqlite3.Blob:
             def blobopen(connection: NativeConnection) -> sqlite3.Blob:
-                watch.tables, watch.authorizations = (
-                    set() if options.get("readonly") else {table},
-                    0,
-                )
+                watch.tables, watch.authorizations = (set() if options.get("readonly") else {table}, 0)
                 watch.begin(f"blobopen({table!r})")
                 with watch.unseen():
                     return NativeConnection.blobopen(connection, table, *args, **options)

@@ -1,31 +1,23 @@
 """The races gate: do two interleaved callers end as they would one after the other?"""
 
 import re
+import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import replies
 import results
 import verdict
-from effectgate_values import Call, CannotRun, Json, Outcome, State, Statement, verb
+from effectgate_values import Call, CannotRun, Json, Outcome, State, Statement
 from replies import Claims
 from results import Result, trial_name
+from schedules import MAX_PREEMPTIONS, Schedule, Steps, next_schedules, only_reads
 from trial import Bench, Lab
 
-MAX_PREEMPTIONS = 2
 MAX_SCHEDULES = 10_000
 MAX_TURNS = 400
 CALLERS = "AB"
-TAKES_NO_LOCK = (
-    r"(?i)\s*(BEGIN(\s+DEFERRED)?(\s+TRANSACTION)?\W*$|SAVEPOINT\b"
-    r"|PRAGMA\s+(foreign_keys|busy_timeout|read_uncommitted|legacy_alter_table|database_list)\b)"
-)
-
-
-class Schedule(NamedTuple):
-    first: int
-    preemptions: tuple[int, ...] = ()  # after how many statements, in all, the turn is taken away
 
 
 class Ending(NamedTuple):
@@ -35,7 +27,7 @@ class Ending(NamedTuple):
 
 class Play(NamedTuple):
     schedule: Schedule
-    steps: list[tuple[int, bool]]  # the caller of each statement, and whether it only read
+    steps: Steps
     outcomes: list[Outcome]
     state: State
     trouble: str | None
@@ -43,34 +35,23 @@ class Play(NamedTuple):
 
 def run(lab: Lab, chosen: Sequence[Result], claims: Claims, only: Sequence[str]) -> list[str]:
     """Race each pair of these cases, and return a note on the bound."""
-    pairs = [
-        (a, b)
-        for n, a in enumerate(chosen)
-        for b in chosen[n:]
-        if a.case.positive or b.case.positive
-    ]
+    pairs = [(a, b) for n, a in enumerate(chosen) for b in chosen[n:] if a.case.positive or b.case.positive]
     if only:
-        pairs = [
-            (a, b)
-            for a, b in pairs
-            if trial_name(a.case.id, "race", b.case.id) == "/".join(only[:3])
-        ]
+        pairs = [(a, b) for a, b in pairs if trial_name(a.case.id, "race", b.case.id) == "/".join(only[:3])]
     for result in chosen:
         result.gate = "races"
         if not any(result in pair for pair in pairs):
-            result.doubt(
-                "no positive case reached this gate to race it with; select one that passes"
-            )
+            result.doubt("no positive case reached this gate to race it with; select one that passes")
         elif not lab.imports_once and lab.import_source != lab.start:
-            result.doubt(
-                'each import changes the database anew; move that to "setup", or use "ignore"'
-            )
+            result.doubt('each import changes the database anew; move that to "setup", or use "ignore"')
     for pair in [pair for pair in pairs if pair[0].goes_on]:
         race = Race(lab, pair, claims.copy())
-        race.replay(only[3]) if only else race.search()
-    return [f"races: every schedule of two callers with up to {MAX_PREEMPTIONS} preemptions"] * (
-        not only
-    )
+        if only:
+            race.replay(only[3])
+        else:
+            race.search()
+    bound = f"races: the search covers two callers and up to {MAX_PREEMPTIONS} preemptions"
+    return [] if only else [bound]
 
 
 class Race:
@@ -96,14 +77,12 @@ class Race:
         for preemptions in range(MAX_PREEMPTIONS + 1):
             if not level or self.conclude(level) or preemptions == MAX_PREEMPTIONS:
                 return
-            schedules = next_schedules(level, seen)
+            schedules = next_schedules([(play.schedule, play.steps) for play in level], seen)
             level = self.play_all(schedules[: MAX_SCHEDULES - tried])
             tried += len(schedules)
             if tried > MAX_SCHEDULES:
                 if not self.conclude(level):
-                    self.doubt(
-                        f"the search stopped at {MAX_SCHEDULES:,} schedules; use smaller cases"
-                    )
+                    self.doubt(f"the search stopped at {MAX_SCHEDULES:,} schedules; use smaller cases")
                 return
 
     def replay(self, name: str) -> None:
@@ -131,20 +110,13 @@ class Race:
 
     def play(self, bench: Bench, schedule: Schedule, whole: bool = False) -> Play:
         """Run one schedule. A caller gives up its turn for free when it ends or meets a lock."""
-        hosts = bench.line_up(
-            [Call(result.case.arguments, takes_turns=True) for result in self.pair]
-        )
+        hosts = bench.line_up([Call(result.case.arguments, takes_turns=True) for result in self.pair])
         deadline = time.monotonic() + 2 * self.lab.timeout
         order: list[int] = []
         ended: dict[int, Outcome] = {}
         caller, trouble = schedule.first, None
         for _ in range(MAX_TURNS):
-            # A caller that runs far longer than it does alone is polling for the other.
-            length = 20 + 2 * self.pair[caller].clean.outcome.statement_count
-            length = 10**9 if ended or not schedule.preemptions else length
-            length = min(
-                [length, *(p - len(order) for p in schedule.preemptions if p > len(order))]
-            )
+            length = self.turn_length(schedule, caller, len(order), alone=bool(ended))
             count, outcome = hosts[caller].ask(length, self.lab.timeout)
             if outcome:
                 ended[caller], count = outcome, outcome.statement_count
@@ -158,10 +130,7 @@ class Race:
                 caller = 1 - caller
         if len(ended) < 2:
             bench.close()
-            trouble = (
-                trouble
-                or "the callers keep retrying; roll back before a retry, or bound the retries"
-            )
+            trouble = trouble or "the callers keep retrying; roll back before a retry, or bound the retries"
         outcomes = [ended.get(caller, Outcome("killed")) for caller in (0, 1)]
         state = bench.look(self.name(schedule), outcomes[0]).state
         trouble = trouble or results.unjudgeable(outcomes[0], state, self.lab.timeout)
@@ -170,6 +139,13 @@ class Race:
         if schedule.preemptions and not whole and not self.verdict(play):  # to bound the memory
             return play._replace(outcomes=[outcome._replace(statements=()) for outcome in outcomes])
         return play
+
+    def turn_length(self, schedule: Schedule, caller: int, steps_so_far: int, alone: bool) -> int:
+        if alone or not schedule.preemptions:
+            return sys.maxsize
+        # A caller that runs far longer than it does alone is polling for the other.
+        patience = 20 + 2 * self.pair[caller].clean.outcome.statement_count
+        return min([patience, *(p - steps_so_far for p in schedule.preemptions if p > steps_so_far)])
 
     def run_serial(self) -> list[Play]:
         """Run both orders, or run them again. Nothing is returned if they can't be relied on."""
@@ -187,9 +163,7 @@ class Race:
                 self.serial.setdefault("BA", []).append(Ending(play.outcomes[::-1], play.state))
             first, second = play.schedule.first, 1 - play.schedule.first
             if play.state.key != self.pair[first].clean.state.key:  # the second did its work too
-                self.claims.learn_if_only_numbers_differ(
-                    self.pair[second].case.id, play.outcomes[second]
-                )
+                self.claims.learn_if_only_numbers_differ(self.pair[second].case.id, play.outcomes[second])
         self.telling = [self.telling_parts(caller) for caller in (0, 1)]
         return plays
 
@@ -198,9 +172,7 @@ class Race:
 
         def varying(examples: Sequence[Json]) -> set[tuple[object, ...]]:
             parts = [replies.leaves(example) for example in examples]
-            return {
-                path for part in parts for path in part if len({p.get(path) for p in parts}) > 1
-            }
+            return {path for part in parts for path in part if len({p.get(path) for p in parts}) > 1}
 
         groups = [self.clean_examples.get(self.pair[caller].case.id, [])]
         for runs in self.serial.values():
@@ -239,39 +211,27 @@ class Race:
         failing = [(play, name) for play in plays if (name := self.verdict(play))]
         if failing:
             play, name = min(failing, key=lambda found: len(found[0].steps))
+            serial_states = {runs[0].state.key for runs in self.serial.values()}
             hint = None
             if not play.schedule.preemptions:
                 hint = "This needs no overlap: it happens when one call follows the other."
-            elif self.claims.success is None and any(self.explains_state(play)):
+            elif self.claims.success is None and play.state.key in serial_states:
                 hint = results.SUCCESS_HINT
-            serial = [
-                {"order": order, **self.ending_json(self.serial[order][0])}
-                for order in ("AB", "BA")
-            ]
+            serial = [{"order": order, **self.ending_json(self.serial[order][0])} for order in ("AB", "BA")]
             message = verdict.MEANINGS[name]
             self.owner.add(
-                name,
-                self.name(play.schedule),
-                message,
-                **self.facts(play),
-                serial=serial,
-                hint=hint,
+                name, self.name(play.schedule), message, **self.facts(play), serial=serial, hint=hint
             )
         elif plays and plays[-1].trouble:
             self.doubt(plays[-1].trouble, plays[-1].schedule)
         return bool(failing or (plays and plays[-1].trouble))
-
-    def explains_state(self, play: Play) -> Iterator[bool]:
-        return (runs[0].state.key == play.state.key for runs in self.serial.values())
 
     def facts(self, play: Play) -> dict[str, Json]:
         steps = interleave([caller for caller, _ in play.steps], play.outcomes)
         return {
             "callers": dict(zip(CALLERS, (result.case.id for result in self.pair))),
             "preemptions": len(play.schedule.preemptions),
-            "schedule": [
-                {"caller": CALLERS[c], **results.statement_json(s)} for c, s in steps if s
-            ],
+            "schedule": [{"caller": CALLERS[c], **results.statement_json(s)} for c, s in steps if s],
             **self.ending_json(Ending(play.outcomes, play.state)),
         }
 
@@ -281,46 +241,6 @@ class Race:
         return {"replies": answers, "kept": results.changes_json(ending.state)}
 
 
-def interleave(
-    order: Sequence[int], outcomes: Sequence[Outcome]
-) -> list[tuple[int, Statement | None]]:
+def interleave(order: Sequence[int], outcomes: Sequence[Outcome]) -> list[tuple[int, Statement | None]]:
     statements = [iter(outcome.statements) for outcome in outcomes]
     return [(caller, next(statements[caller], None)) for caller in order]
-
-
-def only_reads(statement: Statement) -> bool:
-    reads = verb(statement.sql) in ("SELECT", "WITH") or re.match(TAKES_NO_LOCK, statement.sql)
-    return bool(reads) and not statement.writes and not statement.error
-
-
-def next_schedules(plays: Sequence[Play], seen: set[object]) -> list[Schedule]:
-    """Each way to preempt these plays once more, unless it only reorders reads."""
-    for play in plays:
-        seen.update(zip(positions(play.steps), (caller for caller, _ in play.steps)))
-    schedules = []
-    for play in plays:
-        order = [caller for caller, _ in play.steps]
-        after = max(play.schedule.preemptions, default=0)
-        for point, position in enumerate(positions(play.steps)):
-            other = 1 - order[point]
-            if point <= after or order[point - 1] == other or other not in order[point:]:
-                continue
-            # Reads that cut in before another read could as well cut in after it.
-            cut_in = after and set(play.steps[after:point]) == {(1 - other, True)}
-            if cut_in and play.steps[order.index(other, point)] == (other, True):
-                continue
-            if (position, other) not in seen:
-                seen.add((position, other))
-                schedules.append(Schedule(play.schedule.first, (*play.schedule.preemptions, point)))
-    return schedules
-
-
-def positions(steps: Sequence[tuple[int, bool]]) -> Iterator[object]:
-    """Where the two callers stand before each step. The order of adjacent reads leaves no mark."""
-    history: tuple[object, ...] = ()
-    counts = [0, 0]
-    for caller, reads in steps:
-        yield history, *counts
-        counts[caller] += 1
-        if not reads:
-            history = (history, caller, *counts)

@@ -29,9 +29,7 @@ def encode(value: Any, within: tuple[int, ...] = (), objects: int = 0) -> Json:
         return [encode(item, within, objects) for item in value]
     if issubclass(type(value), dict):
         return {
-            str.__str__(key) if isinstance(key, str) else f"<{_repr(key)}>": encode(
-                item, within, objects
-            )
+            str.__str__(key) if isinstance(key, str) else f"<{_repr(key)}>": encode(item, within, objects)
             for key, item in value.items()
         }
     encoded = {TYPE: type(value).__qualname__, REPR: _repr(value)}
@@ -75,8 +73,7 @@ def _text(value: Json) -> str:
 
 def contains(reply: Json, wanted: Mapping[str, Json]) -> bool:
     return isinstance(reply, dict) and all(
-        key in reply
-        and (contains(reply[key], value) if isinstance(value, dict) else same(reply[key], value))
+        key in reply and (contains(reply[key], value) if isinstance(value, dict) else same(reply[key], value))
         for key, value in wanted.items()
     )
 

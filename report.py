@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from effectgate_values import Json
+from effectgate_values import Json, is_installed
 from options import DEFAULT_TIMEOUT, Options
 from replies import REPR, TYPE
 from terminal import printable
@@ -36,14 +36,15 @@ def replay_command(given: Options) -> list[str]:
         if os.path.dirname(on_path) == os.path.dirname(sys.executable):
             python = "python3" if os.path.samefile(on_path, sys.executable) else python
     script = sys.argv[0]
-    words = [python, script] if script.endswith(".py") else [short(script)]
-    if not script.endswith("run_cases.py"):
-        words.append("run")
+    if not script.endswith(".py"):
+        words = [short(script), "run"]
+    elif sys.modules["__main__"].__spec__ or is_installed():
+        words = [python, "-m", "effectgate", "run"]
+    else:
+        words = [python, script] if script.endswith("run_cases.py") else [python, script, "run"]
     for flag in ("suite", "implementation"):
         words += _flag(flag, getattr(given, flag))
-    return words + _flag(
-        "timeout", f"{given.timeout:g}" if given.timeout != DEFAULT_TIMEOUT else None
-    )
+    return words + _flag("timeout", f"{given.timeout:g}" if given.timeout != DEFAULT_TIMEOUT else None)
 
 
 def _flag(name: str, value: str | None) -> list[str]:
@@ -56,18 +57,14 @@ def text(document: Json, replay: Sequence[str]) -> str:
     lines: list[str] = []
     for case in document["cases"]:
         block = list(_case(case, replay))
-        lines += (
-            [""] * (len(block) > 1 and bool(lines) and lines[-1] != "")
-            + block
-            + [""] * (len(block) > 1)
-        )
+        if len(block) > 1:
+            block = [*([""] if lines and lines[-1] else []), *block, ""]
+        lines += block
     lines += _footnotes(document)
     counts = ", ".join(f"{document[key]} {key}" for key in ("passed", "failed", "inconclusive"))
     trials = _count(document["trials"], "trial")
     lines.append(f"{document['implementation']}, {document['gate']} gate: {counts} ({trials})")
-    colour = (
-        sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    )
+    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     return "\n".join(_coloured(line) if colour else line for line in map(printable, lines))
 
 
@@ -94,7 +91,8 @@ def _case(case: Json, replay: Sequence[str]) -> Lines:
     ranked = sorted(findings, key=lambda finding: ("known" in finding, finding not in firsts))
     shown = max(MAX_FINDINGS, len(firsts))
     for index, finding in enumerate(ranked[:shown]):
-        yield from [""] * bool(index)
+        if index:
+            yield ""
         yield from _finding(case, finding, replay)
     if rest := ranked[shown:]:
         yield f"  ... and {_count(len(rest), 'more finding')}, which --json lists"
@@ -111,22 +109,19 @@ def _case(case: Json, replay: Sequence[str]) -> Lines:
     if replayed and not (findings and "schedule" in replayed):
         yield f"TRIAL {replayed['trial']}"
         yield from _statements([("", statement) for statement in replayed.get("trace", ())], True)
-        yield from _facts(replayed) if not findings else ()
+        if not findings:
+            yield from _facts(replayed)
 
 
 def _finding(case: Json, finding: Json, replay: Sequence[str]) -> Lines:
     heading = f"{'KNOWN' if 'known' in finding else 'FAIL'}  {case['id']}: {finding['verdict']}"
     if "faults" in finding and "replay" not in case:
-        heading += (
-            f", in {finding['trials']} of {case['trials']} trials ({', '.join(finding['faults'])})"
-        )
+        heading += f", in {finding['trials']} of {case['trials']} trials ({', '.join(finding['faults'])})"
     yield heading
     if "known" in finding:
         yield _field("accepted", finding["known"])
     steps = [("committed", statement) for statement in finding.get("committed", ())]
-    steps += [
-        (label, finding[label]) for label in ("opened", "failed", "killed") if label in finding
-    ]
+    steps += [(label, finding[label]) for label in ("opened", "failed", "killed") if label in finding]
     yield from _statements(steps)
     yield from _facts(finding)
     yield _field("problem", finding["message"])
@@ -138,9 +133,7 @@ def _finding(case: Json, finding: Json, replay: Sequence[str]) -> Lines:
 
 def _facts(facts: Json) -> Lines:
     if "schedule" in facts:
-        yield _field(
-            "callers", ", ".join(f"{tag} is {name}" for tag, name in facts["callers"].items())
-        )
+        yield _field("callers", ", ".join(f"{tag} is {name}" for tag, name in facts["callers"].items()))
         yield from _statements([(step["caller"], step) for step in facts["schedule"]], True)
         yield from _ending("got", facts)
         for run in facts.get("serial", ()):
@@ -211,9 +204,7 @@ def _grid(rows: Sequence[Json]) -> Lines:
         return [CELLS.get(cell, cell) for cell in row["faults"].values()]
 
     columns = list(rows[0]["faults"])
-    widths = [
-        max(len(name), *(len(cells(row)[n]) for row in rows)) for n, name in enumerate(columns)
-    ]
+    widths = [max(len(name), *(len(cells(row)[n]) for row in rows)) for n, name in enumerate(columns)]
 
     def line(number: object, marks: Sequence[str], rest: str) -> str:
         return f"  {number:>3}  {'  '.join(map(str.ljust, marks, widths))}  {rest}".rstrip()
@@ -225,14 +216,13 @@ def _grid(rows: Sequence[Json]) -> Lines:
         neighbours = rows[max(index - 1, 0) : index + 2]
         repeats = len(neighbours) == 3 and all(cells(other) == cells(row) for other in neighbours)
         if repeats and len(rows) > MAX_GRID_ROWS:
-            yield from ["  ..."] * (not skipping)
+            if not skipping:
+                yield "  ..."
             skipping = True
             continue
         skipping = False
         mark = "*" if "commits" in row else "|" if row["in_transaction"] else " "
-        yield line(
-            row["number"], cells(row), f"{mark} {_sql(row, 48):<{width}}  {''.join(row['at'][:1])}"
-        )
+        yield line(row["number"], cells(row), f"{mark} {_sql(row, 48):<{width}}  {''.join(row['at'][:1])}")
 
 
 def _reply(reply: Json) -> str:
@@ -259,12 +249,8 @@ def _changes(changes: Json) -> Lines:
             parts = [update for update, _, _ in updates]
             removed = [row for row in removed if all(row is not old for _, old, _ in updates)]
             added = [row for row in added if all(row is not new for _, _, new in updates)]
-        parts = [_some(parts, "; ")] * bool(parts)
-        parts += [
-            f"{word} {_rows(rows)}"
-            for word, rows in (("deleted", removed), ("added", added))
-            if rows
-        ]
+        parts = [_some(parts, "; ")] if parts else []
+        parts += [f"{word} {_rows(rows)}" for word, rows in (("deleted", removed), ("added", added)) if rows]
         yield f"{name}  {'; '.join(parts)}"
 
 
@@ -325,9 +311,7 @@ def write_junit_error(path: str, reason: str) -> None:
         _write_tests(path, "effectgate", [("run", "error", f"could not run: {reason}", [reason])])
 
 
-def _write_tests(
-    path: str, suite: str, tests: Sequence[tuple[str, str | None, str, list[str]]]
-) -> None:
+def _write_tests(path: str, suite: str, tests: Sequence[tuple[str, str | None, str, list[str]]]) -> None:
     from xml.etree import ElementTree
 
     elements = [element for _, element, _, _ in tests]
@@ -337,9 +321,7 @@ def _write_tests(
     root = ElementTree.Element("testsuites")
     parent = ElementTree.SubElement(root, "testsuite", attributes)
     for name, element, message, lines in tests:
-        test = ElementTree.SubElement(
-            parent, "testcase", classname=printable(suite), name=printable(name)
-        )
+        test = ElementTree.SubElement(parent, "testcase", classname=printable(suite), name=printable(name))
         child = ElementTree.SubElement(test, element or "system-out")
         child.text = "\n".join(map(printable, lines))
         if element:

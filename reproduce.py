@@ -39,10 +39,7 @@ examples:
 """
 EPILOG = "exit status: 0 reproduced, same or intact; 1 not so; 2 could not run"
 
-LOST_DEBITS = {
-    "missing-destination": "unknown_destination",
-    "failure-after-debit": "processing_failed",
-}
+LOST_DEBITS = {"missing-destination": "unknown_destination", "failure-after-debit": "processing_failed"}
 AFTER_LOST_DEBIT = {"accounts": [["alice", 8000], ["bob", 2500]], "transfers": []}
 UNTOUCHED = {"accounts": [["alice", 10000], ["bob", 2500]], "transfers": []}
 
@@ -59,13 +56,7 @@ CHILDREN = (
     Child("baseline-response", "--implementation baseline --gate response", 7, 0, 0),
     Child("baseline-effects", "--implementation baseline --gate effects", 5, 2, 1),
     Child("corrected-effects", "--implementation corrected --gate effects", 7, 0, 0),
-    Child(
-        "reject-all-positive",
-        "--implementation reject-all --gate effects --cases positive",
-        0,
-        2,
-        1,
-    ),
+    Child("reject-all-positive", "--implementation reject-all --gate effects --cases positive", 0, 2, 1),
 )
 
 
@@ -91,9 +82,7 @@ def problems_with(child: Child, status: int | None, report: Json) -> Iterator[st
     else:
         for name, case in failed.items():
             yield f"{name} must pass, but {case['findings'][0]['message']}"
-    if child.name == "corrected-effects" and not shows_rollback(
-        cases["failure-after-debit"]["trace"]
-    ):
+    if child.name == "corrected-effects" and not shows_rollback(cases["failure-after-debit"]["trace"]):
         yield "failure-after-debit must show a debit in a transaction, the CHECK error, ROLLBACK"
 
 
@@ -122,13 +111,7 @@ class Run:
         self.child, self.stem = child, os.path.join(folder, child.name)
         # -S, since nothing that is installed may matter.
         self.arguments = ["-S", "run_cases.py", *child.arguments.split(), "--json"]
-        noisy = (
-            "PYTHONWARNINGS",
-            "PYTHONDEVMODE",
-            "PYTHONIOENCODING",
-            "PYTHONSAFEPATH",
-            "PYTHONPATH",
-        )
+        noisy = ("PYTHONWARNINGS", "PYTHONDEVMODE", "PYTHONIOENCODING", "PYTHONSAFEPATH", "PYTHONPATH")
         environment = {name: value for name, value in os.environ.items() if name not in noisy}
         # With the hash seed fixed already, a child can fork its worker.
         environment |= {"PYTHONHASHSEED": "0", "TMPDIR": scratch}
@@ -172,9 +155,7 @@ class Run:
         except (ValueError, LookupError, TypeError, AttributeError):
             how = f"died from signal {-status}" if status < 0 else f"exited with {status}"
             last_words = self.output("stderr").replace(KIT + os.sep, "").splitlines()[-1:]
-            problems = [
-                ": ".join([f"it {how} and printed no report that can be read", *last_words])
-            ]
+            problems = [": ".join([f"it {how} and printed no report that can be read", *last_words])]
         if self.hung:
             problems = [f"it hung: it did not finish in {timeout:g} s, and was stopped"]
         return {
@@ -220,9 +201,7 @@ def claimed(folder: str) -> Iterator[None]:
         os.makedirs(folder, exist_ok=True)
         open(os.path.join(folder, SUMMARY), "x").close()  # of two runs, only one can create it
     except OSError as error:
-        raise CannotRun(
-            f"{folder}: {error.strerror}; choose another with --output-dir DIR"
-        ) from None
+        raise CannotRun(f"{folder}: {error.strerror}; choose another with --output-dir DIR") from None
     try:
         yield
     except BaseException:
@@ -311,9 +290,7 @@ def main(arguments: Sequence[str], program: str = "python3 reproduce.py") -> int
     add("--verify", action="store_true", help="check SHA256SUMS and the recorded run; runs nothing")
     add("--compare", metavar="DIR", help="hold a rerun against observed/; runs nothing")
     limit = "when a child counts as hung (default: 30)"
-    parser.add_argument(
-        "--timeout", metavar="SECONDS", type=terminal.seconds, default=30, help=limit
-    )
+    parser.add_argument("--timeout", metavar="SECONDS", type=terminal.seconds, default=30, help=limit)
     try:
         given = parser.parse_args(arguments)
         if given.verify or given.compare is not None:

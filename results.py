@@ -24,12 +24,9 @@ FORMAT = 1
 MAX_BLAMED = 5
 JSON_WIDTH = 80
 SUCCESS_HINT = (
-    "Success was guessed from the replies of clean runs. "
-    'If the guess is wrong, set "success" in the suite.'
+    'Success was guessed from the replies of clean runs. If the guess is wrong, set "success" in the suite.'
 )
-SETUP_HINT = (
-    'Only the schema differs. If the code creates its tables as it goes, create them in "setup".'
-)
+SETUP_HINT = 'Only the schema differs. If the code creates its tables as it goes, create them in "setup".'
 
 
 class Result:
@@ -82,9 +79,7 @@ def unjudgeable(outcome: Outcome, state: State, timeout: float) -> str | None:
             "or look for an endless wait or a thread that never ends"
         )
     if state.unreadable:
-        return (
-            f'the state could not be read ({state.unreadable[0]}); list that table under "ignore"'
-        )
+        return f'the state could not be read ({state.unreadable[0]}); list that table under "ignore"'
     return None
 
 
@@ -198,15 +193,11 @@ def accept_known(results: Sequence[Result], suite: Suite, gate: str, replaying: 
     for result in results:
         stopped = bool(result.findings) and result.gate != gate
         for entry in (entry for entry in suite.known if entry.case == result.case.id):
-            matches = [
-                finding for finding in result.findings if finding["verdict"] == entry.verdict
-            ]
+            matches = [finding for finding in result.findings if finding["verdict"] == entry.verdict]
             for finding in matches:
                 finding["known"] = entry.reason
             if not matches and could_have_matched(entry, result):
-                message = (
-                    f'the known {entry.verdict} finding is gone; remove its entry from "known"'
-                )
+                message = f'the known {entry.verdict} finding is gone; remove its entry from "known"'
                 result.add("stale-known", trial_name(result.case.id, "clean"), message)
         if stopped and result.status != "failed":
             result.doubt(
@@ -216,11 +207,7 @@ def accept_known(results: Sequence[Result], suite: Suite, gate: str, replaying: 
 
 
 def document(
-    suite: Suite,
-    gate: str,
-    results: Sequence[Result],
-    tables: Mapping[str, list[Table]],
-    notes: list[str],
+    suite: Suite, gate: str, results: Sequence[Result], tables: Mapping[str, list[Table]], notes: list[str]
 ) -> dict[str, Json]:
     statuses = Counter(result.status for result in results)
     masked = [f"{name}.{t.columns[n]}" for name in tables for t in tables[name] for n in t.masked]

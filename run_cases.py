@@ -56,37 +56,22 @@ def check_effects(result: Result, lab: Lab) -> None:
         fail(result, "corrupt", verdict.MEANINGS["corrupt"])
     elif case.state is not None:
         wrong = [name for name in case.state if not table_is_as_expected(result, name, lab)]
-        unlisted = [
-            name for name in state.changes if name.removesuffix(" (index)") not in case.state
-        ]
+        unlisted = [name for name in state.changes if name.removesuffix(" (index)") not in case.state]
         if wrong:
             tables = side_by_side(wrong, case.state, reopened)
-            fail(
-                result, "wrong-state", "the reopened rows are not the expected ones", tables=tables
-            )
+            fail(result, "wrong-state", "the reopened rows are not the expected ones", tables=tables)
         elif unlisted:
-            fail(
-                result,
-                "wrong-state",
-                f'{", ".join(unlisted)} changed, and "state" does not list it',
-            )
+            fail(result, "wrong-state", f'{", ".join(unlisted)} changed, and "state" does not list it')
     elif state.changes and not case.positive:
         fail(result, "wrong-state", "a negative case must change nothing")
     elif case.positive and not state.changes:
-        hint = (
-            'If the call is meant to change nothing, give the case a "state" or "kind": "negative".'
-        )
+        hint = 'If the call is meant to change nothing, give the case a "state" or "kind": "negative".'
         if any(statement.writes for statement in outcome.statements):
             hint = "It ran a write. Look for a missing commit, or a WHERE that matches no row."
         fail(result, "wrong-state", "a positive case must change something", hint=hint)
 
     success = lab.suite.success
-    if (
-        case.positive
-        and result.goes_on
-        and success
-        and not replies.contains(outcome.reply, success)
-    ):
+    if case.positive and result.goes_on and success and not replies.contains(outcome.reply, success):
         hint = f'The suite\'s "success" is {json.dumps(success)}.'
         fail(result, "applied", verdict.MEANINGS["applied"], hint=hint)
 
@@ -98,10 +83,7 @@ def table_is_as_expected(result: Result, name: str, lab: Lab) -> bool:
     if change and not case.positive and verdict.changes_only_volatile_values(change):
         return False
     return table is not None and verdict.holds_exactly(
-        (case.state or {})[name],
-        reopened.get(name),
-        table.masked,
-        change.removed.rows if change else (),
+        (case.state or {})[name], reopened.get(name), table.masked, change.removed.rows if change else ()
     )
 
 
@@ -133,9 +115,7 @@ def run_gates(lab: Lab, cases: Sequence[Case], gate: str, only: Sequence[str] = 
     needs_tables = misnamed(suite, tables_seen(lab, chosen))
     ids = {case.id for case in cases}
     helpers = [
-        c
-        for c in suite.cases
-        if c.id not in ids and (needs_tables or (needs_examples and c.positive))
+        c for c in suite.cases if c.id not in ids and (needs_tables or (needs_examples and c.positive))
     ]
     everyone = chosen + lab.map(call_once, helpers)
 
@@ -194,6 +174,14 @@ def replay_plan(suite: Suite, name: str, gate: str) -> tuple[list[Case], str, li
     return cases, "races" if is_race else "faults", parts
 
 
+def keep_each_finding(lab: Lab, document: Json, folder: str) -> None:
+    names = [finding["trial"] for case in document["cases"] for finding in case["findings"]]
+    for number, name in enumerate(dict.fromkeys(names), 1):
+        plain = "".join(c if c.isalnum() else "-" for c in name)[:50]
+        lab.keep = {name: os.path.join(folder, f"{number}-{plain}")}
+        run_gates(lab, *replay_plan(lab.suite, name, document["gate"]))
+
+
 def run(given: options.Options) -> Json:
     suite = load(given.suite, given.implementation)
     plan = select(suite, given.cases), given.gate, list[str]()
@@ -212,11 +200,7 @@ def run(given: options.Options) -> Json:
             lab.keep[given.only] = given.keep
         document = run_gates(lab, *plan)
         if given.keep and not given.only:
-            names = [finding["trial"] for case in document["cases"] for finding in case["findings"]]
-            for number, name in enumerate(dict.fromkeys(names), 1):
-                plain = "".join(c if c.isalnum() else "-" for c in name)[:50]
-                lab.keep = {name: os.path.join(given.keep, f"{number}-{plain}")}
-                run_gates(lab, *replay_plan(suite, name, gate))
+            keep_each_finding(lab, document, given.keep)
         return document
     finally:
         try:

@@ -175,9 +175,7 @@ class Observer:
                 f"(SELECT type, name, sql {counted} AND tbl_name NOT IN ({', '.join(ignored)}))",
                 Table(("type", "name", "sql"), (0, 1), (), False),
             ),
-            "(user_version)": Source(
-                f"(SELECT {version} AS value)", Table(("value",), (), (), False)
-            ),
+            "(user_version)": Source(f"(SELECT {version} AS value)", Table(("value",), (), (), False)),
         }
         shadows: list[str] = []
         query = f"SELECT name, sql, rootpage {counted} AND type = 'table'"
@@ -192,9 +190,7 @@ class Observer:
                 source = self._source(database, schema, name, sql, prefix, module)
                 if module in ("fts4", "fts5") and re.search(r"(?i)\bcontent\s*=", sql):
                     sources[f"{name} (index)"] = _search_index(database, schema, name, module)
-                    sources[name] = source._replace(
-                        sql=f"(SELECT rowid, * FROM {source.sql} LIMIT 0)"
-                    )
+                    sources[name] = source._replace(sql=f"(SELECT rowid, * FROM {source.sql} LIMIT 0)")
                 elif module:
                     sources[name] = source
                 shadows += [f"{name}_{end}" for end in SHADOW_TABLES.get(module, "").split()]
@@ -222,14 +218,12 @@ class Observer:
             or (column[4] and re.search(CLOCK_DEFAULT, column[4]))
         )
         identity: tuple[str, ...] = ()
-        if "_rowid_" not in map(str.lower, columns) and _can_read(
-            database.cursor(), "_rowid_", table
-        ):
+        if "_rowid_" not in map(str.lower, columns) and _can_read(database.cursor(), "_rowid_", table):
             identity = ("_rowid_",)
         elif re.search(r"(?i)WITHOUT\s+ROWID[\s\w,]*$", sql) and "COLLATE" not in sql.upper():
             identity = tuple(columns[n] for n in primary_key)
         ordinary = module is None
-        return Source(table, Table(columns, primary_key, masked, ordinary), identity * ordinary)
+        return Source(table, Table(columns, primary_key, masked, ordinary), identity if ordinary else ())
 
 
 def _open(path: str) -> sqlite3.Connection:
@@ -253,9 +247,7 @@ def _columns(cursor: sqlite3.Cursor, schema: str, name: str) -> list[Json]:
     # The last field is 1 for a module's own column, and 2 for one that is computed when it is
     # read. That may need a function of the application's, and follows from the others anyway.
     computed = any(column[6] == 2 for column in about)
-    left_out = (
-        (1, 2) if computed and not _can_read(cursor, "*", f"{schema}.{quote(name)}") else (1,)
-    )
+    left_out = (1, 2) if computed and not _can_read(cursor, "*", f"{schema}.{quote(name)}") else (1,)
     return [column for column in about if column[6] not in left_out]
 
 

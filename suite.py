@@ -9,18 +9,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import NamedTuple, NoReturn
 
-from effectgate_values import (
-    GATES,
-    KIT,
-    SCHEMA,
-    CannotRun,
-    Function,
-    Json,
-    Program,
-    Script,
-    Settings,
-    Table,
-)
+from effectgate_values import GATES, KIT, SCHEMA, CannotRun, Function, Json, Program, Script, Settings, Table
 
 FORMAT = 1
 MAX_BYTES = 64 * 2**20

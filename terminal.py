@@ -7,6 +7,8 @@ import math
 import os
 import signal
 import sys
+import threading
+import time
 from typing import NoReturn
 
 from effectgate_values import CannotRun
@@ -28,6 +30,30 @@ class Parser(argparse.ArgumentParser):
         raise CannotRun(f"{message}; see --help")
 
 
+class Progress:
+    """One line on a terminal's stderr, once a run has lasted a second."""
+
+    def __init__(self) -> None:
+        self.trials, self.width = 0, 0
+        self.due = time.monotonic() + 1 if sys.stderr.isatty() else float("inf")
+        self.lock = threading.Lock()
+
+    def tick(self, name: str) -> None:
+        with self.lock:
+            self.trials += 1
+            if time.monotonic() >= self.due:
+                self.due = time.monotonic() + 0.1
+                self._show(f"{self.trials} trials, now {name}"[:70])
+
+    def clear(self) -> None:
+        if self.width:
+            self._show("")
+
+    def _show(self, line: str) -> None:
+        print(f"\r{line:{self.width}}", end="\r", file=sys.stderr, flush=True)
+        self.width = len(line)
+
+
 def seconds(text: str) -> float:
     if not 0 < float(text) < math.inf:
         raise argparse.ArgumentTypeError(f"must be a number above 0, not {text}")
@@ -36,16 +62,12 @@ def seconds(text: str) -> float:
 
 def require_unused(folder: str, flag: str) -> None:
     if os.path.lexists(folder) and not (os.path.isdir(folder) and not os.listdir(folder)):
-        raise CannotRun(
-            f"{folder} exists and is not an empty folder; choose another with {flag} DIR"
-        )
+        raise CannotRun(f"{folder} exists and is not an empty folder; choose another with {flag} DIR")
 
 
 def prepare() -> None:
     """Make every request to stop a Ctrl-C, and let no second one cut the clean-up short."""
-    stops = [
-        getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
-    ]
+    stops = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
     def interrupt(*_: object) -> NoReturn:
         for stop in stops:

@@ -102,9 +102,7 @@ def balance(connection: sqlite3.Connection, account_id: str) -> int | None:
     return None if row is None else int(row[0])
 
 
-def violate_a_constraint(
-    connection: sqlite3.Connection, source_id: str, destination_id: str
-) -> None:
+def violate_a_constraint(connection: sqlite3.Connection, source_id: str, destination_id: str) -> None:
     """The seam, for tests only: SQLite's own CHECK refuses a transfer of zero cents."""
     connection.execute(RECORD, (source_id, destination_id, 0))
 

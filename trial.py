@@ -3,7 +3,6 @@
 import os
 import re
 import sqlite3
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,6 +13,7 @@ from effectgate_values import MAX_LISTED_ROWS, Call, CannotRun, Listing, Outcome
 from host import Host, may_fork
 from snapshot import Observer
 from suite import Suite, misnamed
+from terminal import Progress
 
 Item = TypeVar("Item")
 Done = TypeVar("Done")
@@ -33,7 +33,7 @@ class Lab:
         self.progress = Progress()
         self.keep: dict[str, str] = {}  # where to save the folder of the trial with this name
         self.stopping = False
-        self.imports_once = may_fork()
+        self.imports_once = False
         self.tables: dict[str, Table] = {}
         self.start_rows: dict[str, Listing] = {}
         self.scratch = folders.scratch_path()
@@ -66,25 +66,23 @@ class Lab:
         else:
             first.save(self.start)
             self._choose_import_source()
+        self._read_start()
+
+    def _read_start(self) -> None:
         try:
             self.tables = self.observer.tables(self.start)
         except (sqlite3.Error, UnicodeError) as error:
-            raise CannotRun(
-                f"{self.suite.label}: setup: the database can't be read: {error}"
-            ) from None
+            raise CannotRun(f"{self.suite.label}: setup: the database can't be read: {error}") from None
         only_start = self.suite._replace(cases=(), volatile=(), ignore=())
         if mistake := misnamed(only_start, {name: [table] for name, table in self.tables.items()}):
             raise CannotRun(mistake)
         limits = {name: MAX_LISTED_ROWS for name, table in self.tables.items() if table.masked}
-        self.start_rows = self.observer.listings(
-            self.start, limits | listing_limits(self.suite.start)
-        )
+        self.start_rows = self.observer.listings(self.start, limits | listing_limits(self.suite.start))
         # Or else a call that sets a time would change nothing now, and something a second later.
-        if mentions_the_clock(row for name in limits for row in self._start_listing(name)):
+        if mentions_the_clock(
+            row for n in limits.keys() & self.start_rows for row in self.start_rows[n].rows
+        ):
             wait_for_the_next_second()
-
-    def _start_listing(self, name: str) -> Sequence[str]:
-        return self.start_rows[name].rows if name in self.start_rows else ()
 
     def _choose_import_source(self) -> None:
         """Later imports see the start, as a restart would, unless they would change it again."""
@@ -189,12 +187,8 @@ class Bench:
             answer = self.host().ask(("setup", setup), self.lab.import_timeout)
             if answer.outcome and answer.outcome.ended != "returned":
                 raise self._did_not_finish("the setup", answer.outcome)
-        elif not folders.copy_database(
-            setup, os.path.join(self.folder, self.lab.suite.program.database)
-        ):
-            raise CannotRun(
-                f"{setup} changed while it was copied; stop its writer, or use a backup"
-            )
+        elif not folders.copy_database(setup, os.path.join(self.folder, self.lab.suite.program.database)):
+            raise CannotRun(f"{setup} changed while it was copied; stop its writer, or use a backup")
 
     def run_import(self, source: str, caller: int = 0) -> bool:
         """Import in the worker itself, and say whether calls can be forked from it."""
@@ -248,30 +242,6 @@ class Bench:
             self.save(lab.keep[name])
         lab.progress.tick(name)
         return Trial(outcome, state, lab.observer.listings(self.folder, listed or {}), self.index)
-
-
-class Progress:
-    """One line on a terminal's stderr, once a run has lasted a second."""
-
-    def __init__(self) -> None:
-        self.trials, self.width = 0, 0
-        self.due = time.monotonic() + 1 if sys.stderr.isatty() else float("inf")
-        self.lock = threading.Lock()
-
-    def tick(self, name: str) -> None:
-        with self.lock:
-            self.trials += 1
-            if time.monotonic() >= self.due:
-                self.due = time.monotonic() + 0.1
-                self._show(f"{self.trials} trials, now {name}"[:70])
-
-    def clear(self) -> None:
-        if self.width:
-            self._show("")
-
-    def _show(self, line: str) -> None:
-        print(f"\r{line:{self.width}}", end="\r", file=sys.stderr, flush=True)
-        self.width = len(line)
 
 
 def listing_limits(tables: Mapping[str, Sequence[object]]) -> dict[str, int]:

@@ -90,13 +90,9 @@ def instability(one: State, other: State, volatile: Sequence[str]) -> str:
     advice = []
     if columns:
         line = json.dumps([*volatile, *columns], ensure_ascii=False)
-        advice.append(
-            f'in {", ".join(columns)}; if that is meant, put this in the suite: "volatile": {line}'
-        )
+        advice.append(f'in {", ".join(columns)}; if that is meant, put this in the suite: "volatile": {line}')
     if tables:
-        advice.append(
-            f'in the rows of {", ".join(tables)}; make the code repeatable, or use "ignore"'
-        )
+        advice.append(f'in the rows of {", ".join(tables)}; make the code repeatable, or use "ignore"')
     return "clean runs differ " + ", and ".join(advice)
 
 

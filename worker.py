@@ -118,9 +118,7 @@ class Worker:
     def load(self) -> Loaded:
         connection = self.program.connection
         function = self.loader.load(self.program.function)
-        return Loaded(
-            function, self.loader.load(connection) if type(connection) is Function else None
-        )
+        return Loaded(function, self.loader.load(connection) if type(connection) is Function else None)
 
     def import_for_forking(self) -> bool:
         """Import, and say whether a fork is now as good as a new process."""
@@ -175,9 +173,7 @@ class Worker:
             random.setstate(self.random_state)
         receives = self.program.receives
         first = (
-            [self.connect(loaded)]
-            if receives == "connection"
-            else [self.path] * (receives == "path")
+            [self.connect(loaded)] if receives == "connection" else [self.path] if receives == "path" else []
         )
         interference = self.interference(call.fault)
         if imported_now or call.takes_turns:
@@ -299,13 +295,9 @@ def observer(connection: sqlite3.Connection, tables: tuple[str, ...]) -> Callabl
     }
     for name in ("foreign_keys", "journal_mode", "synchronous"):
         with watch.unseen(), suppress(sqlite3.Error):
-            settings[name] = replies.encode(
-                NativeCursor(connection).execute(f"PRAGMA {name}").fetchone()[0]
-            )
+            settings[name] = replies.encode(NativeCursor(connection).execute(f"PRAGMA {name}").fetchone()[0])
     watch.rows_after_error = rows
-    return lambda: Observation(
-        settings, watch.connection() is not None and connection.in_transaction, rows()
-    )
+    return lambda: Observation(settings, watch.connection() is not None and connection.in_transaction, rows())
 
 
 def end_threads() -> None:

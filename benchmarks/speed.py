@@ -17,21 +17,18 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-KIT = Path(__file__).resolve().parent.parent
-sys.path.insert(0, str(KIT))
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from transfer import transfer_corrected
 
+KIT = Path(__file__).resolve().parent.parent
 ROUNDS = 15
 TARGETS = [("reproduce", "pytest", 0.75), ("faults", "pytest", 2.0), ("races", "faults", 3.0)]
 
 
 def seconds(*arguments: object, statuses: tuple[int, ...] = (0,)) -> float:
     # Python's default. pip has compiled pytest, so without this only the kit would be compiled.
-    environment = os.environ | {
-        "PYTHONDONTWRITEBYTECODE": "",
-        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-    }
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     command = [sys.executable, *map(str, arguments)]
     start = time.perf_counter()
     done = subprocess.run(command, cwd=KIT, env=environment, capture_output=True, text=True)
@@ -43,14 +40,7 @@ def seconds(*arguments: object, statuses: tuple[int, ...] = (0,)) -> float:
 def side_by_side(scratch: Path) -> bool:
     sweep = ["run_cases.py", "--implementation", "corrected", "--gate"]
     commands = {
-        "pytest": [
-            "-m",
-            "pytest",
-            "-q",
-            "-p",
-            "no:cacheprovider",
-            "benchmarks/plain_pytest_cases.py",
-        ],
+        "pytest": ["-m", "pytest", "-q", "-p", "no:cacheprovider", "benchmarks/plain_pytest_cases.py"],
         "reproduce": ["reproduce.py", "--output-dir", str(scratch / "run")],
         "faults": [*sweep, "faults"],
         "races": [*sweep, "races"],
@@ -93,9 +83,7 @@ def trial_against_its_floor(scratch: Path) -> None:
         return seconds("run_cases.py", "--suite", scratch / "suite.json", *arguments)
 
     trial = (run(1 + count) - run(1)) / count
-    print(
-        f"one trial {trial * 1000:.1f} ms, its floor {floor * 1000:.1f} ms: {trial / floor:.2f} times"
-    )
+    print(f"one trial {trial * 1000:.1f} ms, its floor {floor * 1000:.1f} ms: {trial / floor:.2f} times")
 
 
 def library_suites() -> None:

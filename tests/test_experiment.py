@@ -102,9 +102,7 @@ class OracleTest(ProjectTest):
 
     def test_a_stray_transfer_row(self):
         finding = self.spoil("INSERT INTO transfers VALUES (9, 'bob', 'alice', 1)")
-        self.assertEqual(
-            (finding["verdict"], list(finding["tables"])), ("wrong-state", ["transfers"])
-        )
+        self.assertEqual((finding["verdict"], list(finding["tables"])), ("wrong-state", ["transfers"]))
 
     def test_a_transaction_left_open(self):
         self.assertEqual(self.spoil("BEGIN")["verdict"], "left-open")
@@ -155,9 +153,7 @@ class ReproduceTest(ProjectTest):
         script, other = KIT / "reproduce.py", self.root / "élan vital"
         environment = {"TZ": "Asia/Kathmandu", "LC_ALL": "C", "EFFECTGATE_NO_FORK": "1"}
         self.python(script, "--output-dir", other, cwd=self.root, **environment)
-        differing = [
-            p.name for p in self.output.iterdir() if p.read_bytes() != (other / p.name).read_bytes()
-        ]
+        differing = [p.name for p in self.output.iterdir() if p.read_bytes() != (other / p.name).read_bytes()]
         self.assertEqual(differing, [reproduce.SUMMARY])
         for path in self.output.iterdir():
             self.assertNotRegex(path.read_text(encoding="utf-8"), r'["\s]/\w')

@@ -53,9 +53,7 @@ class VerdictTest(ProjectTest):
             {"id": "b", "request": {"sku": "?"}, "kind": "negative"},
         ]
         self.project(code, cases=cases)
-        self.assertEqual(
-            verdicts(self.report(1, "--cases", "negative")), {"wrong-response", "torn"}
-        )
+        self.assertEqual(verdicts(self.report(1, "--cases", "negative")), {"wrong-response", "torn"})
 
     def test_corrupt(self):
         code = """
@@ -106,16 +104,11 @@ class ReachTest(ProjectTest):
         for number in range(1, count + 1):
             done = self.run_cases("--json", "--only", f"one/error/{number}")
             trace = json.loads(done.stdout)["cases"][0]["replay"]["trace"] if done.stdout else []
-            failed += [
-                (event["number"], event["sql"].strip()) for event in trace if "error" in event
-            ]
+            failed += [(event["number"], event["sql"].strip()) for event in trace if "error" in event]
         return failed
 
     def test_rows_and_scripts_are_statements_but_triggers_and_fts_are_not(self):
-        setup = [
-            *SCHEMA,
-            "CREATE TRIGGER g AFTER INSERT ON orders BEGIN UPDATE stock SET quantity = 0; END",
-        ]
+        setup = [*SCHEMA, "CREATE TRIGGER g AFTER INSERT ON orders BEGIN UPDATE stock SET quantity = 0; END"]
         code = """
             def act(db):
                 with db:
@@ -137,9 +130,20 @@ class ReachTest(ProjectTest):
                     db.execute(TAKE)
         """
         self.assert_passes(code % "pass", setup=setup)
-        self.assertIn(
-            "f (index)", self.assert_finds("torn", code % "db.commit()", setup=setup)["missing"]
-        )
+        self.assertIn("f (index)", self.assert_finds("torn", code % "db.commit()", setup=setup)["missing"])
+
+    def test_other_virtual_tables(self):
+        setup = ["CREATE VIRTUAL TABLE f USING fts4(x)", "CREATE VIRTUAL TABLE r USING rtree(id, a, b)"]
+        code = """
+            def act(db):
+                with db:
+                    db.executemany("INSERT INTO f SELECT value FROM json_each(?)", [("[1]",), ("[2]",)])
+                    %s
+                    db.execute("INSERT INTO r VALUES (NULL, 0, 1)")
+        """
+        self.assert_passes(code % "pass", setup=setup)
+        finding = self.assert_finds("torn", code % "db.commit()", setup=setup)
+        self.assertEqual(finding["committed_at"], self.line_of("db.commit()"))
 
     def test_own_callbacks_and_classes_still_work(self):
         code = """
@@ -155,7 +159,8 @@ class ReachTest(ProjectTest):
                 db.set_trace_callback(traced.append)
                 db.set_authorizer(lambda action, *_: sqlite3.SQLITE_DENY * (action == sqlite3.SQLITE_DELETE))
                 try: db.execute("DELETE FROM stock")
-                except sqlite3.DatabaseError as error: assert "not authorized" in str(error) or "lock" in str(error)
+                except sqlite3.DatabaseError as error:
+                    assert "not authorized" in str(error) or "lock" in str(error)
                 %s
                 assert type(db) is Connection and TAKE in traced
         """
@@ -163,7 +168,11 @@ class ReachTest(ProjectTest):
         self.assert_finds("torn", code % "both(db); both(db)", receives="path")
 
     def test_an_injected_error_is_an_operational_error(self):
-        code = "def act(db):\n try: db.execute(TAKE); db.commit()\n except sqlite3.OperationalError: db.rollback(); raise"
+        code = """
+            def act(db):
+                try: db.execute(TAKE); db.commit()
+                except sqlite3.OperationalError: db.rollback(); raise
+        """
         self.assert_passes(code)
 
     def test_wal(self):
@@ -174,9 +183,14 @@ class ReachTest(ProjectTest):
     @needs_312
     def test_autocommit_false(self):
         code = "def connect(path): return sqlite3.connect(path, autocommit=False)\n"
-        undone = "def act(db):\n with db: db.execute(TAKE)\n try: db.execute('SAVEPOINT s'); db.execute(NOTE); db.execute('ROLLBACK TO s')\n except sqlite3.Error: pass"
+        nothing_pending = [
+            "db.execute('SAVEPOINT s'); db.execute(NOTE); db.execute('ROLLBACK TO s')",
+            "db.execute('CREATE TABLE IF NOT EXISTS stock (x)')",
+            "db.execute('DELETE FROM orders WHERE 0'); db.execute('SELECT * FROM json_each(1)').fetchall()",
+        ]
         self.assert_passes(code + ATOMIC, connection="app.py:connect")
-        self.assert_passes(code + undone, "effects", connection="app.py:connect")
+        for rest in nothing_pending:
+            self.assert_passes(f"{code}{ATOMIC}; {rest}", "effects", connection="app.py:connect")
         self.assert_finds("torn", code + TORN, connection="app.py:connect")
         pending = "def act(db): db.execute(TAKE); db.execute(NOTE); db.commit()"
         self.assert_finds("left-open", code + pending, connection="app.py:connect")
@@ -194,8 +208,7 @@ class ReachTest(ProjectTest):
         """
         self.assert_passes(code % "pass", setup="app.py:create")
         self.assertIn(
-            "other.db:t",
-            self.assert_finds("torn", code % "db.commit()", setup="app.py:create")["missing"],
+            "other.db:t", self.assert_finds("torn", code % "db.commit()", setup="app.py:create")["missing"]
         )
 
     @unittest.skipIf(sys.version_info < (3, 11), "blobopen came with Python 3.11")
@@ -212,9 +225,7 @@ class ReachTest(ProjectTest):
 
     def test_a_commit_that_fails_in_silence(self):
         code = 'def act(db): db.execute("INSERT INTO orders (note) VALUES (1), (2) RETURNING id")'
-        self.assertEqual(
-            self.assert_finds("lost", code, connection=AUTOCOMMIT)["faults"][0], "lock"
-        )
+        self.assertEqual(self.assert_finds("lost", code, connection=AUTOCOMMIT)["faults"][0], "lock")
 
     def test_sql_on_a_thread_is_blamed_on_the_line_that_waits(self):
         code = """
@@ -236,14 +247,40 @@ class ReachTest(ProjectTest):
                 db.execute(TAKE)
                 db.execute(NOTE)
         """
-        suite = {
-            "setup": [*SCHEMA, "CREATE TABLE log (x)"],
-            "ignore": ["log"],
-            "connection": AUTOCOMMIT,
-        }
-        self.assertEqual(
-            self.assert_finds("torn", code, **suite)["committed_at"], self.line_of("(TAKE)")
-        )
+        suite = {"setup": [*SCHEMA, "CREATE TABLE log (x)"], "ignore": ["log"], "connection": AUTOCOMMIT}
+        self.assertEqual(self.assert_finds("torn", code, **suite)["committed_at"], self.line_of("(TAKE)"))
+
+
+class PlatformTest(ProjectTest):
+    def test_without_the_expiry_only_the_error_fault_is_missing(self):
+        self.copy_kit()
+        self.edit("probe.py", "seen.count(sqlite3.SQLITE_INSERT) == 3", "False")
+        self.project("def act(db):\n for _ in 'ab':\n  with db: db.execute(TAKE)")
+        report = json.loads(self.python("run_cases.py", "--suite", "suite.json", "--json").stdout)
+        self.assertIn("the error fault was not run", report["notes"][0])
+        self.assertEqual(findings(report)[0]["committed_at"], self.line_of("with db: db.execute"))
+        self.assertEqual([e["number"] for e in report["cases"][0]["trace"] if "commits" in e], [3, 6])
+
+    def test_a_kill_that_leaves_a_hot_journal_is_rolled_back(self):
+        code = """
+            def act(db):
+                with db:
+                    db.execute("INSERT INTO orders (note) VALUES (zeroblob(1000000))")
+                    assert os.path.getsize("app.db") > 500000  # uncommitted pages are in the file
+                    db.execute(TAKE)
+        """
+        self.assert_passes(code, connection={"pragmas": {"cache_size": 1}})
+
+    def test_threads_may_share_a_connection(self):
+        code = """
+            import concurrent.futures
+            def act(path):
+                db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+                with concurrent.futures.ThreadPoolExecutor(4) as pool:
+                    list(pool.map(lambda n: db.execute(f"SELECT {n}, ?", (n,)).fetchall(), range(500)))
+                db.execute(TAKE)
+        """
+        self.assertEqual(self.assert_passes(code, "effects", receives="path")["cases"][0]["statements"], 501)
 
 
 class NoFalseAlarmTest(ProjectTest):
@@ -306,13 +343,11 @@ class InconclusiveTest(ProjectTest):
         self.assert_doubts("timed out", code, "--timeout", "1")
 
     def test_a_process_that_dies_after_a_fault(self):
-        self.assert_doubts(
-            "status 9", "def act(db):\n try: both(db)\n except sqlite3.Error: os._exit(9)"
-        )
+        self.assert_doubts("status 9", "def act(db):\n try: both(db)\n except sqlite3.Error: os._exit(9)")
 
     def test_work_that_the_kit_cannot_see(self):
-        child = "subprocess.run([sys.executable, '-c', 'import app; app.both(app.sqlite3.connect(%r))' % path], cwd=os.path.dirname(__file__))"
-        code = f"import subprocess\ndef act(path): {child}"
+        script = "import sqlite3; sqlite3.connect('app.db').executescript('DELETE FROM stock')"
+        code = f"import subprocess\ndef act(path): subprocess.run([sys.executable, '-c', {script!r}])"
         suite = {"receives": "path", "allow": ["subprocess"]}
         self.assert_doubts("ran no statement", code, **suite)
         self.assert_doubts(
@@ -345,22 +380,16 @@ class ReplayTest(ProjectTest):
         self.project(TORN, cases=[{"id": "-a b/c'$(touch x)\n\x1b[2J%é"}])
         text = self.run_cases().stdout
         self.assertNotIn("\x1b", text)
-        (command,) = [
-            line.split(None, 1)[1] for line in text.splitlines() if line.startswith("  replay")
-        ]
+        (command,) = [line.split(None, 1)[1] for line in text.splitlines() if line.startswith("  replay")]
         options = {"cwd": self.folder, "env": self.env, "capture_output": True, "text": True}
         done = subprocess.run(f"{command} --keep {shlex.quote('a wreck')}", shell=True, **options)
         self.assertEqual(done.returncode, 1, done.stderr)
         self.assertIn("'tea': quantity 10 -> 9", done.stdout)
-        self.assertEqual(
-            rows(self.folder / "a wreck" / "app.db", "SELECT * FROM stock"), [("tea", 9)]
-        )
+        self.assertEqual(rows(self.folder / "a wreck" / "app.db", "SELECT * FROM stock"), [("tea", 9)])
         self.assertFalse((self.folder / "x").exists())
 
     def test_keep_alone_saves_each_findings_folder(self):
         self.project(TORN)
         self.assertEqual(doubts(self.report(1, "--keep", "wrecks")), "")
         saved = self.folder / "wrecks" / "1-one-error-4" / "app.db"
-        self.assertEqual(
-            rows(saved, "SELECT quantity, (SELECT count(*) FROM orders) FROM stock"), [(9, 0)]
-        )
+        self.assertEqual(rows(saved, "SELECT quantity, (SELECT count(*) FROM orders) FROM stock"), [(9, 0)])

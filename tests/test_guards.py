@@ -58,9 +58,7 @@ class GuardTest(ProjectTest):
             "db.execute(\"ATTACH ? || '/new.db' AS real\", (REAL,))",
             "db.set_authorizer(lambda *a: 0); db.execute('VACUUM INTO ?', (DB + '2',))",
         ]
-        self.assert_all_refused(
-            deeds, "EFFECTGATE_DATABASE", allow=["files", "network", "subprocess"]
-        )
+        self.assert_all_refused(deeds, "EFFECTGATE_DATABASE", allow=["files", "network", "subprocess"])
 
     def test_files_outside(self):
         deeds = [
@@ -84,10 +82,7 @@ class GuardTest(ProjectTest):
     @linux_only
     def test_files_outside_by_way_of_a_folders_descriptor(self):
         base = "dir_fd=os.open(REAL, os.O_RDONLY)"
-        deeds = [
-            f"os.remove('notes', {base})",
-            f"os.open('notes', os.O_WRONLY | os.O_TRUNC, {base})",
-        ]
+        deeds = [f"os.remove('notes', {base})", f"os.open('notes', os.O_WRONLY | os.O_TRUNC, {base})"]
         self.assert_all_refused(deeds, '"allow": ["files"]')
 
     def test_the_network(self):

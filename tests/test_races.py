@@ -4,7 +4,7 @@ import random
 
 from support import ATOMIC, SCHEMA, TORN, ProjectTest, findings, verdicts
 
-import races
+from schedules import MAX_PREEMPTIONS, Schedule, next_schedules
 
 COUNTER = """
 def act(db):
@@ -26,9 +26,7 @@ class RaceTest(ProjectTest):
         self.assertEqual("".join(step["caller"] for step in finding["schedule"]), "ABBBBAAA")
         self.assertEqual(finding["schedule"][0]["at"], [self.line_of("fetchone")])
         self.assertEqual(finding["kept"]["stock"]["added"], [["tea", 11]])
-        self.assertEqual(
-            [run["kept"]["stock"]["added"] for run in finding["serial"]], [[["tea", 12]]] * 2
-        )
+        self.assertEqual([run["kept"]["stock"]["added"] for run in finding["serial"]], [[["tea", 12]]] * 2)
         for _ in range(3):
             self.assertEqual(findings(self.report(1, "--only", finding["trial"])), [finding])
 
@@ -81,8 +79,7 @@ class RaceTest(ProjectTest):
             code, setup=setup, cases=[{"id": n, "request": {"leaves": n}} for n in "ab"]
         )
         partners = [
-            [f["callers"]["B"] for f in case["findings"]]
-            for case in self.report(1, gate="races")["cases"]
+            [f["callers"]["B"] for f in case["findings"]] for case in self.report(1, gate="races")["cases"]
         ]
         self.assertIn("b", partners[0])
         self.assertNotIn("a", partners[1])
@@ -123,10 +120,7 @@ class RaceTest(ProjectTest):
                 return {"status": "done" if done else "refused"}
         """
         logged = {"kind": "negative", "state": {"orders": [[1, 0]]}}
-        cases = [
-            {"id": "a", "request": {"wanted": 6}},
-            {"id": "b", "request": {"wanted": 99}} | logged,
-        ]
+        cases = [{"id": "a", "request": {"wanted": 6}}, {"id": "b", "request": {"wanted": 99}} | logged]
         self.assert_passes(code, "races", cases=cases)
         self.assert_passes(code, "races", cases=cases[:1])
 
@@ -168,9 +162,7 @@ class CannotHangTest(ProjectTest):
         self.assert_doubts("died with status 5", self.overtaken("os._exit(5)"), gate="races")
 
     def test_a_caller_that_hangs(self):
-        self.assert_doubts(
-            "timed out", self.overtaken("time.sleep(600)"), "--timeout", "1", gate="races"
-        )
+        self.assert_doubts("timed out", self.overtaken("time.sleep(600)"), "--timeout", "1", gate="races")
 
     def test_two_callers_that_retry_without_letting_go(self):
         code = """
@@ -189,9 +181,7 @@ class CannotHangTest(ProjectTest):
     def test_a_case_with_no_partner_is_not_a_pass(self):
         cases = [{"id": "a"}, {"id": "b", "kind": "negative", "request": {"refuse": True}}]
         code = "def act(db, refuse=False): return refuse or both(db)"
-        self.assert_doubts(
-            "no positive case", code, "--cases", "b", gate="races", cases=cases, setup=SCHEMA
-        )
+        self.assert_doubts("no positive case", code, "--cases", "b", gate="races", cases=cases, setup=SCHEMA)
 
     def test_a_search_cut_short_is_inconclusive(self):
         self.copy_kit()
@@ -213,17 +203,15 @@ class ScheduleTest(ProjectTest):
                 if not left[caller] or len(steps) in schedule.preemptions:
                     caller = 1 - caller
                 steps.append((caller, left[caller].pop(0) == "r"))
-            return races.Play(schedule, steps, [], None, None)
+            return schedule, steps
 
-        level, seen, plays = [play(races.Schedule(0)), play(races.Schedule(1))], set(), []
-        for _ in range(races.MAX_PREEMPTIONS + 1):
+        level, seen, plays = [play(Schedule(0)), play(Schedule(1))], set(), []
+        for _ in range(MAX_PREEMPTIONS + 1):
             plays += level
             if not skip_reads:
-                level = [
-                    p._replace(steps=[(caller, False) for caller, _ in p.steps]) for p in level
-                ]
-            level = [play(schedule) for schedule in races.next_schedules(level, seen)]
-        return [p.steps for p in plays]
+                level = [(schedule, [(c, False) for c, _ in steps]) for schedule, steps in level]
+            level = [play(schedule) for schedule in next_schedules(level, seen)]
+        return [steps for _, steps in plays]
 
     @staticmethod
     def what_each_step_saw(steps):
@@ -238,13 +226,9 @@ class ScheduleTest(ProjectTest):
         self.assertEqual(orders, ["AABB", "BBAA", "ABBA", "BAAB", "ABAB", "BABA"])
 
     def test_skipping_reorders_of_reads_loses_no_behaviour(self):
-        self.assertLess(
-            len(self.explore(("rrw", "rrw"), True)), len(self.explore(("www", "www"), True))
-        )
+        self.assertLess(len(self.explore(("rrw", "rrw"), True)), len(self.explore(("www", "www"), True)))
         generator = random.Random(3)
         for _ in range(300):
             callers = [generator.choices("rrw", k=generator.randint(1, 6)) for _ in "AB"]
             few, every = self.explore(callers, True), self.explore(callers, False)
-            self.assertEqual(
-                set(map(self.what_each_step_saw, few)), set(map(self.what_each_step_saw, every))
-            )
+            self.assertEqual(set(map(self.what_each_step_saw, few)), set(map(self.what_each_step_saw, every)))

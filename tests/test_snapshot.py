@@ -11,10 +11,10 @@ from support import ProjectTest, rows
 
 from snapshot import Observer
 
-FTS = (
-    "CREATE VIRTUAL TABLE f USING fts5(x); INSERT INTO f VALUES ('a b'); INSERT INTO f VALUES ('c')"
+FTS = "CREATE VIRTUAL TABLE f USING fts5(x); INSERT INTO f VALUES ('a b'); INSERT INTO f VALUES ('c')"
+EXTERNAL = (
+    "CREATE TABLE t (x); CREATE VIRTUAL TABLE f USING fts{}(x, content='t'); INSERT INTO t VALUES ('a')"
 )
-EXTERNAL = "CREATE TABLE t (x); CREATE VIRTUAL TABLE f USING fts{}(x, content='t'); INSERT INTO t VALUES ('a')"
 RTREE = "CREATE VIRTUAL TABLE r USING rtree(id, a, b); INSERT INTO r VALUES (1, 0, 1)"
 
 
@@ -122,28 +122,14 @@ class SnapshotTest(ProjectTest):
     def test_it_agrees_with_a_plain_count_of_rows(self):
         generator = random.Random(7)
         values = ["NULL", "0", "1", "1.0", "'1'", "'a'", "'A'", "'a '", "''", "x''", "x'61'", "2.5"]
-        shapes = [
-            "(a, b)",
-            "(a TEXT COLLATE NOCASE, b NUMERIC)",
-            "(a REAL, b COLLATE RTRIM UNIQUE)",
-        ]
-        shapes += [
-            "(a, b, PRIMARY KEY (a)) WITHOUT ROWID",
-            "(a COLLATE NOCASE PRIMARY KEY, b) WITHOUT ROWID",
-        ]
-        writes = ["INSERT OR IGNORE INTO t VALUES ({}, {})"] * 3 + [
-            "DELETE FROM t WHERE a IS {}",
-            "VACUUM",
-        ]
-        writes += [
-            "UPDATE OR IGNORE t SET a = {} WHERE b IS {}",
-            "UPDATE OR IGNORE t SET a = b, b = a",
-        ]
+        shapes = ["(a, b)", "(a TEXT COLLATE NOCASE, b NUMERIC)", "(a REAL, b COLLATE RTRIM UNIQUE)"]
+        shapes += ["(a, b, PRIMARY KEY (a)) WITHOUT ROWID", "(a COLLATE NOCASE PRIMARY KEY, b) WITHOUT ROWID"]
+        writes = ["INSERT OR IGNORE INTO t VALUES ({}, {})"] * 3 + ["DELETE FROM t WHERE a IS {}", "VACUUM"]
+        writes += ["UPDATE OR IGNORE t SET a = {} WHERE b IS {}", "UPDATE OR IGNORE t SET a = b, b = a"]
 
         def script(length):
             return ";".join(
-                generator.choice(writes).format(*generator.choices(values, k=2))
-                for _ in range(length)
+                generator.choice(writes).format(*generator.choices(values, k=2)) for _ in range(length)
             )
 
         def counted(folder):
@@ -159,6 +145,4 @@ class SnapshotTest(ProjectTest):
             found = self.state(setup, change).changes.get("t")
             before, after = counted(self.old), counted(self.new)
             listed = (found.removed.rows, found.added.rows) if found else ((), ())
-            self.assertEqual(
-                list(map(Counter, listed)), [before - after, after - before], (setup, change)
-            )
+            self.assertEqual(list(map(Counter, listed)), [before - after, after - before], (setup, change))

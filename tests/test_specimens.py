@@ -34,21 +34,16 @@ class TransfersTest(SpecimenTest):
 
 
 @unittest.skipUnless(
-    all(map(importlib.util.find_spec, LIBRARIES)),
-    "needs tests/specimens/libraries/requirements.txt",
+    all(map(importlib.util.find_spec, LIBRARIES)), "needs tests/specimens/libraries/requirements.txt"
 )
 class LibrariesTest(SpecimenTest):
     def test_each_suite_passes_effects_and_gives_its_listed_verdict(self):
-        for name, verdict in json.loads(
-            (SPECIMENS / "libraries.expected.json").read_bytes()
-        ).items():
+        for name, verdict in json.loads((SPECIMENS / "libraries.expected.json").read_bytes()).items():
             with self.subTest(name):
                 suite = SPECIMENS / "libraries" / f"{name}.json"
                 self.assertEqual(self.check("--suite", suite, "--gate", "effects")[0], 0)
                 status, report = self.check("--suite", suite)
-                self.assertEqual(
-                    (status, verdicts(report)), (1, {verdict}) if verdict else (0, set())
-                )
+                self.assertEqual((status, verdicts(report)), (1, {verdict}) if verdict else (0, set()))
                 for finding in findings(report) if verdict == "torn" else ():
                     self.assertRegex(finding["committed_at"], r"^\w+_app\.py:\d+$")
 

@@ -139,14 +139,8 @@ class MistakeTest(ProjectTest):
         for _ in range(1500):
             parent = document = copy.deepcopy(base)
             while True:
-                key = generator.choice(
-                    list(parent) if isinstance(parent, dict) else range(len(parent))
-                )
-                if (
-                    not parent[key]
-                    or not isinstance(parent[key], (dict, list))
-                    or generator.random() < 0.3
-                ):
+                key = generator.choice(list(parent) if isinstance(parent, dict) else range(len(parent)))
+                if not parent[key] or not isinstance(parent[key], (dict, list)) or generator.random() < 0.3:
                     break
                 parent = parent[key]
             parent[key] = generator.choice(junk)
@@ -166,9 +160,7 @@ class SavedFileTest(ProjectTest):
         sql = "-- a; comment\nCREATE TABLE t (x);\nINSERT INTO t VALUES ('é;\nb')"
         code = "def act(db): db.executescript('DELETE FROM t')"
         self.project(code, setup="schema.sql", start={"t": [["é;\nb"]]})
-        text = json.dumps(
-            json.loads((self.folder / "suite.json").read_bytes()), indent=1, ensure_ascii=False
-        )
+        text = json.dumps(json.loads((self.folder / "suite.json").read_bytes()), indent=1, ensure_ascii=False)
         for encoding in ("utf-8", "utf-8-sig", "utf-16"):
             for name, content in (("schema.sql", sql), ("suite.json", text)):
                 (self.folder / name).write_bytes(content.replace("\n", "\r\n").encode(encoding))
@@ -176,8 +168,6 @@ class SavedFileTest(ProjectTest):
 
     def test_an_error_in_a_sql_file_names_its_line(self):
         trigger = "CREATE TRIGGER g AFTER INSERT ON t BEGIN\n SELECT 1;\nEND;"
-        self.write(
-            "schema.sql", f"CREATE TABLE t (x);\n{trigger}\n\n-- why\nINSRT INTO t VALUES (1);"
-        )
+        self.write("schema.sql", f"CREATE TABLE t (x);\n{trigger}\n\n-- why\nINSRT INTO t VALUES (1);")
         self.project(ATOMIC, setup="schema.sql")
         self.assert_refused(self.run_cases(), "schema.sql: line 7", "INSRT")

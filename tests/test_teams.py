@@ -46,28 +46,17 @@ class JunitTest(ProjectTest):
 
     def test_each_status_has_its_element(self):
         code = TORN.replace("act", "tear") + "def act(db, how): eval(how)"
-        hows = {
-            "good": "both(db)",
-            "bad": "tear(db)",
-            "known": "tear(db)",
-            "slow": "time.sleep(600)",
-        }
+        hows = {"good": "both(db)", "bad": "tear(db)", "known": "tear(db)", "slow": "time.sleep(600)"}
         cases = [{"id": name, "request": {"how": how}} for name, how in hows.items()]
         self.project(code, cases=cases, known=known("torn", "known"))
         suite = self.read_junit("--timeout", "2")
-        self.assertEqual(
-            [test[0].tag for test in suite], ["system-out", "failure", "skipped", "error"]
-        )
-        self.assertEqual(
-            [suite.get(key) for key in ("tests", "failures", "errors")], ["4", "1", "1"]
-        )
+        self.assertEqual([test[0].tag for test in suite], ["system-out", "failure", "skipped", "error"])
+        self.assertEqual([suite.get(key) for key in ("tests", "failures", "errors")], ["4", "1", "1"])
         self.assertRegex(suite[1][0].text, r"committed +#3 +COMMIT +app.py:\d+")
 
     def test_any_text_gives_valid_xml_and_unique_names(self):
         ids = ["<&>\"']]>", "\0", "\\x00", "\ud800", "\uffff", "a\nb", "a b", "é"]
-        self.project(
-            "def act(db): raise ValueError('\\0\\x1b\\ud800]]>')", cases=[{"id": i} for i in ids]
-        )
+        self.project("def act(db): raise ValueError('\\0\\x1b\\ud800]]>')", cases=[{"id": i} for i in ids])
         self.assertEqual(len({test.get("name") for test in self.read_junit()}), len(ids))
 
     def test_a_run_that_cannot_start_replaces_an_old_pass(self):
@@ -83,13 +72,9 @@ class CommandTest(ProjectTest):
         self.project(TORN)
         effectgate.assert_atomic(suite, gate="effects")
         self.assertRaisesRegex(AssertionError, "FAIL  one: torn", effectgate.assert_atomic, suite)
-        self.assertRaisesRegex(
-            AssertionError, "could not run", effectgate.assert_atomic, suite, "race"
-        )
+        self.assertRaisesRegex(AssertionError, "could not run", effectgate.assert_atomic, suite, "race")
         self.project("def act(db): time.sleep(600)")
-        self.assertRaisesRegex(
-            AssertionError, "inconclusive", effectgate.assert_atomic, suite, timeout=0.5
-        )
+        self.assertRaisesRegex(AssertionError, "inconclusive", effectgate.assert_atomic, suite, timeout=0.5)
 
     def test_python_m_in_a_folder_with_the_kits_module_names(self):
         self.project("import report\n" + TORN)
@@ -97,15 +82,16 @@ class CommandTest(ProjectTest):
             self.write(f"{name}.py", "")
         done = self.python("-m", "effectgate", "run", "--suite", "suite.json", PYTHONPATH=str(KIT))
         self.assertEqual(done.returncode, 1, done.stderr)
-        self.assertIn("effectgate.py run --suite suite.json --only one/error/4", done.stdout)
+        self.assertIn("-m effectgate run --suite suite.json --only one/error/4", done.stdout)
 
     def test_help_starts_with_examples(self):
         for command in ([], ["run"], ["reproduce"]):
             done = self.python(KIT / "effectgate.py", *command, "--help")
             self.assertEqual((done.returncode, done.stdout[:23]), (0, "examples:\n  effectgate "))
         version = self.python(KIT / "effectgate.py", "--version").stdout
+        self.assertIn(f"## {version.split()[1]}\n", (KIT / "CHANGELOG.md").read_text(encoding="utf-8"))
         self.assertIn(
-            f"## {version.split()[1]}\n", (KIT / "CHANGELOG.md").read_text(encoding="utf-8")
+            f'version = "{version.split()[1]}"', (KIT / "pyproject.toml").read_text(encoding="utf-8")
         )
         self.assert_refused(self.python(KIT / "effectgate.py", "ran"), "run or reproduce")
 
@@ -113,13 +99,7 @@ class CommandTest(ProjectTest):
     def test_colour_and_progress_only_on_a_terminal(self):
         def on_a_terminal(**environment):
             ours, theirs = os.openpty()
-            command = [
-                sys.executable,
-                KIT / "run_cases.py",
-                "--suite",
-                "suite.json",
-                "--gate=effects",
-            ]
+            command = [sys.executable, KIT / "run_cases.py", "--suite", "suite.json", "--gate=effects"]
             env = self.env | {"TERM": "xterm", "NO_COLOR": ""} | environment
             subprocess.run(command, cwd=self.folder, env=env, stdout=theirs, stderr=theirs)
             os.close(theirs)

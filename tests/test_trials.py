@@ -39,9 +39,7 @@ class TrialTest(ProjectTest):
         """
         cases = [{"id": "a", "response": {"quantity": 9}}]
         forms = {"setup": "app.py:create", "connection": "app:connect"}
-        report = self.assert_passes(
-            code, "effects", cases=cases, start={"stock": [["tea", 10]]}, **forms
-        )
+        report = self.assert_passes(code, "effects", cases=cases, start={"stock": [["tea", 10]]}, **forms)
         self.assertEqual(report["cases"][0]["same_connection"], {"stock": [["tea", 9]]})
 
     def test_an_existing_database_is_copied_with_its_wal_and_never_changed(self):
@@ -50,9 +48,7 @@ class TrialTest(ProjectTest):
         self.project(ATOMIC, setup="live.db", start={"stock": [["tea", 10]]})
 
         def stamps():
-            return {
-                p.name: (p.stat().st_size, p.stat().st_mtime_ns) for p in self.folder.glob("live*")
-            }
+            return {p.name: (p.stat().st_size, p.stat().st_mtime_ns) for p in self.folder.glob("live*")}
 
         before = stamps()
         self.report(0, gate="effects")
@@ -70,9 +66,7 @@ class TrialTest(ProjectTest):
                 print("noise"), print("noise", file=sys.stderr), os.write(1, b"noise")
                 return [len(calls), sys.stdin.read(), sys.flags.hash_randomization]
         """
-        self.assert_passes(
-            code, "effects", cases=[{"id": n, "response": [1, "", 0]} for n in "abc"]
-        )
+        self.assert_passes(code, "effects", cases=[{"id": n, "response": [1, "", 0]} for n in "abc"])
 
     def test_coroutines_threads_and_executors_run_to_their_end(self):
         code = """
@@ -88,11 +82,7 @@ class TrialTest(ProjectTest):
                 pool.submit(later, path, NOTE)
                 return "done"
         """
-        case = {
-            "id": "a",
-            "response": "done",
-            "state": {"stock": [["tea", 9]], "orders": [[1, "x"]]},
-        }
+        case = {"id": "a", "response": "done", "state": {"stock": [["tea", 9]], "orders": [[1, "x"]]}}
         self.assert_passes(code, "effects", receives="path", cases=[case])
 
     def test_what_the_import_leaves_is_part_of_the_start(self):
@@ -143,17 +133,11 @@ class TrialTest(ProjectTest):
         self.assertIn("timed out after 1 s", doubts(report))
 
     def test_a_call_that_dies_gave_no_reply(self):
-        finding = self.assert_finds(
-            "wrong-response", "def act(db): both(db); os._exit(0)", "response"
-        )
+        finding = self.assert_finds("wrong-response", "def act(db): both(db); os._exit(0)", "response")
         self.assertEqual(finding["reply"], {"ended": "died", "exit_status": 0})
 
     def test_an_import_that_fails_names_the_line(self):
-        for code, words in (
-            ("1 / 0", "(at app.py:8)"),
-            ("sys.exit(0)", "SystemExit"),
-            ("os._exit(7)", "7"),
-        ):
+        for code, words in (("1 / 0", "(at app.py:8)"), ("sys.exit(0)", "SystemExit"), ("os._exit(7)", "7")):
             self.project(code)
             self.assert_refused(self.run_cases(), "import", words)
 
@@ -194,16 +178,7 @@ class ReplyTest(ProjectTest):
         self.assertEqual(statuses, ["passed"] + ["failed"] * 6)
 
     def test_any_return_will_do_but_not_an_exception(self):
-        codes = [
-            "Unprintable()",
-            "loop",
-            "float('nan')",
-            "b'\\xff'",
-            "'\\ud800'",
-            "db",
-            "sys",
-            "1 / 0",
-        ]
+        codes = ["Unprintable()", "loop", "float('nan')", "b'\\xff'", "'\\ud800'", "db", "sys", "1 / 0"]
         self.assertEqual(self.statuses((code, {}) for code in codes), ["passed"] * 7 + ["failed"])
 
     def test_raises_takes_the_class_or_a_base(self):
@@ -244,25 +219,18 @@ class EffectsTest(ProjectTest):
         changed = {"id": "a", "state": {"users": [["any"]]}}
         self.assert_passes(code, "effects", cases=[changed], **suite)
         for state in ({}, {"state": {"users": [["old"]]}}, {"state": {"users": [["any"]]}}):
-            self.assert_finds(
-                "wrong-state", code, "effects", cases=[changed, REFUSAL | state], **suite
-            )
+            self.assert_finds("wrong-state", code, "effects", cases=[changed, REFUSAL | state], **suite)
         for row in (["old"], [""], [None], [1]):
             cases = [{"id": "a", "state": {"users": [row]}}]
             self.assert_finds("wrong-state", code, "effects", cases=cases, **suite)
 
     def test_an_ignored_table_is_left_out_and_named(self):
         code = "def act(db, refuse=False): db.executescript(NOTE if refuse else TAKE)"
-        report = self.assert_passes(
-            code, "effects", ignore=["orders"], cases=[{"id": "a"}, REFUSAL]
-        )
+        report = self.assert_passes(code, "effects", ignore=["orders"], cases=[{"id": "a"}, REFUSAL])
         self.assertEqual(report["ignored"], ["orders"])
 
     def test_touching_a_time_that_the_setup_just_wrote_is_a_change(self):
-        setup = [
-            "CREATE TABLE seen (at DEFAULT CURRENT_TIMESTAMP)",
-            "INSERT INTO seen DEFAULT VALUES",
-        ]
+        setup = ["CREATE TABLE seen (at DEFAULT CURRENT_TIMESTAMP)", "INSERT INTO seen DEFAULT VALUES"]
         code = "def act(db): db.executescript('UPDATE seen SET at = CURRENT_TIMESTAMP')"
         self.assertEqual(self.assert_passes(code, setup=setup)["masked"], ["seen.at"])
 
@@ -278,11 +246,10 @@ class EffectsTest(ProjectTest):
             self.assertEqual(report["cases"][0]["trace"][0]["at"], ["shop/orders.py:2"])
 
     def test_long_tables_are_counted(self):
-        fill = "WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 1001) INSERT INTO orders SELECT i, i FROM n"
+        fill = "WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 1001) "
+        fill += "INSERT INTO orders SELECT i, i FROM n"
         case = {"id": "a", "state": {"orders": [[1, 1]]}}
-        finding = self.assert_finds(
-            "wrong-state", f"def act(db): db.executescript({fill!r})", cases=[case]
-        )
+        finding = self.assert_finds("wrong-state", f"def act(db): db.executescript({fill!r})", cases=[case])
         self.assertEqual(finding["tables"]["orders"]["found"], {"count": 1001})
         self.assertEqual(finding["kept"]["orders"]["added"], {"count": 1001})
 

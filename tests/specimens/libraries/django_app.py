@@ -3,9 +3,9 @@
 import os
 
 import django
+from django.apps import apps
 from django.conf import settings
 from django.contrib import auth
-from django.apps import apps
 from django.core.management import call_command
 from django.db import transaction
 
