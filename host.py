@@ -5,6 +5,7 @@ import pickle
 import signal
 import sys
 import threading
+import time
 from contextlib import suppress
 from typing import IO, Any, NamedTuple
 
@@ -28,7 +29,9 @@ class Host:
     messages: IO[bytes]
 
     def __init__(self, greeting: tuple[object, ...]) -> None:
-        self.alive, self.imported, self.timed_out = True, False, False
+        self.imported, self.timed_out, self.deadline = False, False, float("inf")
+        self.closed = threading.Event()
+        self.watchdog = threading.Thread(target=self._watch, daemon=True)
         self.ending = threading.Lock()
         self.process: Any = None
         # A copy of this process will do if its hash seed is fixed already, and saves the imports.
@@ -77,16 +80,14 @@ class Host:
 
     def ask(self, order: object, seconds: float) -> Answer:
         """Send an order, and read until the worker waits or the call's process is gone."""
-        # A timer and not select, which does not take pipes on Windows.
-        timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), self._time_out)
+        self.deadline = time.monotonic() + seconds
+        if self.watchdog.ident is None:  # not sooner, since a process with threads must not fork
+            self.watchdog.start()
         try:
-            timer.start()
             self._send(order)
             return self._answer()
         finally:
-            timer.cancel()
-            with suppress(RuntimeError):  # Ctrl-C came before it started
-                timer.join()
+            self.deadline = float("inf")
 
     def _send(self, order: object) -> None:
         with suppress(OSError):  # it has died, which the next read will show
@@ -114,14 +115,17 @@ class Host:
                 ended = Outcome("timed out") if self.timed_out else Outcome("died", exit_status=detail)
                 return Answer(outcome=ended)
 
-    def _time_out(self) -> None:
-        self.timed_out = True
-        self.kill()
+    def _watch(self) -> None:
+        """A thread and not select, which does not take pipes on Windows."""
+        while not self.closed.wait(0.05):
+            if time.monotonic() > self.deadline:
+                self.timed_out = True
+                self.kill()
 
     def kill(self) -> None:
         """Any thread may call this. Whoever is reading then finds the pipe closed."""
         with self.ending, suppress(OSError):
-            if not self.alive:
+            if self.closed.is_set():
                 return
             if sys.platform == "win32":
                 self.process.kill()
@@ -133,11 +137,13 @@ class Host:
         """End it, and return its exit status."""
         self.kill()
         with self.ending:
-            if not self.alive:
+            if self.closed.is_set():
                 return None
-            self.alive = False
+            self.closed.set()
         with suppress(OSError):
             self.orders.close()
+        if self.watchdog.is_alive():
+            self.watchdog.join()
         with self.messages:
             self.messages.read()  # ends only when the forked call is gone too
         if self.process:

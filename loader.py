@@ -31,15 +31,15 @@ class Loader:
     @staticmethod
     def _step_aside() -> dict[str, ModuleType]:
         """Free names such as `suite` and `report` for the user's own modules."""
-        sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != KIT]
+        spellings = {KIT, *(entry for entry in sys.path if os.path.realpath(entry) == KIT)}
+        sys.path[:] = [entry for entry in sys.path if entry not in spellings]
         kit_modules = {}
         for name, module in list(sys.modules.items()):
-            file = getattr(module, "__file__", None) or ""
-            if file.endswith(f"{name}.py") or name == "__main__":
-                if os.path.realpath(os.path.dirname(file)) == KIT:
-                    kit_modules[os.path.realpath(file)] = module
-                    if name not in ("__main__", "effectgate_values"):
-                        del sys.modules[name]
+            folder, file = os.path.split(getattr(module, "__file__", None) or "")
+            if file and (os.path.realpath(folder) if name == "__main__" else folder) in spellings:
+                kit_modules[os.path.join(KIT, file)] = module
+                if name not in ("__main__", "effectgate_values"):
+                    del sys.modules[name]
         return kit_modules
 
     @staticmethod

@@ -88,6 +88,8 @@ def is_like(reply: Json, examples: Sequence[Json]) -> bool:
     if isinstance(reply, (dict, list)):
         keys: Iterable[Any] = reply if isinstance(reply, dict) else range(len(reply))
         return all(is_like(reply[key], [peer[key] for peer in peers]) for key in keys)
+    if isinstance(reply, str) and len(set(peers)) > 1 and len(reply.split()) > 1:
+        return is_like(reply.split(), [peer.split() for peer in peers])  # "ok" and a token, or "error: ..."
     # Where ids or tokens vary, "", 0 and -1 are still not one of them.
     blank = not reply or (not isinstance(reply, str) and reply < 0 <= min(peers))
     return reply in peers or (len(set(peers)) > 1 and not blank)

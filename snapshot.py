@@ -1,6 +1,5 @@
 """Read durable state, and tell two states apart."""
 
-import hashlib
 import json
 import math
 import os
@@ -49,6 +48,8 @@ def encode(cells: Iterable[object], masked: Collection[int] = ()) -> Row:
 
 def _cell(value: object) -> Json:
     if isinstance(value, (str, bytes)) and len(value) > LONG_VALUE:
+        import hashlib  # loading OpenSSL slows the start and every fork, and most runs never get here
+
         data = value.encode("utf-8", "surrogatepass") if isinstance(value, str) else value
         return {TYPE_NAMES[type(value)]: len(value), "sha256": hashlib.sha256(data).hexdigest()}
     if isinstance(value, float) and math.isinf(value):
@@ -97,7 +98,7 @@ class Observer:
 
     def __init__(self, database: str, volatile: Collection[str], ignore: Collection[str]) -> None:
         self.database, self.volatile, self.ignore = database, volatile, ignore
-        self.remembered: dict[tuple[str, ...], State] = {}
+        self.remembered: dict[tuple[object, ...], State] = {}
 
     def state(self, folder: str, start: str, start_varies: bool = False) -> State:
         """How `folder` differs from `start`."""
@@ -108,7 +109,7 @@ class Observer:
             if folders.has_journal(new):  # its own bytes do not tell all
                 parts.append(self._compare(name, new, old))
             elif not folders.same_bytes(new, old):
-                key = (name, _file_hash(new), _file_hash(old) if start_varies else "")
+                key = (name, _file_hash(new), _file_hash(old) if start_varies else ())
                 if key not in self.remembered:
                     self.remembered[key] = self._compare(name, new, old)
                 parts.append(self.remembered[key])
@@ -233,12 +234,11 @@ def _open(path: str) -> sqlite3.Connection:
     return database
 
 
-def _file_hash(path: str) -> str:
-    digest = hashlib.sha256()
+def _file_hash(path: str) -> tuple[int, ...]:
+    """Python's own 64-bit hash of each chunk. It need only hold within this process."""
     with suppress(FileNotFoundError, IsADirectoryError), open(path, "rb") as file:
-        while chunk := file.read(folders.CHUNK):
-            digest.update(chunk)
-    return digest.hexdigest()
+        return tuple(map(hash, iter(lambda: file.read(folders.CHUNK), b"")))
+    return ()
 
 
 def _columns(cursor: sqlite3.Cursor, schema: str, name: str) -> list[Json]:
@@ -309,12 +309,13 @@ def _change(database: sqlite3.Connection, old: Source | None, new: Source | None
     listed: tuple[list[Row], list[Row]] = ([], [])
     for times, *cells in _differences(database, old, new):
         added, times = times > 0, abs(times)
-        row = encode(cells, table.masked if added else ())
+        masked = table.masked if added else ()
+        values = encode(cells, masked) if masked else repr(cells)  # repr is several times as fast
         # A sum does not depend on order, and needs no memory.
-        digest += times * int(hashlib.sha256(f"{added}{row}".encode()).hexdigest(), 16)
+        digest += times * hash(f"{added}{values}")
         totals[added] += times
         if room := MAX_LISTED_ROWS - len(listed[added]):
-            listed[added].extend([sys.intern(row)] * min(times, room))
+            listed[added].extend([sys.intern(encode(cells, masked))] * min(times, room))
     gone, new_rows = (Listing(total, tuple(rows)) for total, rows in zip(totals, listed))
     return Change(table, gone, new_rows, digest)
 

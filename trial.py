@@ -163,7 +163,7 @@ class Bench:
         self.imports_temporaries: set[str] = set()
 
     def host(self, caller: int = 0) -> Host:
-        if caller not in self.hosts or not self.hosts[caller].alive:
+        if caller not in self.hosts or self.hosts[caller].closed.is_set():
             for folder in (self.folder, self.temporary):
                 os.makedirs(folder, exist_ok=True)
             lifetime = int(min(20 * self.lab.import_timeout, 10**8))

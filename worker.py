@@ -172,9 +172,9 @@ class Worker:
         if self.random_state:
             random.setstate(self.random_state)
         receives = self.program.receives
-        first = (
-            [self.connect(loaded)] if receives == "connection" else [self.path] if receives == "path" else []
-        )
+        first = []
+        if receives != "nothing":
+            first = [self.connect(loaded) if receives == "connection" else self.path]
         interference = self.interference(call.fault)
         if imported_now or call.takes_turns:
             length = self.wait("ready", 0)

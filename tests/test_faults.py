@@ -308,6 +308,16 @@ class NoFalseAlarmTest(ProjectTest):
         """
         self.assert_passes(code, "races")
 
+    def test_a_message_with_a_token(self):
+        code = """
+            def act(db):
+                try: both(db)
+                except sqlite3.Error: return "error later"
+                return "saved " + os.urandom(8).hex()
+        """
+        self.assert_passes(code)
+        self.assert_finds("lost", code.replace("error later", "saved 00"))
+
     def test_writing_the_time_is_inconclusive_until_it_is_volatile(self):
         code = "def act(db):\n with db: db.execute('INSERT INTO orders (note) VALUES (?)', (%s,))"
         for value in ("int(time.time())", "time.strftime('%F %T')", "os.getcwd()", "AT_IMPORT"):
