@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Collection
 from contextlib import closing, suppress
 
-CHUNK = 2**18
+CHUNK = 2**16
 JOURNALS = ("-journal", "-wal")
 
 

@@ -66,6 +66,9 @@ class Probe:
         for name in ("sqlite3", "sqlite3.dbapi2", "_sqlite3"):
             vars(sys.modules[name]).update(connect=connect, Connection=Connection, Cursor=Cursor)
 
+    def has_connection(self) -> bool:
+        return any(watch.connection() is not None for watch in self.watches)
+
     def start(self, interference: Interference) -> None:
         self.interference, self.recording = interference, True
 

@@ -1,6 +1,7 @@
 """What the gates found, as the JSON values from which every report is made."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -27,6 +28,12 @@ SUCCESS_HINT = (
     'Success was guessed from the replies of clean runs. If the guess is wrong, set "success" in the suite.'
 )
 SETUP_HINT = 'Only the schema differs. If the code creates its tables as it goes, create them in "setup".'
+# Exceptions that more often come from the suite than from the code.
+SUITE_HINTS = {
+    r"PathLike.*Connection": 'If the function takes a path, set "receives": "path".',
+    r"'str' object has no attribute '(execute|cursor)": 'If it takes a connection, remove "receives".',
+    r"no such table": 'Check that "setup" creates it, and that "database" is the file that the code opens.',
+}
 
 
 class Result:
@@ -135,6 +142,11 @@ def reply_json(outcome: Outcome) -> dict[str, Json]:
     if outcome.ended == "returned":
         return {"returned": outcome.reply}
     return {"ended": outcome.ended, "exit_status": outcome.exit_status}
+
+
+def suite_hint(outcome: Outcome) -> str | None:
+    text = outcome.raised.text if outcome.raised else ""
+    return next((hint for pattern, hint in SUITE_HINTS.items() if re.search(pattern, text)), None)
 
 
 def expected_reply_json(case: Case) -> dict[str, Json] | None:

@@ -43,7 +43,8 @@ def check_response(result: Result, lab: Lab) -> None:
         result.add("wrong-state", trial_name(case.id, "clean"), message, tables=tables)
     elif not as_expected:
         expected = results.expected_reply_json(case) or {"returned_anything": True}
-        fail(result, "wrong-response", "the reply is not the expected one", expected=expected)
+        hint = results.suite_hint(outcome)
+        fail(result, "wrong-response", "the reply is not the expected one", expected=expected, hint=hint)
 
 
 def check_effects(result: Result, lab: Lab) -> None:

@@ -126,10 +126,9 @@ class Worker:
         self.loaded = self.load()
         if random.getstate() != untouched:  # a fork would forget the code's own seed
             self.random_state = random.getstate()
-        if self.probe.watches:
-            gc.collect()
-        connected = any(watch.connection() is not None for watch in self.probe.watches)
-        return self.forks and not connected and threading.active_count() == 1
+        if self.probe.has_connection():
+            gc.collect()  # it may only have been dropped
+        return self.forks and not self.probe.has_connection() and threading.active_count() == 1
 
     def set_up(self, setup: Function) -> None:
         function = self.loader.load(setup)

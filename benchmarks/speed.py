@@ -1,6 +1,6 @@
 """Time the experiment and the sweeps beside the same 23 case runs under pytest.
 
-Run it with an interpreter that has pytest and no plugins for it. It exits 1 if a target is missed.
+Run it with an interpreter that has pytest. It exits 1 if a target is missed.
 """
 
 import importlib.util
@@ -40,7 +40,14 @@ def seconds(*arguments: object, statuses: tuple[int, ...] = (0,)) -> float:
 def side_by_side(scratch: Path) -> bool:
     sweep = ["run_cases.py", "--implementation", "corrected", "--gate"]
     commands = {
-        "pytest": ["-m", "pytest", "-q", "-p", "no:cacheprovider", "benchmarks/plain_pytest_cases.py"],
+        "pytest": [
+            "-m",
+            "pytest",
+            "-q",
+            "-o",
+            f"cache_dir={scratch}/cache",
+            "benchmarks/plain_pytest_cases.py",
+        ],
         "reproduce": ["reproduce.py", "--output-dir", str(scratch / "run")],
         "faults": [*sweep, "faults"],
         "races": [*sweep, "races"],

@@ -113,6 +113,14 @@ class MistakeTest(ProjectTest):
             with self.subTest(arguments):
                 self.assert_refused(self.run_cases(*arguments.split()), words)
 
+    def test_an_exception_that_points_to_the_suite_gets_a_hint(self):
+        for code, receives, words in [
+            ("def act(path): sqlite3.connect(path)", "connection", '"receives": "path"'),
+            ("def act(db): db.execute(TAKE)", "path", 'remove "receives"'),
+            ("def act(): both(sqlite3.connect('shop.db'))", "nothing", '"database"'),
+        ]:
+            self.assertIn(words, self.assert_finds("wrong-response", code, receives=receives)["hint"])
+
     def test_a_table_that_only_another_case_creates_is_no_typo(self):
         code = "def act(db, sql): db.executescript(sql)"
         cases = [
