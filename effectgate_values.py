@@ -12,7 +12,10 @@ KIT = os.path.dirname(os.path.realpath(__file__))
 GATES = ("response", "effects", "faults", "races")
 MAX_LISTED_ROWS = 1000
 MAX_RECORDED_STATEMENTS = 10_000
+# In a state, what is not a table of the user's goes by one of these names.
 SCHEMA = "sqlite_master"
+USER_VERSION = "(user_version)"
+INDEX_SUFFIX = " (index)"  # after the name of a full-text table, for its words
 
 Json = Any
 # A row is its JSON text, because 1 == 1.0 in Python and "[1]" != "[1.0]".
@@ -148,6 +151,10 @@ class Trial(NamedTuple):
     state: State
     reopened: dict[str, Listing]  # the tables that the call asked to observe
     bench: int
+
+
+def kit_fault(error: Exception) -> str:
+    return f"a fault in effectgate itself: {type(error).__name__}: {error}"
 
 
 def is_installed() -> bool:

@@ -24,23 +24,23 @@ class Loader:
         self.labels: dict[str, str | None] = {}
         self.entry: tuple[str, ...] = ()
         self.coroutine: Any = None
-        self.kit_modules = self._step_aside()
+        self.kit_files = self._step_aside()
         for folder in reversed(self.folders):
             self._search(folder)
 
     @staticmethod
-    def _step_aside() -> dict[str, ModuleType]:
-        """Free names such as `suite` and `report` for the user's own modules."""
+    def _step_aside() -> set[str]:
+        """Free names such as `suite` and `report` for the user's modules, and return the kit's files."""
         spellings = {KIT, *(entry for entry in sys.path if os.path.realpath(entry) == KIT)}
         sys.path[:] = [entry for entry in sys.path if entry not in spellings]
-        kit_modules = {}
+        kit_files = set()
         for name, module in list(sys.modules.items()):
             folder, file = os.path.split(getattr(module, "__file__", None) or "")
             if file and (os.path.realpath(folder) if name == "__main__" else folder) in spellings:
-                kit_modules[os.path.join(KIT, file)] = module
+                kit_files.add(os.path.join(KIT, file))
                 if name not in ("__main__", "effectgate_values"):
                     del sys.modules[name]
-        return kit_modules
+        return kit_files
 
     @staticmethod
     def _search(folder: str) -> None:
@@ -141,7 +141,7 @@ class Loader:
         path = os.path.realpath(file)
         installed = {"site-packages", "dist-packages"} & set(path.split(os.sep))
         library = installed or is_within(path, STANDARD_LIBRARY) or not path.endswith(".py")
-        if path in self.kit_modules or (library and not any(is_within(path, p) for p in self.own)):
+        if path in self.kit_files or (library and not any(is_within(path, p) for p in self.own)):
             return None
         base = next((f for f in self.folders if is_within(path, f)), os.path.dirname(path))
         return os.path.relpath(path, base).replace(os.sep, "/")

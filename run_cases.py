@@ -13,7 +13,7 @@ import replies
 import results
 import terminal
 import verdict
-from effectgate_values import GATES, Call, CannotRun, Json, Listing, Table
+from effectgate_values import GATES, INDEX_SUFFIX, Call, CannotRun, Json, Listing, Table
 from results import Result, trial_name
 from snapshot import encode
 from suite import ANY_REPLY, Case, Suite, load, misnamed, select
@@ -57,7 +57,7 @@ def check_effects(result: Result, lab: Lab) -> None:
         fail(result, "corrupt", verdict.MEANINGS["corrupt"])
     elif case.state is not None:
         wrong = [name for name in case.state if not table_is_as_expected(result, name, lab)]
-        unlisted = [name for name in state.changes if name.removesuffix(" (index)") not in case.state]
+        unlisted = [name for name in state.changes if name.removesuffix(INDEX_SUFFIX) not in case.state]
         if wrong:
             tables = side_by_side(wrong, case.state, reopened)
             fail(result, "wrong-state", "the reopened rows are not the expected ones", tables=tables)

@@ -12,7 +12,18 @@ from contextlib import closing, suppress
 from typing import NamedTuple
 
 import folders
-from effectgate_values import MAX_LISTED_ROWS, SCHEMA, Change, Json, Listing, Row, State, Table
+from effectgate_values import (
+    INDEX_SUFFIX,
+    MAX_LISTED_ROWS,
+    SCHEMA,
+    USER_VERSION,
+    Change,
+    Json,
+    Listing,
+    Row,
+    State,
+    Table,
+)
 
 LONG_VALUE = 1000
 TYPE_NAMES = {int: "integer", float: "real", str: "text", bytes: "blob"}
@@ -154,7 +165,7 @@ class Observer:
                 before, after = (self._sources(database, s, file) for s in ("start", "main"))
                 changes = {}
                 for label in sorted(before.keys() | after.keys()):
-                    if label.removesuffix(" (index)") not in self.ignore:
+                    if label.removesuffix(INDEX_SUFFIX) not in self.ignore:
                         change = _change(database, before.get(label), after.get(label))
                         if change.removed.total or change.added.total:
                             changes[label] = change
@@ -176,7 +187,7 @@ class Observer:
                 f"(SELECT type, name, sql {counted} AND tbl_name NOT IN ({', '.join(ignored)}))",
                 Table(("type", "name", "sql"), (0, 1), (), False),
             ),
-            "(user_version)": Source(f"(SELECT {version} AS value)", Table(("value",), (), (), False)),
+            USER_VERSION: Source(f"(SELECT {version} AS value)", Table(("value",), (), (), False)),
         }
         shadows: list[str] = []
         query = f"SELECT name, sql, rootpage {counted} AND type = 'table'"
@@ -190,7 +201,7 @@ class Observer:
                 module = found[1].lower() if found else ""
                 source = self._source(database, schema, name, sql, prefix, module)
                 if module in ("fts4", "fts5") and re.search(r"(?i)\bcontent\s*=", sql):
-                    sources[f"{name} (index)"] = _search_index(database, schema, name, module)
+                    sources[name + INDEX_SUFFIX] = _search_index(database, schema, name, module)
                     sources[name] = source._replace(sql=f"(SELECT rowid, * FROM {source.sql} LIMIT 0)")
                 elif module:
                     sources[name] = source

@@ -9,7 +9,20 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import NamedTuple, NoReturn
 
-from effectgate_values import GATES, KIT, SCHEMA, CannotRun, Function, Json, Program, Script, Settings, Table
+from effectgate_values import (
+    GATES,
+    INDEX_SUFFIX,
+    KIT,
+    SCHEMA,
+    USER_VERSION,
+    CannotRun,
+    Function,
+    Json,
+    Program,
+    Script,
+    Settings,
+    Table,
+)
 
 FORMAT = 1
 MAX_BYTES = 64 * 2**20
@@ -182,7 +195,7 @@ def misnamed(suite: Suite, tables: Mapping[str, Sequence[Table]]) -> str | None:
     literals = {"start": suite.start}
     literals |= {f"cases[{n}].state": case.state or {} for n, case in enumerate(suite.cases)}
     columns = [f"{name}.{c}" for name in tables for shape in tables[name] for c in shape.columns]
-    real = [name for name in tables if not name.endswith((SCHEMA, "(user_version)", " (index)"))]
+    real = [name for name in tables if not name.endswith((SCHEMA, USER_VERSION, INDEX_SUFFIX))]
     for key, names, kind, known in [
         ("volatile", suite.volatile, "table.column", columns),
         ("ignore", suite.ignore, "table", real),

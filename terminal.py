@@ -11,7 +11,7 @@ import threading
 import time
 from typing import NoReturn
 
-from effectgate_values import CannotRun
+from effectgate_values import CannotRun, kit_fault
 
 
 class Parser(argparse.ArgumentParser):
@@ -103,6 +103,6 @@ def leave(status: int) -> NoReturn:
 def complain(error: Exception) -> str:
     reason = str(error)
     if not isinstance(error, (CannotRun, OSError)):
-        reason = f"a fault in effectgate itself: {type(error).__name__}: {error}"
+        reason = kit_fault(error)
     print(f"error: {printable(reason)}", file=sys.stderr)
     return reason

@@ -4,7 +4,17 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from effectgate_values import SCHEMA, Change, Listing, Outcome, Row, State, Statement
+from effectgate_values import (
+    INDEX_SUFFIX,
+    SCHEMA,
+    USER_VERSION,
+    Change,
+    Listing,
+    Outcome,
+    Row,
+    State,
+    Statement,
+)
 from snapshot import encode, mask
 
 MEANINGS = {
@@ -70,9 +80,9 @@ def _masked(rows: Iterable[Row], masked: Sequence[int]) -> Counter[Row]:
 
 def commits_to_blame(statements: Sequence[Statement], state: State) -> list[Statement]:
     """The statements that made these changes durable, the earliest first."""
-    names = {name.removesuffix(" (index)") for name in state.changes}
+    names = {name.removesuffix(INDEX_SUFFIX) for name in state.changes}
     names |= {name.rpartition(":")[2] for name in names}
-    if "(user_version)" in names:
+    if USER_VERSION in names:
         names.add(SCHEMA)
     commits = [statement for statement in statements if statement.commits and state.changes]
     return [statement for statement in commits if statement.commits & names] or commits

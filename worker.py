@@ -31,6 +31,7 @@ from effectgate_values import (
     Raised,
     Script,
     Settings,
+    kit_fault,
 )
 from guards import Guard
 from loader import Loader
@@ -325,7 +326,7 @@ def main() -> NoReturn:
         except CannotRun as error:
             worker.give_up(str(error))
         except Exception as error:
-            worker.give_up(f"a fault in effectgate itself: {type(error).__name__}: {error}")
+            worker.give_up(kit_fault(error))
     finally:
         os._exit(2)
 
