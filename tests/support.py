@@ -1,5 +1,6 @@
 """A throwaway project, and the kit's commands run on it as a user would run them."""
 
+import importlib.util
 import json
 import os
 import shutil
@@ -57,6 +58,11 @@ def rows(path, sql):
         return connection.execute(sql).fetchall()
 
 
+def forget_bytecode(path):
+    """Python takes a source of the same size, saved within the same second, for unchanged."""
+    Path(importlib.util.cache_from_source(path)).unlink(missing_ok=True)
+
+
 class ProjectTest(unittest.TestCase):
     environment = ()
 
@@ -78,6 +84,7 @@ class ProjectTest(unittest.TestCase):
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(textwrap.dedent(text), encoding="utf-8")
+        forget_bytecode(path)
         return path
 
     def project(self, code, **suite):
@@ -139,3 +146,4 @@ class ProjectTest(unittest.TestCase):
         text = (self.folder / name).read_text(encoding="utf-8")
         self.assertIn(old, text)
         (self.folder / name).write_text(text.replace(old, new, 1), encoding="utf-8")
+        forget_bytecode(self.folder / name)
