@@ -14,8 +14,8 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-import terminal
-from effectgate_values import KIT, CannotRun, Json, is_installed
+from effectgate import terminal
+from effectgate.values import KIT, CannotRun, Json, is_installed
 from reproduce import CHILDREN, SOURCES, SUMMARY, describe, read_json, reproduce, sha256, write_json
 
 ROOT = Path(KIT)

@@ -16,18 +16,14 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import folders
-import terminal
-from effectgate_values import KIT, CannotRun, Json
+from effectgate.trials import folders
+from effectgate import terminal
+from effectgate.values import KIT, CannotRun, Json
 
 REPRODUCED, NOT_REPRODUCED, CANNOT_RUN, INTERRUPTED = 0, 1, 2, 130
 SUMMARY = "reproduction-summary.json"
 # Every file of the kit that this script or a child loads.
-SOURCES = """
-    cases.json contract.json effectgate_values.py folders.py guards.py host.py inject.py loader.py
-    options.py probe.py replies.py reproduce.py results.py run_cases.py snapshot.py suite.py
-    terminal.py transfer.py trial.py verdict.py worker.py
-""".split()
+SOURCES = ["cases.json", "contract.json", "reproduce.py", "run_cases.py", "transfer.py"]
 EXAMPLES = """\
 examples:
   {0}

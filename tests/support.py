@@ -141,6 +141,7 @@ class ProjectTest(unittest.TestCase):
         """Make the project's folder a copy of the kit, which a test may then damage."""
         for path in [*KIT.glob("*.py"), *KIT.glob("*.json")]:
             shutil.copyfile(path, self.folder / path.name)
+        shutil.copytree(KIT / "effectgate", self.folder / "effectgate", ignore=lambda *_: ["__pycache__"])
 
     def edit(self, name, old, new):
         text = (self.folder / name).read_text(encoding="utf-8")

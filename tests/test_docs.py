@@ -10,7 +10,7 @@ from contextlib import closing
 
 from support import KIT, ProjectTest, findings, linux_only
 
-from effectgate_values import GATES
+from effectgate.values import GATES
 
 PAGES = {path: path.read_text(encoding="utf-8") for path in [KIT / "README.md", *KIT.glob("docs/*.md")]}
 

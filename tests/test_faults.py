@@ -254,7 +254,7 @@ class ReachTest(ProjectTest):
 class PlatformTest(ProjectTest):
     def test_without_the_expiry_only_the_error_fault_is_missing(self):
         self.copy_kit()
-        self.edit("probe.py", "seen.count(sqlite3.SQLITE_INSERT) == 3", "False")
+        self.edit("effectgate/worker/probe.py", "seen.count(sqlite3.SQLITE_INSERT) == 3", "False")
         self.project("def act(db):\n for _ in 'ab':\n  with db: db.execute(TAKE)")
         report = json.loads(self.python("run_cases.py", "--suite", "suite.json", "--json").stdout)
         self.assertIn("the error fault was not run", report["notes"][0])

@@ -4,7 +4,7 @@ import random
 
 from support import ATOMIC, SCHEMA, TORN, ProjectTest, findings, verdicts
 
-from schedules import MAX_PREEMPTIONS, Schedule, next_schedules
+from effectgate.gates.schedules import MAX_PREEMPTIONS, Schedule, next_schedules
 
 COUNTER = """
 def act(db):
@@ -185,7 +185,7 @@ class CannotHangTest(ProjectTest):
 
     def test_a_search_cut_short_is_inconclusive(self):
         self.copy_kit()
-        self.edit("races.py", "MAX_SCHEDULES = 10_000", "MAX_SCHEDULES = 2")
+        self.edit("effectgate/gates/races.py", "MAX_SCHEDULES = 10_000", "MAX_SCHEDULES = 2")
         self.project(ATOMIC)
         done = self.python("run_cases.py", "--suite", "suite.json", "--gate", "races")
         self.assertEqual(done.returncode, 3)

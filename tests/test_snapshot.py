@@ -9,7 +9,7 @@ from contextlib import closing
 
 from support import ProjectTest, rows
 
-from snapshot import Observer
+from effectgate.state.observer import Observer
 
 FTS = "CREATE VIRTUAL TABLE f USING fts5(x); INSERT INTO f VALUES ('a b'); INSERT INTO f VALUES ('c')"
 EXTERNAL = (

@@ -4,7 +4,7 @@ import unittest
 
 from support import KIT, ProjectTest, findings, verdicts
 
-from effectgate_values import GATES
+from effectgate.values import GATES
 
 SPECIMENS = KIT / "tests" / "specimens"
 LIBRARIES = ("django", "sqlalchemy", "peewee", "sqlite_utils")

@@ -6,8 +6,8 @@ import random
 
 from support import ATOMIC, KIT, SCHEMA, ProjectTest
 
-import suite
-from effectgate_values import CannotRun
+from effectgate.suite import reader as suite
+from effectgate.values import CannotRun
 
 
 def one(**keys):

@@ -86,14 +86,14 @@ class CommandTest(ProjectTest):
 
     def test_help_starts_with_examples(self):
         for command in ([], ["run"], ["reproduce"]):
-            done = self.python(KIT / "effectgate.py", *command, "--help")
+            done = self.python("-m", "effectgate", *command, "--help", cwd=KIT)
             self.assertEqual((done.returncode, done.stdout[:23]), (0, "examples:\n  effectgate "))
-        version = self.python(KIT / "effectgate.py", "--version").stdout
+        version = self.python("-m", "effectgate", "--version", cwd=KIT).stdout
         self.assertIn(f"## {version.split()[1]}\n", (KIT / "CHANGELOG.md").read_text(encoding="utf-8"))
         self.assertIn(
             f'version = "{version.split()[1]}"', (KIT / "pyproject.toml").read_text(encoding="utf-8")
         )
-        self.assert_refused(self.python(KIT / "effectgate.py", "ran"), "run or reproduce")
+        self.assert_refused(self.python("-m", "effectgate", "ran", cwd=KIT), "run or reproduce")
 
     @linux_only
     def test_colour_and_progress_only_on_a_terminal(self):

@@ -4,9 +4,9 @@ import unittest
 
 import support  # noqa: F401
 
-from effectgate_values import Change, Listing, Outcome, State, Table
-from replies import is_like
-from verdict import judge
+from effectgate.values import Change, Listing, Outcome, State, Table
+from effectgate.judging.claims import is_like
+from effectgate.judging.faults import judge
 
 
 def state(digest):

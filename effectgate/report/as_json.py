@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from effectgate_values import (
+from effectgate.values import (
     GATES,
     MAX_LISTED_ROWS,
     SCHEMA,
@@ -18,8 +18,8 @@ from effectgate_values import (
     Table,
     Trial,
 )
-from suite import ANY_REPLY, Case, Known, Suite
-from verdict import commits_to_blame
+from effectgate.suite.reader import ANY_REPLY, Case, Known, Suite
+from effectgate.judging.faults import commits_to_blame
 
 FORMAT = 1
 MAX_BLAMED = 5

@@ -7,9 +7,7 @@ __version__ = "1.0.0"
 __all__ = ["assert_atomic"]
 
 _HERE = os.path.dirname(os.path.realpath(__file__))
-# In a download the kit is this folder. Installed, it is the folder beside this file.
-_INSTALLED = os.path.join(_HERE, "effectgate")
-_KIT = _INSTALLED if os.path.isfile(os.path.join(_INSTALLED, "run_cases.py")) else _HERE
+_KIT = os.path.dirname(_HERE)
 _HELP = """\
 examples:
   effectgate reproduce
@@ -69,7 +67,3 @@ def main() -> int:
         return reproduce.main(arguments, "effectgate reproduce")
     print(f"error: the command must be run or reproduce, not {command!r}; see --help", file=sys.stderr)
     return 2
-
-
-if __name__ == "__main__":
-    sys.exit(main())

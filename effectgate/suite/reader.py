@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import NamedTuple, NoReturn
 
-from effectgate_values import (
+from effectgate.values import (
     GATES,
     INDEX_SUFFIX,
     KIT,

@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from effectgate_values import Json, Outcome
+from effectgate.values import Json, Outcome
 
 TYPE, REPR = "<type>", "<repr>"
 MAX_DEPTH = 100

@@ -5,7 +5,7 @@ import sqlite3
 import sys
 from collections.abc import Callable, Collection
 
-from effectgate_values import Fault, Statement
+from effectgate.values import Fault, Statement
 
 # A held fault gives way after this many failures, so that code which retries gets through.
 HELD_FAILURES = 20

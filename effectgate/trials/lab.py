@@ -8,12 +8,12 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
-import folders
-from effectgate_values import MAX_LISTED_ROWS, Call, CannotRun, Listing, Outcome, Table, Trial
-from host import Host, may_fork
-from snapshot import Observer
-from suite import Suite, misnamed
-from terminal import Progress
+from effectgate.trials import folders
+from effectgate.values import MAX_LISTED_ROWS, Call, CannotRun, Listing, Outcome, Table, Trial
+from effectgate.trials.host import Host, may_fork
+from effectgate.state.observer import Observer
+from effectgate.suite.reader import Suite, misnamed
+from effectgate.terminal import Progress
 
 Item = TypeVar("Item")
 Done = TypeVar("Done")

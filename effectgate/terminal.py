@@ -11,7 +11,7 @@ import threading
 import time
 from typing import NoReturn
 
-from effectgate_values import CannotRun, kit_fault
+from effectgate.values import CannotRun, kit_fault
 
 
 class Parser(argparse.ArgumentParser):

@@ -4,8 +4,8 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import terminal
-from effectgate_values import GATES, CannotRun
+from effectgate import terminal
+from effectgate.values import GATES, CannotRun
 
 DEFAULT_TIMEOUT = 10.0
 EXAMPLES = """\

@@ -11,8 +11,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from typing import NamedTuple
 
-import folders
-from effectgate_values import (
+from effectgate.trials import folders
+from effectgate.values import (
     INDEX_SUFFIX,
     MAX_LISTED_ROWS,
     SCHEMA,

@@ -6,10 +6,10 @@ import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import replies
-import results
-import verdict
-from effectgate_values import (
+from effectgate.judging import claims as replies
+from effectgate.report import as_json as results
+from effectgate.judging import faults as verdict
+from effectgate.values import (
     MAX_LISTED_ROWS,
     MAX_RECORDED_STATEMENTS,
     SCHEMA,
@@ -21,12 +21,12 @@ from effectgate_values import (
     Statement,
     Trial,
 )
-from inject import HELD_FAILURES, LOCKS
-from probe import can_fail_statements
-from replies import Claims
-from results import Result, trial_name
-from suite import ANY_REPLY
-from trial import Bench, Lab, mentions_the_clock, wait_for_the_next_second
+from effectgate.worker.faults import HELD_FAILURES, LOCKS
+from effectgate.worker.probe import can_fail_statements
+from effectgate.judging.claims import Claims
+from effectgate.report.as_json import Result, trial_name
+from effectgate.suite.reader import ANY_REPLY
+from effectgate.trials.lab import Bench, Lab, mentions_the_clock, wait_for_the_next_second
 
 # Each kind of fault, and its column in a report. A finding leads with the earliest kind.
 KINDS = {"error": "error", **dict.fromkeys(LOCKS, "lock"), "disk": "disk", "kill": "kill"}

@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 from typing import IO, Any, NamedTuple
 
-from effectgate_values import KIT, CannotRun, Outcome
+from effectgate.values import KIT, CannotRun, Outcome
 
 
 def may_fork() -> bool:
@@ -42,7 +42,7 @@ class Host:
         self._send(greeting)
 
     def _fork(self) -> None:
-        import worker
+        from effectgate.worker import process as worker
 
         (their_orders, orders), (messages, their_messages) = os.pipe(), os.pipe()
         self.pid = os.fork()
@@ -68,7 +68,7 @@ class Host:
         environment = os.environ | {"PYTHONHASHSEED": "0"}
         environment.pop("PYTHONSAFEPATH", None)  # the worker finds the kit beside itself
         self.process = subprocess.Popen(
-            [sys.executable, os.path.join(KIT, "worker.py")],
+            [sys.executable, os.path.join(KIT, "effectgate", "launch.py"), "effectgate.worker.process"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

@@ -6,14 +6,14 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import replies
-import results
-import verdict
-from effectgate_values import Call, CannotRun, Json, Outcome, State, Statement
-from replies import Claims
-from results import Result, trial_name
-from schedules import MAX_PREEMPTIONS, Schedule, Steps, next_schedules, only_reads
-from trial import Bench, Lab
+from effectgate.judging import claims as replies
+from effectgate.report import as_json as results
+from effectgate.judging import faults as verdict
+from effectgate.values import Call, CannotRun, Json, Outcome, State, Statement
+from effectgate.judging.claims import Claims
+from effectgate.report.as_json import Result, trial_name
+from effectgate.gates.schedules import MAX_PREEMPTIONS, Schedule, Steps, next_schedules, only_reads
+from effectgate.trials.lab import Bench, Lab
 
 MAX_SCHEDULES = 10_000
 MAX_TURNS = 400

@@ -8,10 +8,10 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from effectgate_values import Json, is_installed
-from options import DEFAULT_TIMEOUT, Options
-from replies import REPR, TYPE
-from terminal import printable
+from effectgate.values import Json, is_installed
+from effectgate.options import DEFAULT_TIMEOUT, Options
+from effectgate.judging.claims import REPR, TYPE
+from effectgate.terminal import printable
 
 SQL_WIDTH = 76
 MAX_ROWS = 8

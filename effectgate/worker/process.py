@@ -16,10 +16,10 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Any, BinaryIO, NamedTuple, NoReturn
 
-import inject
-import replies
-import snapshot
-from effectgate_values import (
+from effectgate.worker import faults as inject
+from effectgate.judging import claims as replies
+from effectgate.state import observer as snapshot
+from effectgate.values import (
     Call,
     CannotRun,
     Fault,
@@ -33,9 +33,9 @@ from effectgate_values import (
     Settings,
     kit_fault,
 )
-from guards import Guard
-from loader import Loader
-from probe import NativeCursor, Probe, watch_of
+from effectgate.worker.guards import Guard
+from effectgate.worker.loader import Loader
+from effectgate.worker.probe import NativeCursor, Probe, watch_of
 
 MAX_ERROR_LENGTH = 1000
 

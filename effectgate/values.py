@@ -8,7 +8,8 @@ import os
 import re
 from typing import Any, NamedTuple
 
-KIT = os.path.dirname(os.path.realpath(__file__))
+PACKAGE = os.path.dirname(os.path.realpath(__file__))
+KIT = os.path.dirname(PACKAGE)
 GATES = ("response", "effects", "faults", "races")
 MAX_LISTED_ROWS = 1000
 MAX_RECORDED_STATEMENTS = 10_000

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from effectgate_values import Statement, verb
+from effectgate.values import Statement, verb
 
 MAX_PREEMPTIONS = 2
 TAKES_NO_LOCK = (

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from effectgate_values import (
+from effectgate.values import (
     INDEX_SUFFIX,
     SCHEMA,
     USER_VERSION,
@@ -15,7 +15,7 @@ from effectgate_values import (
     State,
     Statement,
 )
-from snapshot import encode, mask
+from effectgate.state.observer import encode, mask
 
 MEANINGS = {
     "wrong-response": "a request that must fail claims success",

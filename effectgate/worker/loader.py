@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Iterator
 from types import FrameType, ModuleType
 from typing import Any
 
-from effectgate_values import KIT, CannotRun, Function, Program
-from guards import is_within
+from effectgate.values import KIT, PACKAGE, CannotRun, Function, Program
+from effectgate.worker.guards import is_within
 
 MAX_LINES = 4
 STANDARD_LIBRARY = os.path.dirname(os.path.realpath(os.__file__))
@@ -24,23 +24,8 @@ class Loader:
         self.labels: dict[str, str | None] = {}
         self.entry: tuple[str, ...] = ()
         self.coroutine: Any = None
-        self.kit_files = self._step_aside()
         for folder in reversed(self.folders):
             self._search(folder)
-
-    @staticmethod
-    def _step_aside() -> set[str]:
-        """Free names such as `suite` and `report` for the user's modules, and return the kit's files."""
-        spellings = {KIT, *(entry for entry in sys.path if os.path.realpath(entry) == KIT)}
-        sys.path[:] = [entry for entry in sys.path if entry not in spellings]
-        kit_files = set()
-        for name, module in list(sys.modules.items()):
-            folder, file = os.path.split(getattr(module, "__file__", None) or "")
-            if file and (os.path.realpath(folder) if name == "__main__" else folder) in spellings:
-                kit_files.add(os.path.join(KIT, file))
-                if name not in ("__main__", "effectgate_values"):
-                    del sys.modules[name]
-        return kit_files
 
     @staticmethod
     def _search(folder: str) -> None:
@@ -141,7 +126,7 @@ class Loader:
         path = os.path.realpath(file)
         installed = {"site-packages", "dist-packages"} & set(path.split(os.sep))
         library = installed or is_within(path, STANDARD_LIBRARY) or not path.endswith(".py")
-        if path in self.kit_files or (library and not any(is_within(path, p) for p in self.own)):
+        if is_within(path, PACKAGE) or (library and not any(is_within(path, p) for p in self.own)):
             return None
         base = next((f for f in self.folders if is_within(path, f)), os.path.dirname(path))
         return os.path.relpath(path, base).replace(os.sep, "/")

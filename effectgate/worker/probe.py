@@ -14,9 +14,9 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
-from effectgate_values import MAX_RECORDED_STATEMENTS, SCHEMA, Listing, Statement, verb
-from guards import Guard
-from inject import Interference, is_write_locked
+from effectgate.values import MAX_RECORDED_STATEMENTS, SCHEMA, Listing, Statement, verb
+from effectgate.worker.guards import Guard
+from effectgate.worker.faults import Interference, is_write_locked
 
 NativeConnection = sqlite3.Connection
 NativeCursor = sqlite3.Cursor

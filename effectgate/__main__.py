@@ -1,0 +1,5 @@
+import sys
+
+from effectgate import main
+
+sys.exit(main())
