@@ -14,37 +14,52 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from effectgate import terminal
-from effectgate.values import KIT, CannotRun, Json, is_installed
-from reproduce import CHILDREN, SOURCES, SUMMARY, describe, read_json, reproduce, sha256, write_json
+from reproduce import (
+    CHILDREN,
+    HERE,
+    SOURCES,
+    SUMMARY,
+    CannotRun,
+    Json,
+    Parser,
+    complain,
+    describe,
+    read_json,
+    reproduce,
+    sha256,
+    show,
+    write_json,
+)
 
-ROOT = Path(KIT)
-OBSERVED = ROOT / "observed"
+OBSERVED = HERE / "observed"
 PROVENANCE, CHECKSUMS = "PROVENANCE.json", "SHA256SUMS"
 CONTEXT = ("started_utc", "finished_utc", "python_version", "sqlite_version", "autocommit_pinned")
-SHIPPED = r"[^/]+\.(py|json)|observed/.+"
+# In a download the tool lies inside this folder. Installed, this folder lies inside the tool.
+IS_INSTALLED = (HERE.parent.name, HERE.name) == ("effectgate", "kit") and (HERE.parent / "launch.py").exists()
+SHIPPED = r"[^/]+\.(py|json)|(observed|effectgate)/.+"
+EXAMPLES = "examples:\n  {0}\n      record the evidence, as the last change before a commit\n"
 ABSENT = object()
 
+Answer = tuple[bool, list[str]]  # whether all is well, and the lines that say why
 
-def verify() -> tuple[bool, list[str]]:
-    if not (ROOT / CHECKSUMS).is_file():
+
+def verify() -> Answer:
+    if not (HERE / CHECKSUMS).is_file():
         return False, [f"missing: {CHECKSUMS}"]
     listed, problems = {}, []
-    text = (ROOT / CHECKSUMS).read_text(encoding="utf-8-sig", errors="replace")
+    text = (HERE / CHECKSUMS).read_text(encoding="utf-8-sig", errors="replace")
     for number, line in enumerate(text.splitlines(), 1):
         if entry := re.fullmatch(r"([0-9a-f]{64}) [ *](.+)", line):
             listed[entry[2]] = entry[1]
         else:
             problems.append(f"changed: {CHECKSUMS}, line {number} is not a checksum")
-    if is_installed():
+    if IS_INSTALLED:
         listed = {name: digest for name, digest in listed.items() if re.fullmatch(SHIPPED, name)}
-        # The copy that runs is the one beside the folder.
-        listed |= {f"../{name}": listed[name] for name in listed.keys() & {"effectgate.py"}}
     problems += [f"{how}: {name}" for how, name in _mismatches(listed)]
     expected = {*_observed_files(), *SOURCES, PROVENANCE}
     problems += [f"unlisted: {name}" for name in sorted(expected - listed.keys())]
     try:
-        made_with = dict.fromkeys(SOURCES, "") | read_json(str(OBSERVED / SUMMARY))["sources"]
+        made_with = dict.fromkeys(SOURCES, "") | read_json(OBSERVED / SUMMARY)["sources"]
         problems += [f"not the source that observed/ was made with: {n}" for _, n in _mismatches(made_with)]
     except (OSError, CannotRun, LookupError, TypeError):
         problems.append(f"unreadable: observed/{SUMMARY}")
@@ -54,21 +69,23 @@ def verify() -> tuple[bool, list[str]]:
 
 def _mismatches(digests: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     for name, digest in digests.items():
-        if not (ROOT / name).is_file():
+        path = (HERE.parent.parent if IS_INSTALLED and name.startswith("effectgate/") else HERE) / name
+        if not path.is_file():
             yield "missing", name
-        elif sha256(str(ROOT / name)) != digest:
+        elif sha256(path) != digest:
             yield "changed", name
 
 
-def _observed_files() -> list[str]:
-    return sorted(path.relative_to(ROOT).as_posix() for path in OBSERVED.rglob("*") if path.is_file())
+def _observed_files() -> dict[str, str]:
+    paths = sorted(path for path in OBSERVED.rglob("*") if path.is_file())
+    return {path.relative_to(HERE).as_posix(): sha256(path) for path in paths}
 
 
-def compare(folder: str) -> tuple[bool, list[str]]:
+def compare(folder: str) -> Answer:
     rerun = Path(folder)
     if not (rerun / SUMMARY).is_file():
         raise CannotRun(f"{folder} holds no {SUMMARY}; name a folder that reproduce.py wrote")
-    ours, theirs = read_json(str(OBSERVED / SUMMARY)), read_json(str(rerun / SUMMARY))
+    ours, theirs = read_json(OBSERVED / SUMMARY), read_json(rerun / SUMMARY)
     try:
         if theirs["format"] > ours["format"]:
             raise CannotRun(f"{folder} has format {theirs['format']}, which is newer; upgrade effectgate")
@@ -117,17 +134,17 @@ def _differences(ours: Json, theirs: Json, *, path: Sequence[str] = ()) -> Itera
             yield f"{', '.join(path)}: {recorded:.100} recorded, {rerun:.100} in the rerun"
 
 
-def record() -> int:
+def record() -> Answer:
     """Record observed/ again if it is out of date, and rewrite the two files that describe it."""
-    listing = subprocess.run(["git", "ls-files", "-z"], cwd=ROOT, capture_output=True, check=False)
+    listing = subprocess.run(["git", "ls-files", "-z"], cwd=HERE, capture_output=True, check=False)
     tracked = set(os.fsdecode(listing.stdout).split("\0"))
     if untracked := [name for name in SOURCES if name not in tracked]:
         raise CannotRun(f"git does not track {untracked[0]}; record in a checkout, after git add")
+    said = []
     with tempfile.TemporaryDirectory(prefix="effectgate-") as scratch:
-        summary = reproduce(scratch, timeout=60)
+        summary = reproduce(Path(scratch), timeout=60)
         if not summary["reproduced"]:
-            terminal.show("\n".join([*list(describe(summary, scratch))[:-1], "Nothing was recorded."]))
-            return 1
+            return False, [*describe(summary, Path(scratch)), "Nothing was recorded."]
         if not _is_current(summary, scratch):
             shutil.rmtree(OBSERVED, ignore_errors=True)
             shutil.copytree(scratch, OBSERVED, copy_function=shutil.copyfile)
@@ -137,33 +154,42 @@ def record() -> int:
                 "platform": f"{platform.system()} {platform.machine()}",
                 "command": "python3 evidence.py",
                 "sources": summary["sources"],
-                "outputs": {name: sha256(str(ROOT / name)) for name in _observed_files()},
+                "outputs": _observed_files(),
             }
-            write_json(str(ROOT / PROVENANCE), provenance)
-            print(f"Recorded observed/ and {PROVENANCE}.")
+            write_json(HERE / PROVENANCE, provenance)
+            said.append(f"Recorded observed/ and {PROVENANCE}.")
     names = sorted({*tracked, *_observed_files(), PROVENANCE} - {CHECKSUMS})
-    lines = [f"{sha256(str(ROOT / name))}  {name}\n" for name in names if (ROOT / name).is_file()]
-    (ROOT / CHECKSUMS).write_bytes("".join(lines).encode())
-    print(f"Wrote {CHECKSUMS} for {len(lines)} files.")
-    return 0
+    lines = [f"{sha256(HERE / name)}  {name}\n" for name in names if (HERE / name).is_file()]
+    (HERE / CHECKSUMS).write_bytes("".join(lines).encode())
+    return True, [*said, f"Wrote {CHECKSUMS} for {len(lines)} files."]
 
 
 def _is_current(summary: Json, rerun: str) -> bool:
     """Whether the recorded run is unedited, and came from today's sources."""
     try:
-        provenance = read_json(str(ROOT / PROVENANCE))
-        outputs = {name: sha256(str(ROOT / name)) for name in _observed_files()}
-        same = (provenance["sources"], provenance["outputs"]) == (summary["sources"], outputs)
+        provenance = read_json(HERE / PROVENANCE)
+        same = (provenance["sources"], provenance["outputs"]) == (summary["sources"], _observed_files())
         return same and compare(rerun)[0]
     except (OSError, CannotRun, LookupError):
         return False
 
 
-if __name__ == "__main__":
+def main() -> int:
+    parser = Parser("python3 evidence.py", EXAMPLES)
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--verify", action="store_true", help="the same as reproduce.py --verify")
+    add("--compare", metavar="DIR", help="the same as reproduce.py --compare")
     try:
-        usage = "example:\n  {0}\n      record the evidence, as the last change before a commit\n"
-        terminal.Parser("python3 evidence.py", usage, "").parse_args()
-        sys.exit(record())
-    except (CannotRun, OSError) as error:
-        terminal.complain(error)
-        sys.exit(2)
+        given = parser.parse_args()
+        if given.compare is not None:
+            is_well, lines = compare(given.compare)
+        else:
+            is_well, lines = verify() if given.verify else record()
+    except Exception as error:
+        return complain(error)
+    show(lines)
+    return 0 if is_well else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

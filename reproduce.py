@@ -1,43 +1,52 @@
 """Run the transfer experiment, and keep the evidence.
 
 Four children run the same cases. Exit 0 means that each gave exactly the expected result: the
-defect was reproduced, the fix holds, and refusing everything does not pass.
+defect was reproduced, the fix holds, and rejecting everything does not pass.
 """
 
+import argparse
 import contextlib
 import hashlib
 import json
+import math
 import os
+import signal
 import sqlite3
 import subprocess
 import sys
+import tempfile
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
 
-from effectgate.trials import folders
-from effectgate import terminal
-from effectgate.values import KIT, CannotRun, Json
-
+HERE = Path(__file__).resolve().parent
 REPRODUCED, NOT_REPRODUCED, CANNOT_RUN, INTERRUPTED = 0, 1, 2, 130
 SUMMARY = "reproduction-summary.json"
-# Every file of the kit that this script or a child loads.
-SOURCES = ["cases.json", "contract.json", "reproduce.py", "run_cases.py", "transfer.py"]
+# The result rests on these files and on Python, and on nothing else.
+SOURCES = ("cases.json", "contract.json", "reproduce.py", "run_cases.py", "transfer.py")
 EXAMPLES = """\
 examples:
   {0}
       run the experiment, and write the evidence to rerun-output/
   {0} --compare rerun-output
-      hold that run against the recorded one
+      compare that run with the recorded one
   {0} --verify
-      check the checksums of this copy of the kit
+      check the checksums of this copy
 """
 EPILOG = "exit status: 0 reproduced, same or intact; 1 not so; 2 could not run"
 
 LOST_DEBITS = {"missing-destination": "unknown_destination", "failure-after-debit": "processing_failed"}
 AFTER_LOST_DEBIT = {"accounts": [["alice", 8000], ["bob", 2500]], "transfers": []}
 UNTOUCHED = {"accounts": [["alice", 10000], ["bob", 2500]], "transfers": []}
+
+Json = Any
+
+
+class CannotRun(Exception):
+    """Ends the run with exit 2. The text is one line, with the cause and the remedy."""
 
 
 class Child(NamedTuple):
@@ -103,24 +112,21 @@ def shows_rollback(trace: Json) -> bool:
 class Run:
     """One child process. Its output goes straight to its two files."""
 
-    def __init__(self, child: Child, folder: str, scratch: str) -> None:
-        self.child, self.stem = child, os.path.join(folder, child.name)
+    def __init__(self, child: Child, folder: Path, scratch: str) -> None:
+        self.child = child
+        self.stdout, self.stderr = folder / f"{child.name}.stdout", folder / f"{child.name}.stderr"
         # -S, since nothing that is installed may matter.
         self.arguments = ["-S", "run_cases.py", *child.arguments.split(), "--json"]
-        noisy = ("PYTHONWARNINGS", "PYTHONDEVMODE", "PYTHONIOENCODING", "PYTHONSAFEPATH", "PYTHONPATH")
-        environment = {name: value for name, value in os.environ.items() if name not in noisy}
-        # With the hash seed fixed already, a child can fork its worker.
-        environment |= {"PYTHONHASHSEED": "0", "TMPDIR": scratch}
         self.started = self.finished = now()
         self.hung = False
-        with open(self.stem + ".stdout", "xb") as out, open(self.stem + ".stderr", "xb") as err:
+        with open(self.stdout, "xb") as stdout, open(self.stderr, "xb") as stderr:
             self.process = subprocess.Popen(
                 [sys.executable, *self.arguments],
-                cwd=KIT,
-                env=environment,
+                cwd=HERE,
+                env=default_environment() | {"TMPDIR": scratch},
                 stdin=subprocess.DEVNULL,
-                stdout=out,
-                stderr=err,
+                stdout=stdout,
+                stderr=stderr,
             )
         self.waiter = threading.Thread(target=self._wait)
         self.waiter.start()
@@ -130,28 +136,25 @@ class Run:
         self.finished = now()
 
     def stop(self) -> None:
-        """Ask first, so that the child can end its own workers."""
-        for end in (self.process.terminate, self.process.kill):
-            if self.process.returncode is None:
-                self.hung = True
-                end()
-                self.waiter.join(3)
+        if self.process.returncode is None:
+            self.hung = True
+            self.process.kill()
+        self.waiter.join()
 
-    def output(self, stream: str) -> str:
-        with open(f"{self.stem}.{stream}", encoding="utf-8", errors="replace") as file:
-            return file.read()
+    def last_words(self) -> list[str]:
+        text = self.stderr.read_text(encoding="utf-8", errors="replace")
+        return text.replace(f"{HERE}{os.sep}", "").splitlines()[-1:]
 
     def summary(self, timeout: float) -> dict[str, Json]:
         child, status = self.child, self.process.returncode
         observed = {"passed": None, "failed": None, "exit": status}
         try:
-            report = json.loads(self.output("stdout"))
+            report = json.loads(self.stdout.read_bytes())
             problems = list(problems_with(child, status, report))
             observed |= {"passed": report["passed"], "failed": report["failed"]}
         except (ValueError, LookupError, TypeError, AttributeError):
             how = f"died from signal {-status}" if status < 0 else f"exited with {status}"
-            last_words = self.output("stderr").replace(KIT + os.sep, "").splitlines()[-1:]
-            problems = [": ".join([f"it {how} and printed no report that can be read", *last_words])]
+            problems = [": ".join([f"it {how} and printed no report that can be read", *self.last_words()])]
         if self.hung:
             problems = [f"it hung: it did not finish in {timeout:g} s, and was stopped"]
         return {
@@ -165,83 +168,83 @@ class Run:
         }
 
 
+def default_environment() -> dict[str, str]:
+    """This one, less the variables that change how Python behaves."""
+    return {k: v for k, v in os.environ.items() if not k.startswith("PYTHON") or k == "PYTHONHOME"}
+
+
 def now() -> str:
-    seconds, milliseconds = divmod(time.time_ns() // 10**6, 1000)
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)) + f".{milliseconds:03}Z"
+    return datetime.now(timezone.utc).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def sha256(path: str) -> str:
-    with open(path, "rb") as file:
-        return hashlib.sha256(file.read()).hexdigest()
+def sha256(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
-def read_json(path: str) -> Json:
-    with open(path, "rb") as file:
-        try:
-            return json.loads(file.read())
-        except ValueError as error:
-            raise CannotRun(f"{path} is not JSON ({error}); restore it") from None
+def read_json(path: Path) -> Json:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise CannotRun(f"{path} is not JSON ({error}); restore it") from None
 
 
-def write_json(path: str, value: Json) -> None:
-    with open(path, "w", encoding="utf-8", newline="\n") as file:
-        file.write(json.dumps(value, indent=2) + "\n")
+def write_json(path: Path, value: Json) -> None:
+    path.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8", newline="\n")
 
 
 @contextlib.contextmanager
-def claimed(folder: str) -> Iterator[None]:
+def claimed(folder: Path) -> Iterator[None]:
     """Take an unused folder, and give it back if the experiment does not get to a result."""
-    terminal.require_unused(folder, "--output-dir")
-    existed = os.path.isdir(folder)
+    existed, remedy = folder.is_dir(), "choose another with --output-dir DIR"
+    if os.path.lexists(folder) and not (existed and not any(folder.iterdir())):
+        raise CannotRun(f"{folder} exists and is not an empty folder; {remedy}")
     try:
-        os.makedirs(folder, exist_ok=True)
-        open(os.path.join(folder, SUMMARY), "x").close()  # of two runs, only one can create it
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / SUMMARY).touch(exist_ok=False)  # of two runs, only one can create it
     except OSError as error:
-        raise CannotRun(f"{folder}: {error.strerror}; choose another with --output-dir DIR") from None
+        raise CannotRun(f"{folder}: {error.strerror}; {remedy}") from None
     try:
         yield
     except BaseException:
         names = [f"{child.name}.{stream}" for child in CHILDREN for stream in ("stdout", "stderr")]
-        for name in [*names, SUMMARY]:
-            with contextlib.suppress(OSError):
-                os.remove(os.path.join(folder, name))
-        if not existed:
-            with contextlib.suppress(OSError):
-                os.rmdir(folder)
+        with contextlib.suppress(OSError):
+            for name in [*names, SUMMARY]:
+                (folder / name).unlink(missing_ok=True)
+            if not existed:
+                folder.rmdir()
         raise
 
 
-def run_children(folder: str, timeout: float) -> list[Run]:
+def run_children(folder: Path, timeout: float) -> list[Run]:
     runs: list[Run] = []
     deadline = time.monotonic() + timeout
-    scratch = folders.scratch_path()  # for the children's databases, even if a child is killed
-    os.mkdir(scratch, 0o700)
-    try:
-        for child in CHILDREN:
-            runs.append(Run(child, folder, scratch))
-        for run in runs:
-            run.waiter.join(min(deadline - time.monotonic(), threading.TIMEOUT_MAX))
-    finally:
-        for run in runs:
-            run.stop()
-        folders.remove(scratch)
-    complaints = [run.output("stderr") for run in runs if run.process.returncode == CANNOT_RUN]
-    if len(complaints) == len(runs) and complaints[0].startswith("error: "):
-        raise CannotRun(complaints[0].removeprefix("error: ").strip())
+    # The children's databases go here, so that they are removed even if a child is killed.
+    with tempfile.TemporaryDirectory(prefix="effectgate-") as scratch:
+        try:
+            for child in CHILDREN:
+                runs.append(Run(child, folder, scratch))
+            for run in runs:
+                run.waiter.join(min(deadline - time.monotonic(), threading.TIMEOUT_MAX))
+        finally:
+            for run in runs:
+                run.stop()
+    complaint = "".join(runs[0].last_words())
+    if all(run.process.returncode == CANNOT_RUN for run in runs) and complaint.startswith("error: "):
+        raise CannotRun(complaint.removeprefix("error: "))
     return runs
 
 
-def reproduce(folder: str, timeout: float) -> Json:
+def reproduce(folder: Path, timeout: float) -> Json:
     """Run the experiment into `folder`, and return its summary."""
     started = now()
-    contract = read_json(os.path.join(KIT, "contract.json"))
-    sources = {name: sha256(os.path.join(KIT, name)) for name in SOURCES}
+    contract_id = read_json(HERE / "contract.json")["contract_id"]
+    sources = {name: sha256(HERE / name) for name in SOURCES}
     with claimed(folder):
         children = [run.summary(timeout) for run in run_children(folder, timeout)]
         summary = {
             "format": 1,
             "reproduced": not any(child["problems"] for child in children),
-            "contract_id": contract["contract_id"],
+            "contract_id": contract_id,
             "started_utc": started,
             "finished_utc": now(),
             "python_version": sys.version.split()[0],
@@ -250,11 +253,11 @@ def reproduce(folder: str, timeout: float) -> Json:
             "sources": sources,
             "children": children,
         }
-        write_json(os.path.join(folder, SUMMARY), summary)
+        write_json(folder / SUMMARY, summary)
     return summary
 
 
-def describe(summary: Json, folder: str) -> Iterator[str]:
+def describe(summary: Json, folder: Path) -> Iterator[str]:
     yield f"{'child':<21}passed  failed  exit"
     for child in summary["children"]:
         passed, failed, status = ("-" if n is None else n for n in child["observed"].values())
@@ -263,7 +266,7 @@ def describe(summary: Json, folder: str) -> Iterator[str]:
     yield ""
     if summary["reproduced"]:
         yield "The baseline's replies are all right, and twice it kept the money:"
-        for case in read_json(os.path.join(folder, "baseline-effects.stdout"))["cases"]:
+        for case in read_json(folder / "baseline-effects.stdout")["cases"]:
             if case["findings"]:
                 change = case["changes"]["accounts"]
                 (name, before), (_, after) = change["removed"][0], change["added"][0]
@@ -275,36 +278,76 @@ def describe(summary: Json, folder: str) -> Iterator[str]:
         yield "The experiment was NOT reproduced:"
         for child in summary["children"]:
             yield from (f"  {child['name']}: {problem}" for problem in child["problems"])
-    yield f"The evidence is in {folder}"
+
+
+def printable(line: str) -> str:
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+
+
+def show(lines: Iterable[str]) -> None:
+    text = "".join(f"{printable(line)}\n" for line in lines)
+    sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
+
+
+def complain(error: Exception) -> int:
+    cause = "" if isinstance(error, (CannotRun, OSError)) else f"{type(error).__name__}: "
+    print(printable(f"error: {cause}{error}"), file=sys.stderr)
+    return CANNOT_RUN
+
+
+class Parser(argparse.ArgumentParser):
+    """Its help starts with examples, and its errors are one line."""
+
+    def __init__(self, program: str, examples: str) -> None:
+        super().__init__(program, epilog=EPILOG, allow_abbrev=False)
+        self.examples = examples.format(program)
+
+    def format_help(self) -> str:
+        return f"{self.examples}\n{super().format_help()}"
+
+    def error(self, message: str) -> NoReturn:
+        raise CannotRun(f"{message}; see --help")
+
+
+def parse(arguments: Sequence[str], program: str) -> argparse.Namespace:
+    parser = Parser(program, EXAMPLES)
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--output-dir", metavar="DIR", default="rerun-output", help="must be absent or empty")
+    add("--verify", action="store_true", help="check SHA256SUMS and the recorded run; runs no case")
+    add("--compare", metavar="DIR", help="compare a rerun with observed/; runs no case")
+    limit = "when a child counts as hung (default: 30)"
+    parser.add_argument("--timeout", metavar="SECONDS", type=float, default=30, help=limit)
+    given = parser.parse_args(arguments)
+    if not 0 < given.timeout < math.inf:
+        parser.error(f"argument --timeout: must be a number above 0, not {given.timeout:g}")
+    if not given.output_dir:
+        parser.error("argument --output-dir: must not be empty")
+    return given
+
+
+def ask_evidence(option: str) -> int:
+    """evidence.py builds on this script, so it is run from here and never imported."""
+    if not (HERE / "evidence.py").is_file():
+        raise CannotRun("that needs evidence.py and observed/ beside this script; use a whole copy")
+    return subprocess.call([sys.executable, "-B", HERE / "evidence.py", option], env=default_environment())
 
 
 def main(arguments: Sequence[str], program: str = "python3 reproduce.py") -> int:
-    terminal.prepare()
-    parser = terminal.Parser(program, EXAMPLES, EPILOG)
-    add = parser.add_mutually_exclusive_group().add_argument
-    add("--output-dir", metavar="DIR", default="rerun-output", help="must be absent or empty")
-    add("--verify", action="store_true", help="check SHA256SUMS and the recorded run; runs nothing")
-    add("--compare", metavar="DIR", help="hold a rerun against observed/; runs nothing")
-    limit = "when a child counts as hung (default: 30)"
-    parser.add_argument("--timeout", metavar="SECONDS", type=terminal.seconds, default=30, help=limit)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the clean-up still runs
     try:
-        given = parser.parse_args(arguments)
+        given = parse(arguments, program)
         if given.verify or given.compare is not None:
-            import evidence
-
-            holds, lines = evidence.verify() if given.verify else evidence.compare(given.compare)
-        else:
-            summary = reproduce(given.output_dir, given.timeout)
-            holds, lines = summary["reproduced"], list(describe(summary, given.output_dir))
-        terminal.show("\n".join(map(terminal.printable, lines)))
+            return ask_evidence("--verify" if given.verify else f"--compare={given.compare}")
+        folder = Path(given.output_dir)
+        summary = reproduce(folder, given.timeout)
+        show([*describe(summary, folder), f"The evidence is in {folder}"])
+        return REPRODUCED if summary["reproduced"] else NOT_REPRODUCED
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return INTERRUPTED
-    except Exception as error:
-        terminal.complain(error)
-        return CANNOT_RUN
-    return REPRODUCED if holds else NOT_REPRODUCED
+    except Exception as error:  # Python's own status for a crash is 1, which would read as a result
+        return complain(error)
 
 
 if __name__ == "__main__":
-    terminal.leave(main(sys.argv[1:]))
+    sys.exit(main(sys.argv[1:]))
