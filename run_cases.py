@@ -240,7 +240,7 @@ def transfer_lines(frames: Iterable[tuple[FrameType, int]]) -> list[str]:
 
 
 def report(implementation: str, last_gate: str, suite: Json, cases: list[Json]) -> Json:
-    described = []
+    described: list[Json] = []
     with tempfile.TemporaryDirectory(prefix="effectgate-") as folder:
         for case in cases:
             # Read anew each time, so that no case inherits anything from the one before.
@@ -425,9 +425,9 @@ def select(cases: list[Json], which: str) -> list[Json]:
 def hand_to_the_tool(arguments: list[str]) -> int:
     if not (HERE / "effectgate").is_dir():
         raise ValueError(WITHOUT_THE_TOOL)
-    from effectgate.gates.running import main as run_gates
+    from effectgate.cli import run_command
 
-    return run_gates(arguments, "python3 run_cases.py")
+    return run_command(arguments, script=sys.argv[0])
 
 
 if __name__ == "__main__":

@@ -1,11 +1,25 @@
-"""Run one of the package's modules in a new interpreter, whether or not the package is installed."""
+"""Where this copy of effectgate is, and how a new interpreter runs it, installed or not."""
 
-import importlib
+import importlib.util
 import os
 import sys
 
+PACKAGE = os.path.dirname(os.path.realpath(__file__))
+# Installed, the experiment's files lie inside the package. In a download they lie beside it.
+SHIPPED_KIT = os.path.join(PACKAGE, "kit")
+KIT = SHIPPED_KIT if os.path.isdir(SHIPPED_KIT) else os.path.dirname(PACKAGE)
+
+
+def command_for(module: str) -> list[str]:
+    """The words that call a module's `main` in a new interpreter."""
+    return [sys.executable, os.path.join(PACKAGE, "launch.py"), module]
+
+
 if __name__ == "__main__":
-    sys.path[0] = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
-    module = importlib.import_module(sys.argv.pop(1))
-    del sys.path[0]
-    module.main()
+    # The user's code will import through sys.path, so the package is loaded without it.
+    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != PACKAGE]
+    spec = importlib.util.spec_from_file_location("effectgate", os.path.join(PACKAGE, "__init__.py"))
+    assert spec and spec.loader
+    sys.modules["effectgate"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["effectgate"])
+    sys.exit(importlib.import_module(sys.argv.pop(1)).main())

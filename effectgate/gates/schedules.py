@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
-from effectgate.values import Statement, verb
+from effectgate.trials.names import Schedule
+from effectgate.worker.statements import Statement, verb
 
 MAX_PREEMPTIONS = 2
 TAKES_NO_LOCK = (
@@ -14,11 +14,6 @@ TAKES_NO_LOCK = (
 
 # The caller of each statement, and whether it only read.
 Steps = Sequence[tuple[int, bool]]
-
-
-class Schedule(NamedTuple):
-    first: int
-    preemptions: tuple[int, ...] = ()  # after how many statements, in all, the turn is taken away
 
 
 def only_reads(statement: Statement) -> bool:

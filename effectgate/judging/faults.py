@@ -1,117 +1,117 @@
-"""Say whether a state agrees with a reply. Pure functions over values."""
+"""Judge a sweep: under each fault, does the state that was left agree with the reply?"""
 
-import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from effectgate.values import (
-    INDEX_SUFFIX,
-    SCHEMA,
-    USER_VERSION,
-    Change,
-    Listing,
-    Outcome,
-    Row,
-    State,
-    Statement,
+from effectgate.judging.blame import aftermath, setup_hint, unjudgeable
+from effectgate.judging.claims import Claims, doubts_about
+from effectgate.judging.findings import (
+    MEANINGS,
+    SUCCESS_HINT,
+    Doubt,
+    Finding,
+    GridRow,
+    Judgement,
+    Mark,
+    Tally,
 )
-from effectgate.state.observer import encode, mask
+from effectgate.judging.history import Attempt, History, name_of
+from effectgate.state.values import MAX_LISTED_ROWS, UNCHANGED, StateKey
+from effectgate.suite.values import Suite
+from effectgate.verdicts import Gate, Status, Verdict
+from effectgate.worker.faults import KINDS
+from effectgate.worker.messages import Ending
 
-MEANINGS = {
-    "wrong-response": "a request that must fail claims success",
-    "torn": "the state is neither the one before the call nor the one after it",
-    "lost": "the reply claims success, and nothing was kept",
-    "applied": "the reply does not claim success, and everything was kept",
-    "left-open": "a transaction is still open, and that connection's next commit will keep it",
-    "corrupt": "the database is damaged",
-    "race": "no serial order of the callers gives this state with these replies",
-}
+MAX_FINDINGS_OF_A_VERDICT = 20
+ABOUT_THE_CLAIM = (Verdict.LOST, Verdict.APPLIED, Verdict.WRONG_RESPONSE)
 
 
-def judge(
-    outcome: Outcome,
-    state: State,
-    after: State,
-    *,
-    positive: bool,
-    claims_success: bool,
-    claimed_when_clean: bool,
-) -> list[str]:
-    """The verdicts on one trial under a fault. None is a pass."""
-    answered = outcome.ended in ("returned", "raised")
+def verdicts_on(attempt: Attempt, history: History, claims: Claims) -> list[Verdict]:
+    """The verdicts on one trial. None is a pass, unless there is a doubt about it."""
+    outcome, left, after = attempt.trial.outcome, attempt.trial.state, history.clean.state
+    if left.unreadable or not (outcome.fault_fired or outcome.ended is Ending.DIED):
+        return []
+    positive, claims_success = history.case.positive, claims.succeeded(outcome)
+    answered = outcome.ended in (Ending.RETURNED, Ending.RAISED)
     verdicts = []
-    if state.damage:
-        verdicts.append("corrupt")
-    elif state.key and state.key != after.key:
-        verdicts.append("torn")
-    elif positive and answered and after.key and claims_success != bool(state.key):
-        verdicts.append("lost" if claims_success else "applied")
-    if not positive and claims_success and not claimed_when_clean:
-        verdicts.append("wrong-response")
+    if left.damage:
+        verdicts.append(Verdict.CORRUPT)
+    elif left.key and left.key != after.key:
+        verdicts.append(Verdict.TORN)
+    elif positive and answered and after.key and claims_success != bool(left.key):
+        verdicts.append(Verdict.LOST if claims_success else Verdict.APPLIED)
+    if not positive and claims_success and not claims.succeeded(history.clean.outcome):
+        verdicts.append(Verdict.WRONG_RESPONSE)
     if outcome.left_open:
-        verdicts.append("left-open")
+        verdicts.append(Verdict.LEFT_OPEN)
     return verdicts
 
 
-def holds_exactly(
-    expected: Sequence[Sequence[object]],
-    found: Listing | None,
-    masked: Sequence[int],
-    removed: Sequence[Row] = (),
-) -> bool:
-    """Whether a table has just these rows. A volatile value need only be of the same kind."""
-    if found is None or found.total != len(expected):
-        return False
-    wanted, present = Counter(map(encode, expected)), Counter(found.rows)
-    absent, surplus = wanted - present, present - wanted
-    # A row that is spelled as it was at the start must stay, so no mask may excuse its removal.
-    if not absent.keys().isdisjoint(removed):
-        return False
-    return _masked(absent.elements(), masked) == _masked(surplus.elements(), masked)
+def _doubt_about(attempt: Attempt) -> str | None:
+    outcome = attempt.trial.outcome
+    if reason := unjudgeable(outcome, attempt.trial.state):
+        return reason
+    if outcome.ended is Ending.DIED:
+        return f"the process ended with status {outcome.exit_status} and no reply; let it raise"
+    if not outcome.fault_fired:
+        return "the code took another path, so a fault missed its statement; make it repeatable"
+    return None
 
 
-def changes_only_volatile_values(change: Change) -> bool:
-    return _masked(change.removed.rows, change.table.masked) == Counter(change.added.rows)
+def judge(history: History, claims: Claims, suite: Suite) -> Judgement:
+    attempts = history.attempts or ()
+    trials = len(history.repeats) + len(attempts)
+    if doubts := doubts_about(history, claims, suite):
+        return Judgement(Gate.FAULTS, trials, doubts=doubts)
+
+    groups: dict[tuple[Verdict, StateKey], list[Attempt]] = {}
+    marks: list[Mark] = []
+    for attempt in attempts:
+        verdicts = verdicts_on(attempt, history, claims)
+        for verdict in verdicts:
+            groups.setdefault((verdict, attempt.trial.state.key), []).append(attempt)
+        if reason := None if verdicts else _doubt_about(attempt):
+            doubts.append(Doubt(Gate.FAULTS, reason, name_of(history.case, attempt.fault)))
+        marks.append(verdicts[0] if verdicts else Status.INCONCLUSIVE if reason else Status.PASSED)
+
+    findings, notes = [], [note for attempt in attempts for note in attempt.trial.state.notes]
+    counts = Counter[Verdict]()
+    for (verdict, _), group in groups.items():
+        counts[verdict] += 1
+        if counts[verdict] <= MAX_FINDINGS_OF_A_VERDICT:
+            findings.append(_finding(verdict, group, history, claims))
+        else:
+            limit = MAX_FINDINGS_OF_A_VERDICT
+            notes.append(f"only the first {limit} {verdict} findings of {history.case.id} are listed")
+    grid = _grid(history, attempts, marks) if findings and len(attempts) > 1 else ()
+    return Judgement(Gate.FAULTS, trials, findings, doubts, notes, grid)
 
 
-def _masked(rows: Iterable[Row], masked: Sequence[int]) -> Counter[Row]:
-    return Counter(mask(row, masked) for row in rows)
+def _finding(verdict: Verdict, group: Sequence[Attempt], history: History, claims: Claims) -> Finding:
+    fault, trial = group[0].fault, group[0].trial
+    left = aftermath(trial, history.clean.state if verdict in (Verdict.TORN, Verdict.LOST) else UNCHANGED)
+    guessed = claims.success is None and verdict in ABOUT_THE_CLAIM and trial.outcome.ended is Ending.RETURNED
+    return Finding(
+        Gate.FAULTS,
+        verdict,
+        name_of(history.case, fault),
+        MEANINGS[verdict],
+        left._replace(killed=fault.target) if trial.outcome.ended is Ending.KILLED else left,
+        tally=Tally(len(group), list(dict.fromkeys(attempt.fault.kind.column for attempt in group))),
+        hint=SUCCESS_HINT if guessed else setup_hint(trial.state),
+    )
 
 
-def commits_to_blame(statements: Sequence[Statement], state: State) -> list[Statement]:
-    """The statements that made these changes durable, the earliest first."""
-    names = {name.removesuffix(INDEX_SUFFIX) for name in state.changes}
-    names |= {name.rpartition(":")[2] for name in names}
-    if USER_VERSION in names:
-        names.add(SCHEMA)
-    commits = [statement for statement in statements if statement.commits and state.changes]
-    return [statement for statement in commits if statement.commits & names] or commits
-
-
-def instability(one: State, other: State, volatile: Sequence[str]) -> str:
-    """Why two runs without a fault differ, and what to add to the suite."""
-    columns, tables = [], []
-    for name in sorted({name for name, _ in one.key ^ other.key}):
-        first, second = one.changes.get(name), other.changes.get(name)
-        varying = _varying_columns(first, second) if first and second else []
-        columns += [f"{name}.{column}" for column in varying]
-        if not varying:
-            tables.append(name)
-    advice = []
-    if columns:
-        line = json.dumps([*volatile, *columns], ensure_ascii=False)
-        advice.append(f'in {", ".join(columns)}; if that is meant, put this in the suite: "volatile": {line}')
-    if tables:
-        advice.append(f'in the rows of {", ".join(tables)}; make the code repeatable, or use "ignore"')
-    return "clean runs differ " + ", and ".join(advice)
-
-
-def _varying_columns(first: Change, second: Change) -> list[str]:
-    if (first.removed, first.added.total) != (second.removed, second.added.total):
-        return []
-
-    def values(change: Change, column: int) -> Counter[str]:
-        return Counter(json.dumps(json.loads(row)[column]) for row in change.added.rows)
-
-    columns = first.table.columns if first.table == second.table else ()
-    return [name for n, name in enumerate(columns) if values(first, n) != values(second, n)]
+def _grid(history: History, attempts: Sequence[Attempt], marks: Sequence[Mark]) -> list[GridRow]:
+    """A cell shows the first of its trials that did not pass."""
+    cells: dict[tuple[int, str], Mark] = {}
+    for attempt, mark in zip(attempts, marks):
+        column = attempt.fault.kind.column
+        for number in attempt.spared:
+            cells.setdefault((number, column), Status.PASSED)
+        if attempt.hit and cells.get((attempt.hit, column), Status.PASSED) is Status.PASSED:
+            cells[attempt.hit, column] = mark
+    return [
+        GridRow(statement, {kind.column: cells.get((statement.number, kind.column)) for kind in KINDS})
+        for statement in history.plan.outcome.statements[:MAX_LISTED_ROWS]
+    ]

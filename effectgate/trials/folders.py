@@ -1,18 +1,9 @@
-"""Copy and compare the folders that trials run in."""
+"""Fill and empty the folders that trials run in."""
 
 import os
-import sqlite3
 from collections.abc import Collection
-from contextlib import closing, suppress
 
-CHUNK = 2**16
-JOURNALS = ("-journal", "-wal")
-
-
-def scratch_path() -> str:
-    """Not tempfile, whose imports would cost each process as much as two trials."""
-    temporary = os.environ.get("TMPDIR") or os.environ.get("TEMP") or "/tmp"
-    return os.path.realpath(os.path.join(temporary, f"effectgate-{os.urandom(8).hex()}"))
+from effectgate.state.files import CHUNK, JOURNALS
 
 
 def refill(folder: str, source: str) -> None:
@@ -62,72 +53,6 @@ def remove(path: str) -> None:
         os.rmdir(path)
 
 
-def files(folder: str, prefix: str = "") -> list[str]:
-    """Regular files at any depth. A link may lead to the user's real data, so it is left out."""
-    found = []
-    for entry in os.scandir(folder):
-        if entry.is_dir(follow_symlinks=False):
-            found += files(entry.path, f"{prefix}{entry.name}/")
-        elif entry.is_file(follow_symlinks=False):
-            found.append(prefix + entry.name)
-    return sorted(found)
-
-
-def databases(folder: str) -> list[str]:
-    def is_database(name: str) -> bool:
-        with open(os.path.join(folder, name), "rb", buffering=0) as file:
-            return file.read(16) == b"SQLite format 3\0"
-
-    return [name for name in files(folder) if is_database(name)]
-
-
-def same_bytes(one: str, other: str) -> bool:
-    # Not filecmp, whose cache takes two writes within one tick of the file clock for one.
-    try:
-        with open(one, "rb") as first, open(other, "rb") as second:
-            while (chunk := first.read(CHUNK)) == second.read(CHUNK):
-                if not chunk:
-                    return True
-    except (FileNotFoundError, IsADirectoryError):
-        pass
-    return False
-
-
-def same_folders(one: str, other: str) -> bool:
-    def same(name: str) -> bool:
-        paths = os.path.join(one, name), os.path.join(other, name)
-        if any(map(os.path.islink, paths)):
-            return all(map(os.path.islink, paths))
-        return same_folders(*paths) if all(map(os.path.isdir, paths)) else same_bytes(*paths)
-
-    return sorted(os.listdir(one)) == sorted(os.listdir(other)) and all(map(same, os.listdir(one)))
-
-
-def same_databases(one: str, other: str) -> bool:
-    """True only if the bytes prove it."""
-    names = databases(one)
-    return names == databases(other) and all(
-        not has_journal(os.path.join(one, name))
-        and same_bytes(os.path.join(one, name), os.path.join(other, name))
-        for name in names
-    )
-
-
-def has_journal(database: str) -> bool:
-    return any(os.path.isfile(database + end) and os.stat(database + end).st_size for end in JOURNALS)
-
-
-def recover(folder: str) -> None:
-    """Let SQLite undo what was not committed and fold in its WAL, as the next start would."""
-    names = files(folder)
-    for name in names:
-        if any(name + end in names for end in JOURNALS):
-            # Read-write, since mode=ro fails on a hot journal. The comparison reports any damage.
-            connection = sqlite3.connect(os.path.join(folder, name), timeout=0)
-            with closing(connection), suppress(sqlite3.DatabaseError):
-                connection.execute("SELECT count(*) FROM sqlite_master")
-
-
 def copy_database(source: str, target: str) -> bool:
     """Copy a user's database, and say whether it held still meanwhile.
 
@@ -142,8 +67,3 @@ def copy_database(source: str, target: str) -> bool:
     for end, _, _ in before:
         _overwrite(target + end, source + end)
     return stamps() == before
-
-
-def uri(path: str, query: str) -> str:
-    escaped = "".join(f"%{byte:02x}" for byte in os.fsencode(os.path.abspath(path)))
-    return f"file:{escaped}?{query}"

@@ -1,83 +1,66 @@
-"""What happens to a call as its statements start: a fault, or a wait for its turn."""
+"""The kinds of fault. KINDS, at the end, is the only place that knows one from another."""
 
-import os
 import sqlite3
 import sys
 from collections.abc import Callable, Collection
+from typing import NamedTuple
 
-from effectgate.values import Fault, Statement
+from effectgate.worker.interference import Interference
+from effectgate.worker.native import can_expire_statements, take_lock
+from effectgate.worker.statements import Draft, Statement
+
+if sys.platform != "win32":
+    import resource
 
 # A held fault gives way after this many failures, so that code which retries gets through.
 HELD_FAILURES = 20
-LOCKS = {
-    "lock-reader": "BEGIN; SELECT count(*) FROM sqlite_master",
-    "lock-writer": "BEGIN IMMEDIATE",
-    "lock-exclusive": "BEGIN EXCLUSIVE",
-}
-# Saved now, because the probe replaces sqlite3.connect and must not see these connections.
-_connect = sqlite3.connect
 
 
-class Interference:
-    """The hooks that the probe calls. As it stands, it is the clean run."""
+class Reach(NamedTuple):
+    """What a fault may use of the worker."""
 
-    came_due = False
-    skips_busy_timeout = False
-
-    def denies(self, number: int, authorizations: int) -> bool:
-        """SQLite is compiling what will be statement `number`."""
-        return False
-
-    def starting(self, statement: Statement) -> None:
-        """The statement is about to run."""
-
-    def failed(self, statement: Statement) -> None:
-        """It raised an OperationalError."""
-
-    def moving_on(self) -> None:
-        """The code asks sqlite3 for something new."""
-
-    def lift(self) -> None:
-        """The call is over."""
+    databases: Collection[str]  # the paths that the code has opened, growing as it goes
+    die: Callable[[], None]
 
 
-class Error(Interference):
-    def __init__(self, fault: Fault) -> None:
-        self.fault = fault
+class Injection(Interference):
+    """A fault at work in one call. It sets `fired` when the call gets to its statement."""
 
+    def __init__(self, fault: "Fault", reach: Reach) -> None:
+        self.fault, self.reach = fault, reach
+
+
+class Error(Injection):
     def denies(self, number: int, authorizations: int) -> bool:
         # Counting the authorizer's calls steps over what FTS compiles inside the last statement.
-        due = number >= self.fault.number and authorizations == self.fault.authorizations
-        if self.came_due or not due:
+        target = self.fault.target
+        if self.fired or number < target.number or authorizations != target.authorizations:
             return False
-        self.came_due = True
+        self.fired = True
         return True
 
 
-class Kill(Interference):
-    def __init__(self, fault: Fault, die: Callable[[], None]) -> None:
-        self.fault, self.die = fault, die
-
-    def starting(self, statement: Statement) -> None:
-        if statement.number == self.fault.number:
-            self.came_due = True
-            self.die()
+class Kill(Injection):
+    def starting(self, statement: Draft) -> None:
+        if statement.number == self.fault.target.number:
+            self.fired = True
+            self.reach.die()
 
 
-class Lasting(Interference):
+class Lasting(Injection):
     """A fault that lasts for one statement, or is held."""
 
-    def __init__(self, fault: Fault) -> None:
-        self.fault, self.active, self.failures = fault, False, 0
+    active = False
+    failures = 0
 
-    def starting(self, statement: Statement) -> None:
+    def starting(self, statement: Draft) -> None:
         self.moving_on()
-        if statement.number == self.fault.number:
-            self.came_due = self.active = True
+        if statement.number == self.fault.target.number:
+            self.fired = self.active = True
         if self.active:
             statement.under_fault = self.apply()
 
-    def failed(self, statement: Statement) -> None:
+    def failed(self, statement: Draft) -> None:
         self.failures += statement.under_fault
         if not self.fault.held or self.failures >= HELD_FAILURES:
             self.lift()
@@ -100,15 +83,16 @@ class Lasting(Interference):
 
 
 class Lock(Lasting):
-    def __init__(self, fault: Fault, databases: Collection[str]) -> None:
-        super().__init__(fault)
-        self.databases = databases
+    sql: str
+
+    def __init__(self, fault: "Fault", reach: Reach) -> None:
+        super().__init__(fault, reach)
         self.holders: dict[str, sqlite3.Connection] = {}
 
     def apply(self) -> bool:
         # A file that the code has locked is tried again at each statement of a held fault.
-        for path in [path for path in self.databases if path not in self.holders]:
-            if holder := _take_lock(path, self.fault.kind):
+        for path in [path for path in self.reach.databases if path not in self.holders]:
+            if holder := take_lock(path, self.sql):
                 self.holders[path], self.skips_busy_timeout = holder, True
         return bool(self.holders)
 
@@ -117,59 +101,78 @@ class Lock(Lasting):
             self.holders.popitem()[1].close()
 
 
-def _take_lock(path: str, kind: str) -> sqlite3.Connection | None:
-    if not os.path.isfile(path):
-        return None
-    holder = _connect(path, timeout=0, check_same_thread=False)
-    try:
-        holder.executescript(LOCKS[kind])
-    except sqlite3.DatabaseError:
-        holder.close()
-        return None
-    return holder
+class ReaderLock(Lock):
+    sql = "BEGIN; SELECT count(*) FROM sqlite_master"
 
 
-def is_write_locked(path: str) -> bool:
-    if holder := _take_lock(path, "lock-writer"):
-        holder.close()
-    return holder is None and os.path.isfile(path)
+class WriterLock(Lock):
+    sql = "BEGIN IMMEDIATE"
 
 
-if sys.platform != "win32":
-    import resource
-
-    class Disk(Lasting):
-        """No file may hold a byte. Python ignores SIGXFSZ, so each write fails with an error."""
-
-        def __init__(self, fault: Fault) -> None:
-            super().__init__(fault)
-            self.limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-
-        def apply(self) -> bool:
-            resource.setrlimit(resource.RLIMIT_FSIZE, (0, self.limits[1]))
-            return True
-
-        def release(self) -> None:
-            resource.setrlimit(resource.RLIMIT_FSIZE, self.limits)
+class ExclusiveLock(Lock):
+    sql = "BEGIN EXCLUSIVE"
 
 
-class Turns(Interference):
-    """One caller of a race. `wait` hands the turn back, and returns the next one's length."""
+class Disk(Lasting):
+    """No file may hold a byte. Python ignores SIGXFSZ, so each write fails with an error."""
 
-    skips_busy_timeout = True
+    def __init__(self, fault: "Fault", reach: Reach) -> None:
+        super().__init__(fault, reach)
+        self.limits = resource.getrlimit(resource.RLIMIT_FSIZE)
 
-    def __init__(self, length: int, wait: Callable[[int], int]) -> None:
-        self.remaining, self.wait = length, wait
+    def apply(self) -> bool:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, self.limits[1]))
+        return True
 
-    def starting(self, statement: Statement) -> None:
-        if self.remaining <= 0:
-            self.remaining = self.wait(statement.number - 1)
-        self.remaining -= 1
-
-    def failed(self, statement: Statement) -> None:
-        if met_a_lock(statement):
-            self.remaining = 0
+    def release(self) -> None:
+        resource.setrlimit(resource.RLIMIT_FSIZE, self.limits)
 
 
-def met_a_lock(statement: Statement) -> bool:
-    return "is locked" in (statement.error or "")
+def any_statement(statement: Statement) -> bool:
+    return True
+
+
+def deniable(statement: Statement) -> bool:
+    return statement.authorizations > 0
+
+
+def nothing_lacking() -> str | None:
+    return None
+
+
+def expiry_lacking() -> str | None:
+    reason = f"SQLite {sqlite3.sqlite_version} cannot fail one statement; use 3.30 or later"
+    return None if can_expire_statements() else reason
+
+
+def size_limit_lacking() -> str | None:
+    return "Windows has no limit on file size to lower" if sys.platform == "win32" else None
+
+
+class Kind(NamedTuple):
+    name: str  # in a trial's name
+    column: str  # in a report's grid
+    injection: type[Injection]
+    aims_at: Callable[[Statement], bool] = any_statement
+    lacking: Callable[[], str | None] = nothing_lacking  # why this platform can't have it, if so
+
+    @property
+    def can_be_held(self) -> bool:
+        return issubclass(self.injection, Lasting)
+
+
+class Fault(NamedTuple):
+    kind: Kind
+    target: Statement  # as the clean run had it
+    held: bool = False
+
+
+# A finding leads with a trial of the earliest kind.
+KINDS = (
+    Kind("error", "error", Error, aims_at=deniable, lacking=expiry_lacking),
+    Kind("lock-reader", "lock", ReaderLock),
+    Kind("lock-writer", "lock", WriterLock),
+    Kind("lock-exclusive", "lock", ExclusiveLock),
+    Kind("disk", "disk", Disk, lacking=size_limit_lacking),
+    Kind("kill", "kill", Kill),
+)

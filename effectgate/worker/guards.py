@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Collection
 from typing import Any, NoReturn
+from urllib.parse import parse_qs, unquote, urlsplit
 
 WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 # For each audit event: which arguments are paths that it changes, and which holds their dir_fd.
@@ -45,7 +46,7 @@ class Guard:
         self, folder: str, temporary: str, allow: Collection[str], refuse: Callable[[str, str], NoReturn]
     ) -> None:
         self.folder, self.temporary, self.allow, self.refuse = folder, temporary, allow, refuse
-        self.kit_is_forking = False
+        self.worker_is_forking = False
 
     def install(self) -> None:
         def audit(event: str, arguments: tuple[Any, ...]) -> None:
@@ -77,8 +78,6 @@ class Guard:
         """Check a database that is about to be opened. Its path, if it is part of the state."""
         text, read_only = os.fsdecode(name), False
         if text.startswith("file:"):
-            from urllib.parse import parse_qs, unquote, urlsplit
-
             parts = urlsplit(text)
             options = parse_qs(parts.query)
             text = unquote(parts.path, errors="surrogateescape")
@@ -115,7 +114,7 @@ class Guard:
             if arguments[0] not in (*own_names, sys.modules["_socket"].gethostname()):
                 self._refuse_unless_allowed("network", f"reach the network: {arguments[0]}")
         elif event in STARTS:
-            if not self.kit_is_forking:
+            if not self.worker_is_forking:
                 command = arguments[0] if arguments else event
                 self._refuse_unless_allowed("subprocess", f"start a process: {command}")
         elif arguments[0] != os.getpid() and arguments[1] != 0:
@@ -145,7 +144,7 @@ class Guard:
     def _is_inside(self, path: str) -> bool:
         return is_within(path, self.folder) or is_within(path, self.temporary)
 
-    def _refuse_unless_allowed(self, kind: str, deed: str) -> None:
+    def _refuse_unless_allowed(self, kind: str, action: str) -> None:
         if kind not in self.allow:
             remedy = f'stub it, or add "allow": ["{kind}"] to the suite if it may happen in every trial'
-            self.refuse(deed, remedy)
+            self.refuse(action, remedy)

@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterable, Iterator
 from types import FrameType, ModuleType
 from typing import Any
 
-from effectgate.values import KIT, PACKAGE, CannotRun, Function, Program
+from effectgate.errors import CannotRun
+from effectgate.launch import KIT, PACKAGE, SHIPPED_KIT
+from effectgate.suite.values import Function, Program
 from effectgate.worker.guards import is_within
 
 MAX_LINES = 4
@@ -29,7 +31,7 @@ class Loader:
 
     @staticmethod
     def _search(folder: str) -> None:
-        # Put first, the kit or a package's inside would hide other modules of the same name.
+        # Put first, the experiment's folder or a package's inside would hide other modules of the same name.
         last = folder == KIT or os.path.isfile(os.path.join(folder, "__init__.py"))
         sys.path.insert(len(sys.path) if last else 0, folder)
 
@@ -122,18 +124,19 @@ class Loader:
         return tuple(lines[:MAX_LINES])
 
     def _label(self, file: str) -> str | None:
-        """A short name for one of the user's files, or None for a library's or the kit's."""
+        """A short name for one of the user's files, or None for a library's or the tool's."""
         path = os.path.realpath(file)
         installed = {"site-packages", "dist-packages"} & set(path.split(os.sep))
         library = installed or is_within(path, STANDARD_LIBRARY) or not path.endswith(".py")
-        if is_within(path, PACKAGE) or (library and not any(is_within(path, p) for p in self.own)):
+        tool = is_within(path, PACKAGE) and not is_within(path, SHIPPED_KIT)
+        if tool or (library and not any(is_within(path, own) for own in self.own)):
             return None
         base = next((f for f in self.folders if is_within(path, f)), os.path.dirname(path))
         return os.path.relpath(path, base).replace(os.sep, "/")
 
 
 def _stack(frame: FrameType | None) -> Iterator[tuple[str, int]]:
-    # Below the kit's call lies only what started the kit.
+    # Below the worker's call lies only what started the worker.
     while frame and frame.f_code.co_name != "_call_user_code":
         yield frame.f_code.co_filename, frame.f_lineno
         frame = frame.f_back

@@ -2,25 +2,29 @@
 
 The trace callback sees them all, but can't fail one. The authorizer can, but runs only when a
 statement is compiled. Setting the authorizer again from the trace expires every compiled
-statement, so each one is authorized anew. Thin subclasses add what neither is told: the errors.
+statement, so each one is authorized anew.
 """
 
 import re
 import sqlite3
-import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from typing import Any
+from typing import Any, NoReturn
 
-from effectgate.values import MAX_RECORDED_STATEMENTS, SCHEMA, Listing, Statement, verb
+from effectgate.errors import own_fault
+from effectgate.state.values import SCHEMA_TABLE, Listing
 from effectgate.worker.guards import Guard
-from effectgate.worker.faults import Interference, is_write_locked
-
-NativeConnection = sqlite3.Connection
-NativeCursor = sqlite3.Cursor
-native_connect = sqlite3.connect
+from effectgate.worker.interference import Interference
+from effectgate.worker.native import (
+    NativeConnection,
+    NativeCursor,
+    can_expire_statements,
+    is_write_locked,
+    native_connect,
+)
+from effectgate.worker.statements import MAX_RECORDED_STATEMENTS, Draft, verb
 
 MAX_SQL_LENGTH = 2000
 WRITES = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
@@ -30,41 +34,19 @@ ENDINGS = ("COMMIT", "END", "RELEASE", "ROLLBACK")
 UNCOUNTED_WRITES = r"(?is)^blobopen|^backup|\bRETURNING\b"
 
 
-def can_fail_statements() -> bool:
-    """Whether the expiry works here. It is undocumented, and SQLite 3.28 aborts on it."""
-    seen: list[int] = []
-
-    def authorize(action: int, *_: object) -> int:
-        seen.append(action)
-        return sqlite3.SQLITE_OK
-
-    with closing(native_connect(":memory:", isolation_level=None)) as connection:
-        connection.execute("CREATE TABLE t (x)")
-        connection.set_authorizer(authorize)
-        connection.set_trace_callback(lambda _: connection.set_authorizer(authorize))
-        with suppress(sqlite3.Error):
-            connection.executemany("INSERT INTO t VALUES (?)", [(1,), (2,), (3,)])
-    return seen.count(sqlite3.SQLITE_INSERT) == 3
-
-
 class Probe:
-    def __init__(self, guard: Guard, current_lines: Callable[[], tuple[str, ...]]) -> None:
-        self.guard, self.current_lines = guard, current_lines
-        self.expires = can_fail_statements()
+    def __init__(
+        self, guard: Guard, current_lines: Callable[[], tuple[str, ...]], give_up: Callable[[str], NoReturn]
+    ) -> None:
+        self.guard, self.current_lines, self.give_up = guard, current_lines, give_up
+        self.expires = can_expire_statements()
         self.watches: list[Watch] = []
         self.databases: dict[str, None] = {}  # in the order they were opened
         self.interference = Interference()
         self.recording = False
-        self.statements: list[Statement] = []
+        self.statements: list[Draft] = []
         self.count = 0
         self.lock = threading.RLock()
-
-    def install(self) -> None:
-        """Replace the classes too, so that a user's subclass lies above the probe's."""
-        global _probe
-        _probe = self
-        for name in ("sqlite3", "sqlite3.dbapi2", "_sqlite3"):
-            vars(sys.modules[name]).update(connect=connect, Connection=Connection, Cursor=Cursor)
 
     def has_connection(self) -> bool:
         return any(watch.connection() is not None for watch in self.watches)
@@ -79,44 +61,49 @@ class Probe:
         self.interference.lift()
         self.interference = Interference()
 
-    def record(self, sql: str, in_transaction: bool) -> Statement:
+    @contextmanager
+    def interfering(self) -> Iterator[Interference]:
+        """SQLite would swallow an exception in a hook, and a fault that never happened would pass."""
+        try:
+            yield self.interference
+        except Exception as error:
+            self.give_up(own_fault(error))
+
+    def record(self, sql: str, in_transaction: bool) -> Draft:
         lines = self.current_lines() if self.count < MAX_RECORDED_STATEMENTS else ()
-        with self.lock:
-            statement = Statement(self.count + 1, sql[:MAX_SQL_LENGTH], lines, in_transaction)
-            self.interference.starting(statement)
+        with self.lock, self.interfering() as interference:
+            statement = Draft(self.count + 1, sql[:MAX_SQL_LENGTH], lines, in_transaction)
+            interference.starting(statement)
             self.count += 1
             if self.count <= MAX_RECORDED_STATEMENTS:
                 self.statements.append(statement)
         return statement
 
 
-_probe: Probe
-
-
 class Watch:
     """What the probe knows of one connection. A connection that the code drops must still die."""
 
-    def __init__(self, connection: NativeConnection, database: Any) -> None:
-        self.reference = weakref.ref(connection)
+    def __init__(self, probe: Probe, connection: NativeConnection, database: Any) -> None:
+        self.probe, self.reference = probe, weakref.ref(connection)
         # Two threads on one connection would deadlock between SQLite's mutex and the GIL.
         self.lock = threading.RLock()
         self.users_trace: Callable[[str], object] | None = None
         self.users_authorizer: Callable[..., int] | None = None
-        self.rows_after_error: Callable[[], dict[str, Listing]] | None = None
+        self.rows_after_error: Callable[[], Mapping[str, Listing]] | None = None
         self.durable = self.quiet = self.denied = False
         self.compiled = False  # something new since the last trace
         self.authorizations = self.changes_before = 0
         self.last_sql = ""
         self.tables: set[str] = set()
-        self.started: list[Statement] = []  # the first and the last of this request
-        self.running: Statement | None = None
-        self.opened_by: Statement | None = None
+        self.started: list[Draft] = []  # the first and the last of this request
+        self.running: Draft | None = None
+        self.opened_by: Draft | None = None
         self.pending: frozenset[str] = frozenset()
         self.savepoints: dict[str, frozenset[str]] = {}
         self._note_database(database)
-        NativeConnection.set_authorizer(connection, self._authorize)
+        NativeConnection.set_authorizer(connection, self.authorize)
         NativeConnection.set_trace_callback(connection, self._trace)
-        _probe.watches.append(self)
+        self.probe.watches.append(self)
 
     def connection(self) -> NativeConnection | None:
         """The connection, unless it is closed or gone."""
@@ -133,11 +120,11 @@ class Watch:
         if not _is_always_in_transaction(connection):
             return True
         # The lock tells a real write from a CREATE ... IF NOT EXISTS that had nothing to do.
-        return bool(self.pending) and any(map(is_write_locked, _probe.databases))
+        return bool(self.pending) and any(map(is_write_locked, self.probe.databases))
 
     @contextmanager
     def unseen(self) -> Iterator[None]:
-        """For the kit's own statements on the user's connection."""
+        """For the tool's own statements on the user's connection."""
         quiet, self.quiet = self.quiet, True
         try:
             yield
@@ -145,11 +132,11 @@ class Watch:
             self.quiet = quiet
 
     def _note_database(self, name: Any) -> None:
-        if path := _probe.guard.database(name):
+        if path := self.probe.guard.database(name):
             self.durable = True
-            _probe.databases[path] = None
+            self.probe.databases[path] = None
 
-    def _authorize(self, action: int, first: str | None, *rest: str | None) -> int:
+    def authorize(self, action: int, first: str | None, *rest: str | None) -> int:
         if self.quiet:
             return sqlite3.SQLITE_OK
         if action == sqlite3.SQLITE_ATTACH and first is not None:  # VACUUM INTO comes here too
@@ -159,11 +146,12 @@ class Watch:
         if action in WRITES and first and rest[1] != "temp":
             self.tables.add(first)
         if action == sqlite3.SQLITE_PRAGMA and str(first).lower() == "user_version" and rest[0]:
-            self.tables.add(SCHEMA)
+            self.tables.add(SCHEMA_TABLE)
         ends = action in BOUNDARIES and first != "BEGIN"
-        if not ends and _probe.interference.denies(_probe.count + 1, self.authorizations):
-            self.denied = True
-            return sqlite3.SQLITE_DENY
+        with self.probe.interfering() as interference:
+            if not ends and interference.denies(self.probe.count + 1, self.authorizations):
+                self.denied = True
+                return sqlite3.SQLITE_DENY
         users = self.users_authorizer
         return users(action, first, *rest) if users else sqlite3.SQLITE_OK
 
@@ -175,7 +163,7 @@ class Watch:
         if is_new and (word := verb(sql)):
             self.last_sql = sql
             if word == "ATTACH":
-                self._note_database(_attached_name(sql))
+                self._note_database(_attached_name(sql, self.probe.guard))
             self.begin(sql)
         if self.users_trace:
             self.users_trace(sql)
@@ -185,9 +173,9 @@ class Watch:
         connection = self.connection()
         authorizations, self.authorizations = self.authorizations, 0
         tables, self.tables = self.tables, set()
-        if connection is None or not _probe.recording:
+        if connection is None or not self.probe.recording:
             return
-        statement = _probe.record(sql, connection.in_transaction)
+        statement = self.probe.record(sql, connection.in_transaction)
         word = verb(sql)
         # With autocommit=False, BEGIN is the second half of commit(), and can't really fail.
         if word not in ENDINGS and not (word == "BEGIN" and _is_always_in_transaction(connection)):
@@ -196,7 +184,7 @@ class Watch:
             self.tables = tables
         elif word not in ENDINGS:
             if word not in ("CREATE", "ALTER", "DROP", "PRAGMA", "BACKUP"):
-                tables.discard(SCHEMA)  # the first use of a virtual table only looks like a write to it
+                tables.discard(SCHEMA_TABLE)  # the first use of a virtual table only looks like a write to it
             # Without the expiry, the authorizer is not asked about a cached statement.
             unasked = not authorizations and word in ("INSERT", "UPDATE", "DELETE", "REPLACE", "WITH")
             statement.writes = frozenset(tables or (["?"] if unasked else []))
@@ -205,12 +193,12 @@ class Watch:
         self.started[1:] = [statement]
         self.running, self.changes_before = statement, connection.total_changes
         self.skip_busy_timeout()
-        if _probe.expires:
-            NativeConnection.set_authorizer(connection, self._authorize)
+        if self.probe.expires:
+            NativeConnection.set_authorizer(connection, self.authorize)
 
     def skip_busy_timeout(self) -> None:
         # Each time, since the code may set a timeout of its own at any point.
-        if _probe.interference.skips_busy_timeout and (connection := self.connection()):
+        if self.probe.interference.skips_busy_timeout and (connection := self.connection()):
             with self.unseen(), suppress(sqlite3.Error):
                 NativeCursor(connection).execute("PRAGMA busy_timeout = 0").fetchall()
 
@@ -224,7 +212,7 @@ class Watch:
             connection.total_changes != self.changes_before
             or (
                 not statement.error
-                and (SCHEMA in statement.writes or bool(re.search(UNCOUNTED_WRITES, statement.sql)))
+                and (SCHEMA_TABLE in statement.writes or bool(re.search(UNCOUNTED_WRITES, statement.sql)))
             )
         )
         if wrote:
@@ -246,12 +234,13 @@ class Watch:
         name = method.__name__
         with self.lock:
             self.started, self.last_sql, self.compiled, self.denied = [], "", False, False
-            _probe.interference.moving_on()
+            with self.probe.interfering() as interference:
+                interference.moving_on()
             self.skip_busy_timeout()
             try:
                 return method(target, *args, **kwargs)
             except sqlite3.DatabaseError as error:
-                if _is_news(error):
+                if is_news(error):
                     if self.compiled or not self.started:  # it failed before it could be traced
                         self.begin(args[0] if name.startswith("execute") and args else name)
                     # A with block whose COMMIT fails goes on to a ROLLBACK.
@@ -266,18 +255,20 @@ class Watch:
             # A denial is a plain DatabaseError, which `except OperationalError` would miss.
             error.__class__, error.args = (sqlite3.OperationalError, ("failure injected by effectgate",))
             vars(error).update(sqlite_errorcode=1, sqlite_errorname="SQLITE_ERROR")
-        if not self.started or not _probe.recording:
+        if not self.started or not self.probe.recording:
             return
         statement = self.started[which]
         statement.error, statement.commits = f"{type(error).__name__}: {error}", frozenset()
         statement.under_fault |= denied
+        statement.denied |= denied
         if isinstance(error, sqlite3.OperationalError):
-            _probe.interference.failed(statement)
+            with self.probe.interfering() as interference:
+                interference.failed(statement)
         if self.rows_after_error:
             statement.rows = self.rows_after_error()
 
 
-def _is_news(error: sqlite3.Error) -> bool:
+def is_news(error: sqlite3.Error) -> bool:
     """False for a misuse that SQLite never saw, and for an error that an inner request raised."""
     noted = isinstance(error, sqlite3.ProgrammingError) or hasattr(error, "_effectgate_noted")
     vars(error)["_effectgate_noted"] = True
@@ -288,102 +279,9 @@ def _is_always_in_transaction(connection: NativeConnection) -> bool:
     return getattr(connection, "autocommit", None) is False
 
 
-def _attached_name(sql: str) -> str:
+def _attached_name(sql: str, guard: Guard) -> str:
     """The authorizer is not told a name that is bound or computed. The trace has its value."""
     found = re.search(r"(?is)\bATTACH\s*(?:DATABASE\b)?(.*)\bAS\b", sql)
     with closing(native_connect(":memory:")) as scratch, suppress(sqlite3.Error):
         return str(scratch.execute(f"SELECT CAST({found and found[1]} AS TEXT)").fetchone()[0] or "")
-    _probe.guard.refuse(f"attach a database whose name can't be told: {sql}", "bind the name")
-
-
-def watch_of(target: Any) -> Watch:
-    connection = target.connection if isinstance(target, NativeCursor) else target
-    watch: Watch = vars(connection)["_effectgate_watch"]
-    return watch
-
-
-def _requesting(method: Callable[..., Any]) -> Any:
-    return lambda self, *args, **kwargs: watch_of(self).request(method, self, *args, **kwargs)
-
-
-def _fetching(method: Callable[..., Any]) -> Any:
-    def fetch(self: "Cursor", *args: Any, **kwargs: Any) -> Any:
-        watch = watch_of(self)
-        with watch.lock:
-            try:
-                return method(self, *args, **kwargs)
-            except sqlite3.DatabaseError as error:
-                if _is_news(error):
-                    watch.fail(error, -1)
-                raise
-
-    return fetch
-
-
-def _on_new_cursor(name: str) -> Any:
-    def execute(self: "Connection", *args: Any, **kwargs: Any) -> Any:
-        # From Python 3.11 these shortcuts pass over a cursor() that a subclass overrides.
-        cursor = Connection.cursor(self) if sys.version_info >= (3, 11) else self.cursor()
-        return getattr(cursor, name)(*args, **kwargs)
-
-    return execute
-
-
-class Cursor(NativeCursor):
-    execute = _requesting(NativeCursor.execute)
-    executemany = _requesting(NativeCursor.executemany)
-    executescript = _requesting(NativeCursor.executescript)
-    fetchone = _fetching(NativeCursor.fetchone)
-    fetchmany = _fetching(NativeCursor.fetchmany)
-    fetchall = _fetching(NativeCursor.fetchall)
-    __next__ = _fetching(NativeCursor.__next__)
-
-
-class Connection(NativeConnection):
-    def __init__(self, database: Any, *args: Any, **kwargs: Any) -> None:
-        super().__init__(database, *args, **kwargs)
-        self._effectgate_watch = Watch(self, database)
-
-    execute = _on_new_cursor("execute")
-    executemany = _on_new_cursor("executemany")
-    executescript = _on_new_cursor("executescript")
-    commit = _requesting(NativeConnection.commit)
-    rollback = _requesting(NativeConnection.rollback)
-    __exit__ = _requesting(NativeConnection.__exit__)
-
-    def cursor(self, factory: Any = Cursor) -> Any:
-        return super().cursor(factory)
-
-    def set_trace_callback(self, trace_callback: Any) -> None:
-        watch_of(self).users_trace = trace_callback
-
-    def set_authorizer(self, authorizer_callback: Any) -> None:
-        watch_of(self).users_authorizer = authorizer_callback
-        super().set_authorizer(watch_of(self)._authorize)  # to expire what the last one let by
-
-    def backup(self, target: NativeConnection, **options: Any) -> None:
-        # No statement shows this write, so it counts as one. It waits out any lock by itself.
-        watch = watch_of(target)
-        watch.tables, watch.authorizations = {SCHEMA}, 0
-        watch.begin("backup()")
-        _probe.interference.lift()
-        super().backup(target, **options)
-        watch.finish()
-
-    if sys.version_info >= (3, 11):
-
-        def blobopen(self, table: str, *args: Any, **options: Any) -> sqlite3.Blob:
-            def blobopen(connection: NativeConnection) -> sqlite3.Blob:
-                watch.tables, watch.authorizations = (set() if options.get("readonly") else {table}, 0)
-                watch.begin(f"blobopen({table!r})")
-                with watch.unseen():
-                    return NativeConnection.blobopen(connection, table, *args, **options)
-
-            watch = watch_of(self)
-            return watch.request(blobopen, self)  # type: ignore[no-any-return]
-
-
-def connect(*args: Any, **kwargs: Any) -> Any:
-    if len(args) < 6:  # the sixth is the factory
-        kwargs.setdefault("factory", Connection)
-    return native_connect(*args, **kwargs)
+    guard.refuse(f"attach a database whose name can't be told: {sql}", "bind the name")

@@ -12,30 +12,35 @@ import signal
 import sqlite3
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from typing import Any, BinaryIO, NamedTuple, NoReturn
 
-from effectgate.worker import faults as inject
-from effectgate.judging import claims as replies
-from effectgate.state import observer as snapshot
-from effectgate.values import (
+from effectgate.errors import CannotRun, own_fault
+from effectgate.state.tables import listing, quote
+from effectgate.state.values import Listing
+from effectgate.suite.values import Function, Script, Settings
+from effectgate.worker import connections, replies
+from effectgate.worker.faults import Reach
+from effectgate.worker.guards import Guard
+from effectgate.worker.interference import Interference, Turns
+from effectgate.worker.loader import Loader
+from effectgate.worker.messages import (
     Call,
-    CannotRun,
-    Fault,
-    Function,
-    Listing,
+    Ending,
+    Exited,
+    Go,
+    Greeting,
+    Import,
+    Message,
     Observation,
     Outcome,
-    Program,
     Raised,
-    Script,
-    Settings,
-    kit_fault,
+    Refusal,
+    Waiting,
 )
-from effectgate.worker.guards import Guard
-from effectgate.worker.loader import Loader
-from effectgate.worker.probe import NativeCursor, Probe, watch_of
+from effectgate.worker.native import NativeCursor
+from effectgate.worker.probe import Probe
 
 MAX_ERROR_LENGTH = 1000
 
@@ -48,8 +53,8 @@ class Loaded(NamedTuple):
 class Worker:
     def __init__(self, orders: BinaryIO, messages: BinaryIO) -> None:
         self.orders, self.messages, self.sending = orders, messages, threading.RLock()
-        self.program: Program
-        self.program, folder, temporary, self.forks, self.lifetime = pickle.load(orders)
+        greeting: Greeting = pickle.load(orders)
+        self.program, folder, temporary, self.forks, self.lifetime = greeting
         self.path = os.path.join(folder, self.program.database)
         self.loaded: Loaded | None = None
         self.random_state: Any = None
@@ -62,58 +67,59 @@ class Worker:
             vars(sys.modules["tempfile"])["tempdir"] = None
         sys.argv = [self.program.function.source]
         self.guard = Guard(folder, temporary, self.program.allow, self.refuse)
-        self.probe = Probe(self.guard, self.loader.current_lines)
-        self.probe.install()
+        self.probe = Probe(self.guard, self.loader.current_lines, self.give_up)
+        connections.install(self.probe)
         self.guard.install()
 
     def serve(self) -> None:
         while True:
-            order, detail = pickle.load(self.orders)
-            if order == "import":
-                self.send("ready", self.import_for_forking())
-            elif isinstance(detail, Script):  # plain SQL leaves nothing behind in this process
-                self.run_script(detail)
-                self.send("ready", 0)
+            order = pickle.load(self.orders)
+            if isinstance(order, Import):
+                self.send(Waiting(self.import_for_forking()))
+            elif isinstance(order, Script):  # plain SQL leaves nothing behind in this process
+                self.run_script(order)
+                self.send(Waiting())
             else:
-                self.in_own_process(self.call if order == "call" else self.set_up, detail)
+                self.in_own_process(self.call if isinstance(order, Call) else self.set_up, order)
 
-    def send(self, kind: str, detail: object) -> None:
+    def send(self, message: Message) -> None:
         with self.sending:
-            self.messages.write(pickle.dumps((kind, detail)))
+            self.messages.write(pickle.dumps(message))
             self.messages.flush()
 
-    def wait(self, kind: str, detail: int) -> int:
-        self.send(kind, detail)
-        return int(pickle.load(self.orders))
+    def wait(self, statements_run: int) -> int:
+        self.send(Waiting(statements_run))
+        order: Go = pickle.load(self.orders)
+        return order.statements
 
     def give_up(self, reason: str) -> NoReturn:
         try:
-            self.send("cannot run", reason)
+            self.send(Refusal(reason))
         finally:
             os._exit(2)
 
-    def refuse(self, deed: str, remedy: str) -> NoReturn:
+    def refuse(self, action: str, remedy: str) -> NoReturn:
         where = next(iter(self.loader.current_lines()), "the setup or import")
-        self.give_up(f"guard: {where} tried to {deed}. Nothing was touched; {remedy}")
+        self.give_up(f"guard: {where} tried to {action}. Nothing was touched; {remedy}")
 
-    def in_own_process(self, work: Callable[[Any], None], detail: object) -> None:
+    def in_own_process(self, work: Callable[[Any], None], order: object) -> None:
         if self.forks:
             gc.freeze()  # or each collection in the child would copy every page
-            self.guard.kit_is_forking = True
+            self.guard.worker_is_forking = True
             child = os.fork()
-            self.guard.kit_is_forking = False
+            self.guard.worker_is_forking = False
             if child:
-                self.send("exited", os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+                self.send(Exited(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])))
                 return
         if sys.platform != "win32":
-            signal.alarm(self.lifetime)  # in case the kit is killed, and can't end a hang
+            signal.alarm(self.lifetime)
             os.register_at_fork(after_in_child=self.detach)
-        work(detail)
+        work(order)
         os._exit(0)
 
     def detach(self) -> None:
         """A process that the user's code forks is no part of the trial."""
-        self.probe.recording, self.probe.interference = False, inject.Interference()
+        self.probe.recording, self.probe.interference = False, Interference()
         silence(self.orders.fileno(), self.messages.fileno())
 
     def load(self) -> Loaded:
@@ -140,7 +146,7 @@ class Worker:
         end_threads()
         if any(watch.is_left_open() for watch in self.probe.watches):
             raise CannotRun(f"{setup.label}: setup left a transaction open; commit it")
-        self.send("outcome", Outcome("returned"))
+        self.send(Outcome(Ending.RETURNED))
 
     def run_script(self, script: Script) -> None:
         if not script.statements:
@@ -175,11 +181,13 @@ class Worker:
         first = []
         if receives != "nothing":
             first = [self.connect(loaded) if receives == "connection" else self.path]
-        interference = self.interference(call.fault)
+        interference = Interference()
+        if call.fault:
+            interference = call.fault.kind.injection(call.fault, Reach(self.probe.databases, self.die))
         if imported_now or call.takes_turns:
-            length = self.wait("ready", 0)
+            length = self.wait(0)
             if call.takes_turns:
-                interference = inject.Turns(length, lambda count: self.wait("paused", count))
+                interference = Turns(length, self.wait)
         observe = None
         if call.observed_tables is not None and first and isinstance(first[0], sqlite3.Connection):
             observe = observer(first[0], call.observed_tables)
@@ -202,22 +210,23 @@ class Worker:
             gc.unfreeze()
             gc.collect()
             suspects = [watch for watch in suspects if watch.is_left_open()]
-        outcome = self.outcome("raised" if raised else "returned", interference)._replace(
+        opened_by = suspects[0].opened_by if suspects else None
+        outcome = self.outcome(Ending.RAISED if raised else Ending.RETURNED, interference)._replace(
             reply=reply,
             raised=raised,
             left_open=bool(suspects),
-            opened_by=suspects[0].opened_by if suspects else None,
+            opened_by=opened_by.frozen() if opened_by else None,
             observation=observation,
         )
-        self.send("outcome", outcome)
+        self.send(outcome)
 
     def _call_user_code(
-        self, function: Callable[..., Any], first: list[Any], arguments: dict[str, Any]
+        self, function: Callable[..., Any], first: list[Any], arguments: Mapping[str, Any]
     ) -> Any:
         reply = function(*first, **arguments)
         if not hasattr(type(reply), "__await__"):
             return reply
-        import asyncio
+        import asyncio  # here, since it would double the start of every worker that has no use for it
 
         async def awaited() -> Any:
             return await reply
@@ -241,28 +250,17 @@ class Worker:
         ]
         return Raised(tuple(names), text, self.loader.line_of(error))
 
-    def outcome(self, ended: str, interference: inject.Interference) -> Outcome:
+    def outcome(self, ended: Ending, interference: Interference) -> Outcome:
         return Outcome(
             ended,
-            statements=tuple(self.probe.statements),
+            statements=tuple(draft.frozen() for draft in self.probe.statements),
             statement_count=self.probe.count,
-            fault_came_due=interference.came_due,
+            fault_fired=interference.fired,
         )
-
-    def interference(self, fault: Fault | None) -> inject.Interference:
-        if fault is None:
-            return inject.Interference()
-        if fault.kind == "error":
-            return inject.Error(fault)
-        if fault.kind == "kill":
-            return inject.Kill(fault, self.die)
-        if sys.platform != "win32" and fault.kind == "disk":
-            return inject.Disk(fault)
-        return inject.Lock(fault, self.probe.databases)
 
     def die(self) -> None:
         with self.sending:
-            self.send("outcome", self.outcome("killed", self.probe.interference))
+            self.send(self.outcome(Ending.KILLED, self.probe.interference))
             os.kill(os.getpid(), signal.SIGTERM if sys.platform == "win32" else signal.SIGKILL)
 
 
@@ -272,20 +270,20 @@ def connect_with(path: str, settings: Settings) -> sqlite3.Connection:
         options["autocommit"] = sqlite3.LEGACY_TRANSACTION_CONTROL
     connection: sqlite3.Connection = sqlite3.connect(path, **options)
     for name, value in settings.pragmas.items():
-        literal = snapshot.quote(value, "'")
-        connection.execute(f"PRAGMA {snapshot.quote(name)} = {literal}").fetchall()
+        literal = quote(value, "'")
+        connection.execute(f"PRAGMA {quote(name)} = {literal}").fetchall()
     return connection
 
 
 def observer(connection: sqlite3.Connection, tables: tuple[str, ...]) -> Callable[[], Observation]:
     """Read the settings now. The result reads the rest once the call is over."""
-    watch = watch_of(connection)
+    watch = connections.watch_of(connection)
 
     def rows() -> dict[str, Listing]:
         found = {}
         for table in tables:
             with watch.unseen(), suppress(sqlite3.Error, ValueError):
-                found[table] = snapshot.listing(NativeCursor(connection), table)
+                found[table] = listing(NativeCursor(connection), table)
         return found
 
     autocommit = getattr(connection, "autocommit", -1)
@@ -315,7 +313,7 @@ def silence(*descriptors: int) -> None:
 
 
 def main() -> NoReturn:
-    """Serve until the kit hangs up. What the user's code prints goes nowhere."""
+    """Serve until the main process hangs up. What the user's code prints goes nowhere."""
     try:
         pipes = open(os.dup(0), "rb"), open(os.dup(1), "wb")
         silence(0, 1, 2)
@@ -326,10 +324,6 @@ def main() -> NoReturn:
         except CannotRun as error:
             worker.give_up(str(error))
         except Exception as error:
-            worker.give_up(kit_fault(error))
+            worker.give_up(own_fault(error))
     finally:
         os._exit(2)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,0 +1,148 @@
+"""Judge a clean run: the response gate, and the effects gate."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from effectgate.judging import replies
+from effectgate.judging.blame import aftermath, setup_hint, unjudgeable
+from effectgate.judging.findings import MEANINGS, Doubt, Finding, Judgement, Mismatch
+from effectgate.state.values import Change, Listing, Part, Row, Table, mask
+from effectgate.suite.values import ANY_REPLY, Case, Literals, Suite
+from effectgate.trials.names import Clean
+from effectgate.trials.values import Start, Trial
+from effectgate.verdicts import Gate, Verdict
+from effectgate.worker.messages import Ending, Outcome
+
+# Exceptions that more often come from the suite than from the code.
+SUITE_HINTS = {
+    r"PathLike.*Connection": 'If the function takes a path, set "receives": "path".',
+    r"'str' object has no attribute '(execute|cursor)": 'If it takes a connection, remove "receives".',
+    r"no such table": 'Check that "setup" creates it, and that "database" is the file that the code opens.',
+}
+
+
+def judge_response(case: Case, trial: Trial, suite: Suite, start: Start) -> Judgement:
+    """From the expected start, is the reply exactly the expected one?"""
+    name, judgement = Clean(case.id), Judgement(Gate.RESPONSE, trials=1, notes=trial.state.notes)
+    if reason := unjudgeable(trial.outcome, trial.state):
+        return judgement._replace(doubts=[Doubt(Gate.RESPONSE, reason, name)])
+    if wrong := _mismatches(suite.start, start.rows, start.tables, {}):
+        message = 'the setup does not give the suite\'s "start"'
+        return judgement._replace(
+            findings=[Finding(Gate.RESPONSE, Verdict.WRONG_STATE, name, message, tables=wrong)]
+        )
+    if _is_expected(trial.outcome, case):
+        return judgement
+    text = trial.outcome.raised.text if trial.outcome.raised else ""
+    finding = Finding(
+        Gate.RESPONSE,
+        Verdict.WRONG_RESPONSE,
+        name,
+        "the reply is not the expected one",
+        aftermath(trial),
+        expected_by=case,
+        hint=next((hint for pattern, hint in SUITE_HINTS.items() if re.search(pattern, text)), None),
+    )
+    return judgement._replace(findings=[finding])
+
+
+def _is_expected(outcome: Outcome, case: Case) -> bool:
+    if case.raises:
+        return outcome.raised is not None and case.raises in outcome.raised.names
+    return outcome.ended is Ending.RETURNED and has_the_literal_reply(outcome, case)
+
+
+def has_the_literal_reply(outcome: Outcome, case: Case) -> bool:
+    return case.response is ANY_REPLY or replies.same(outcome.reply, case.response)
+
+
+def judge_effects(case: Case, trial: Trial, suite: Suite, start: Start) -> Judgement:
+    """Does a new connection find exactly the expected rows, with nothing left open?"""
+    findings = list(_wrong_effects(case, trial, start))
+    if case.positive and not findings and suite.success:
+        if not replies.contains(trial.outcome.reply, suite.success):
+            hint = f'The suite\'s "success" is {json.dumps(suite.success)}.'
+            findings.append(_finding(case, trial, Verdict.APPLIED)._replace(hint=hint))
+    return Judgement(Gate.EFFECTS, findings=findings)
+
+
+def _wrong_effects(case: Case, trial: Trial, start: Start) -> Iterator[Finding]:
+    def wrong_state(message: str) -> Finding:
+        return _finding(case, trial, Verdict.WRONG_STATE, message)
+
+    state = trial.state
+    if trial.outcome.left_open:
+        yield _finding(case, trial, Verdict.LEFT_OPEN)
+    if state.damage:
+        yield _finding(case, trial, Verdict.CORRUPT)
+    elif case.state is not None:
+        shapes = {**start.tables, **state.tables}
+        unlisted = [str(part) for part in state.changes if part.name_in_a_suite not in case.state]
+        if wrong := _mismatches(
+            case.state, trial.reopened, shapes, state.changes, rejected=not case.positive
+        ):
+            yield wrong_state("the reopened rows are not the expected ones")._replace(tables=wrong)
+        elif unlisted:
+            yield wrong_state(f'{", ".join(unlisted)} changed, and "state" does not list it')
+    elif state.changes and not case.positive:
+        yield wrong_state("a negative case must change nothing")
+    elif case.positive and not state.changes:
+        hint = 'If the call is meant to change nothing, give the case a "state" or "kind": "negative".'
+        if any(statement.writes for statement in trial.outcome.statements):
+            hint = "It ran a write. Look for a missing commit, or a WHERE that matches no row."
+        yield wrong_state("a positive case must change something")._replace(hint=hint)
+
+
+def _finding(case: Case, trial: Trial, verdict: Verdict, message: str = "") -> Finding:
+    message = message or MEANINGS[verdict]
+    return Finding(
+        Gate.EFFECTS, verdict, Clean(case.id), message, aftermath(trial), hint=setup_hint(trial.state)
+    )
+
+
+def _mismatches(
+    literals: Literals,
+    found: Mapping[str, Listing],
+    shapes: Mapping[Part, Table],
+    changes: Mapping[Part, Change],
+    rejected: bool = False,
+) -> dict[str, Mismatch]:
+    parts = {str(part): part for part in shapes}
+
+    def is_as_listed(name: str) -> bool:
+        if name not in parts or name not in found:
+            return False
+        change = changes.get(parts[name])
+        # No mask may hide what a rejection changed, such as one password hash for another.
+        if change and rejected and _changes_only_masked_values(change):
+            return False
+        removed = change.removed.rows if change else ()
+        return _has_exactly(literals[name], found[name], shapes[parts[name]].masked, removed)
+
+    return {
+        name: Mismatch(Listing(len(rows), rows), found.get(name))
+        for name, rows in literals.items()
+        if not is_as_listed(name)
+    }
+
+
+def _has_exactly(
+    expected: Sequence[Row], found: Listing, masked: Sequence[int], removed: Sequence[Row]
+) -> bool:
+    """Whether a table has just these rows. A volatile value need only be of the same type."""
+    wanted, present = Counter(expected), Counter(found.rows)
+    absent, surplus = wanted - present, present - wanted
+    # A row that is spelled as it was at the start must stay, so no mask may excuse its removal.
+    if found.total != len(expected) or not absent.keys().isdisjoint(removed):
+        return False
+    return _masked(absent.elements(), masked) == _masked(surplus.elements(), masked)
+
+
+def _changes_only_masked_values(change: Change) -> bool:
+    return _masked(change.removed.rows, change.table.masked) == Counter(change.added.rows)
+
+
+def _masked(rows: Iterable[Row], columns: Sequence[int]) -> Counter[Row]:
+    return Counter(mask(row, columns) for row in rows)

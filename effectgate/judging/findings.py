@@ -1,0 +1,164 @@
+"""What judging gives, as values. Every report is made from these."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from effectgate.judging.history import Play
+from effectgate.state.values import Change, Listing, Part, State
+from effectgate.suite.values import Case
+from effectgate.trials.names import Raced, TrialName
+from effectgate.trials.values import Trial
+from effectgate.verdicts import Gate, Status, Verdict
+from effectgate.worker.messages import Outcome
+from effectgate.worker.statements import Statement
+
+MEANINGS = {
+    Verdict.WRONG_RESPONSE: "a request that must fail claims success",
+    Verdict.TORN: "the state is neither the one before the call nor the one after it",
+    Verdict.LOST: "the reply claims success, and nothing was kept",
+    Verdict.APPLIED: "the reply does not claim success, and everything was kept",
+    Verdict.LEFT_OPEN: "a transaction is still open, and that connection's next commit will keep it",
+    Verdict.CORRUPT: "the database is damaged",
+    Verdict.RACE: "no serial order of the callers gives this state with these replies",
+}
+SUCCESS_HINT = (
+    'Success was guessed from the replies of clean runs. If the guess is wrong, set "success" in the suite.'
+)
+
+
+class Aftermath(NamedTuple):
+    """One call that went wrong: who committed, what failed, and the state that was left."""
+
+    outcome: Outcome
+    committed: Sequence[Statement]  # the earliest first
+    failed: Statement | None
+    kept: Mapping[Part, Change]
+    missing: Mapping[Part, Change]
+    damage: Sequence[str]
+    killed: Statement | None = None
+
+
+class Run(NamedTuple):
+    """How one or two callers ended."""
+
+    outcomes: Sequence[Outcome | None]  # by caller; None for one that took no part
+    state: State
+
+
+class Overlap(NamedTuple):
+    """One schedule of two callers."""
+
+    name: Raced
+    play: Play
+    serial: Sequence[tuple[str, Run]] = ()  # each order, such as "AB", and what it gives
+
+
+class Mismatch(NamedTuple):
+    expected: Listing
+    found: Listing | None  # None if there is no such table
+
+
+class Tally(NamedTuple):
+    """The trials that left the same state, and so are one finding."""
+
+    trials: int
+    columns: Sequence[str]  # of their faults
+
+
+class Finding(NamedTuple):
+    gate: Gate
+    verdict: Verdict
+    trial: TrialName
+    message: str
+    aftermath: Aftermath | None = None
+    overlap: Overlap | None = None
+    tally: Tally | None = None
+    expected_by: Case | None = None  # if the reply is not the one that this case expects
+    tables: Mapping[str, Mismatch] | None = None
+    hint: str | None = None
+    known: str | None = None  # the reason why it is accepted
+
+
+class Doubt(NamedTuple):
+    """Why a case is inconclusive."""
+
+    gate: Gate
+    reason: str
+    trial: TrialName | None = None
+
+
+Mark = Verdict | Status  # a verdict, or else passed or inconclusive
+
+
+class GridRow(NamedTuple):
+    statement: Statement
+    marks: Mapping[str, Mark | None]  # by the column of a fault; None where it does not apply
+
+
+class Replay(NamedTuple):
+    name: TrialName
+    trial: Trial
+
+
+class Judgement(NamedTuple):
+    """What one gate made of one case."""
+
+    gate: Gate
+    trials: int = 0
+    findings: Sequence[Finding] = ()
+    doubts: Sequence[Doubt] = ()
+    notes: Sequence[str] = ()
+    grid: Sequence[GridRow] = ()
+    replay: Replay | Overlap | None = None
+
+    def then(self, later: "Judgement") -> "Judgement":
+        """This and a later one together. A reason for doubt is given once."""
+        doubts: dict[str, Doubt] = {}
+        for doubt in (*self.doubts, *later.doubts):
+            doubts.setdefault(doubt.reason, doubt)
+        return Judgement(
+            later.gate,
+            self.trials + later.trials,
+            (*self.findings, *later.findings),
+            tuple(doubts.values()),
+            (*self.notes, *later.notes),
+            later.grid or self.grid,
+            later.replay or self.replay,
+        )
+
+
+class Result(NamedTuple):
+    """One case, as far as it has got."""
+
+    case: Case
+    clean: Trial
+    judgement: Judgement
+
+    def then(self, later: Judgement) -> "Result":
+        return self._replace(judgement=self.judgement.then(later))
+
+    @property
+    def goes_on(self) -> bool:
+        return not self.judgement.findings and not self.judgement.doubts
+
+    @property
+    def status(self) -> Status:
+        if any(finding.known is None for finding in self.judgement.findings):
+            return Status.FAILED
+        return Status.INCONCLUSIVE if self.judgement.doubts else Status.PASSED
+
+
+class Report(NamedTuple):
+    implementation: str
+    gate: Gate
+    results: Sequence[Result]
+    masked: Sequence[str]
+    ignored: Sequence[str]
+    notes: Sequence[str]
+
+    @property
+    def trials(self) -> int:
+        return sum(result.judgement.trials for result in self.results)
+
+    def cases_that(self, status: Status) -> int:
+        return sum(result.status is status for result in self.results)

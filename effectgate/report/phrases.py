@@ -1,0 +1,108 @@
+"""Rows, changes and replies, each as one short line of text."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+
+from effectgate.state.values import MAX_LISTED_ROWS, Cell, Change, Listing, Long, Part, Row
+from effectgate.suite.values import ANY_REPLY, Case, Json
+from effectgate.worker.messages import Ending, Outcome
+from effectgate.worker.replies import REPR, TYPE
+
+MAX_ROWS = 8
+MAX_TEXT = 300
+MAX_CELL = 80
+
+
+def printable(text: str) -> str:
+    """One line, with no control character that a terminal or XML would act on."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def shortened(text: str, width: int = MAX_TEXT) -> str:
+    return text if len(text) <= width else text[: width - 4].rstrip() + " ..."
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def reply(outcome: Outcome) -> str:
+    if raised := outcome.raised:
+        message = " ".join(raised.text.split())
+        where = f"  {raised.line}" if raised.line else ""
+        return f"raises {raised.names[0]}{': ' * bool(message)}{shortened(message)}{where}"
+    if outcome.ended is Ending.RETURNED:
+        return _returned(outcome.reply)
+    status = "" if outcome.exit_status is None else f" with status {outcome.exit_status}"
+    return f"none: the process {'was ' * (outcome.ended is Ending.KILLED)}{outcome.ended}{status}"
+
+
+def expected_reply(case: Case) -> str:
+    if case.raises:
+        return f"raises {case.raises}"
+    return "a return, not an exception" if case.response is ANY_REPLY else _returned(case.response)
+
+
+def _returned(value: Json) -> str:
+    if isinstance(value, dict) and TYPE in value and REPR in value:
+        return shortened(str(value[REPR]))
+    return shortened(json.dumps(value, ensure_ascii=False))
+
+
+def changes(changed: Mapping[Part, Change]) -> Iterator[str]:
+    for part, change in changed.items():
+        updates, removed, added = _updates(change)
+        phrases = [_some(updates, "; ")] if updates else []
+        phrases += [
+            f"{verb} {rows(some)}" for verb, some in (("deleted", removed), ("added", added)) if some.total
+        ]
+        yield f"{part}  {'; '.join(phrases)}"
+
+
+def _updates(change: Change) -> tuple[list[str], Listing, Listing]:
+    """A phrase for each row that was removed and added under one primary key, and the other rows."""
+    table = change.table
+    if not table.primary_key or max(change.removed.total, change.added.total) > MAX_LISTED_ROWS:
+        return [], change.removed, change.added
+
+    def key(row: Row) -> Row:
+        return tuple(row[n] for n in table.primary_key)
+
+    olds = {key(row): row for row in change.removed.rows if len(row) == len(table.columns)}
+    updates, removed, added = [], list(change.removed.rows), []
+    for new in change.added.rows:
+        if old := olds.pop(key(new), None):
+            moves = [
+                f"{column} {_cell(a)} -> {_cell(b)}"
+                for column, a, b in zip(table.columns, old, new)
+                if a != b
+            ]
+            updates.append(f"{', '.join(map(_cell, key(new)))}: {', '.join(moves)}")
+            removed.remove(old)
+        else:
+            added.append(new)
+    return updates, Listing(len(removed), tuple(removed)), Listing(len(added), tuple(added))
+
+
+def rows(listing: Listing, beside: Listing | None = None) -> str:
+    if listing.total > MAX_LISTED_ROWS:
+        return counted(listing.total, "row")
+    shown: Sequence[Row] = listing.rows
+    if beside and len(shown) > MAX_ROWS:  # rows that agree would crowd out those that do not
+        shown = sorted(shown, key=set(beside.rows).__contains__)
+    return _some([f"({', '.join(map(_cell, row))})" for row in shown], ", ") or "no rows"
+
+
+def _some(phrases: Sequence[str], separator: str) -> str:
+    more = f" and {len(phrases) - MAX_ROWS:,} more" if len(phrases) > MAX_ROWS else ""
+    return separator.join(phrases[:MAX_ROWS]) + more
+
+
+def _cell(cell: Cell) -> str:
+    value = cell.value
+    if cell.is_masked:
+        return f"<{cell.type}>"
+    if isinstance(value, Long):
+        return f"<{cell.type} of length {value.length}>"
+    text = f"x'{value.hex()}'" if isinstance(value, bytes) else "NULL" if value is None else repr(value)
+    return shortened(text, MAX_CELL)

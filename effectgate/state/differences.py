@@ -1,0 +1,65 @@
+"""Compare one part of two databases, inside SQLite, so that a large table needs no memory."""
+
+import functools
+import sqlite3
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from effectgate.state.tables import Source, quote
+from effectgate.state.values import MAX_LISTED_ROWS, Change, Listing, Row, mask, row_of
+
+
+def change_between(database: sqlite3.Connection, old: Source | None, new: Source | None) -> Change:
+    table = next(source.table for source in (new, old) if source)
+    totals, digest = [0, 0], 0
+    listed: tuple[list[Row], list[Row]] = ([], [])
+    for times, *values in _differences(database, old, new):
+        added, times = times > 0, abs(times)
+        masked = table.masked if added else ()
+        # A sum does not depend on order, and needs no memory. The hash is of text, since -1 and -2 share one.
+        digest += times * hash(f"{added}{mask(row_of(values), masked) if masked else values}")
+        totals[added] += times
+        if room := MAX_LISTED_ROWS - len(listed[added]):
+            listed[added].extend([_shared(mask(row_of(values), masked))] * min(times, room))
+    gone, new_rows = (Listing(total, tuple(rows)) for total, rows in zip(totals, listed))
+    return Change(table, gone, new_rows, digest)
+
+
+@functools.lru_cache(maxsize=10 * MAX_LISTED_ROWS)
+def _shared(row: Row) -> Row:
+    """One copy of a row that the states of many trials hold."""
+    return row
+
+
+def _differences(
+    database: sqlite3.Connection, old: Source | None, new: Source | None
+) -> Iterator[Sequence[Any]]:
+    """Each row that differs, led by how many more times the new table holds it than the old."""
+
+    def rows(sign: int, source: Source) -> str:
+        # The unary plus drops the column's affinity, which would convert what is compared.
+        cells = ", ".join(f"+a.{quote(c)} AS c{n}" for n, c in enumerate(source.table.columns))
+        return f"SELECT {sign} AS times, {cells} FROM {source.sql} AS a"
+
+    def without_twin_in(other: Source, source: Source) -> str:
+        if not source.identity or source.identity != other.identity:
+            return ""
+        same = [f"b.{quote(column)} = a.{quote(column)}" for column in source.identity]
+        for a, b in zip(map(quote, source.table.columns), map(quote, other.table.columns)):
+            same.append(f"(+a.{a} COLLATE BINARY IS +b.{b} AND typeof(a.{a}) = typeof(b.{b}))")
+        return f" WHERE NOT EXISTS (SELECT 1 FROM {other.sql} AS b WHERE {' AND '.join(same)})"
+
+    if old and new and len(old.table.columns) == len(new.table.columns):
+        numbers = range(len(new.table.columns))
+        # Not EXCEPT, which misses duplicates, letter case under NOCASE, and 1 against 1.0.
+        yield from database.execute(
+            f"SELECT sum(times), {', '.join(f'c{n}' for n in numbers)} "
+            f"FROM ({rows(-1, old)}{without_twin_in(new, old)} "
+            f"UNION ALL {rows(1, new)}{without_twin_in(old, new)}) "
+            f"GROUP BY {', '.join(f'c{n} COLLATE BINARY, typeof(c{n})' for n in numbers)} "
+            "HAVING sum(times) <> 0"
+        )
+        return
+    for sign, source in ((-1, old), (1, new)):
+        if source:
+            yield from database.execute(rows(sign, source))

@@ -1,0 +1,86 @@
+"""Find the databases in a folder, and compare files by their bytes."""
+
+import os
+import sqlite3
+from contextlib import closing, suppress
+
+CHUNK = 2**16
+JOURNALS = ("-journal", "-wal")
+
+
+def regular_files(folder: str, prefix: str = "") -> list[str]:
+    """Regular files at any depth. A link may lead to the user's real data, so it is left out."""
+    found = []
+    for entry in os.scandir(folder):
+        if entry.is_dir(follow_symlinks=False):
+            found += regular_files(entry.path, f"{prefix}{entry.name}/")
+        elif entry.is_file(follow_symlinks=False):
+            found.append(prefix + entry.name)
+    return sorted(found)
+
+
+def databases(folder: str) -> list[str]:
+    def is_database(name: str) -> bool:
+        with open(os.path.join(folder, name), "rb", buffering=0) as file:
+            return file.read(16) == b"SQLite format 3\0"
+
+    return [name for name in regular_files(folder) if is_database(name)]
+
+
+def fingerprint(path: str) -> tuple[int, ...]:
+    """Python's own 64-bit hash of each chunk. It need only hold within this process."""
+    with suppress(FileNotFoundError, IsADirectoryError), open(path, "rb") as file:
+        return tuple(map(hash, iter(lambda: file.read(CHUNK), b"")))
+    return ()
+
+
+def same_bytes(one: str, other: str) -> bool:
+    # Not filecmp, whose cache takes two writes within one tick of the file clock for one.
+    try:
+        with open(one, "rb") as first, open(other, "rb") as second:
+            while (chunk := first.read(CHUNK)) == second.read(CHUNK):
+                if not chunk:
+                    return True
+    except (FileNotFoundError, IsADirectoryError):
+        pass
+    return False
+
+
+def same_folders(one: str, other: str) -> bool:
+    def same(name: str) -> bool:
+        paths = os.path.join(one, name), os.path.join(other, name)
+        if any(map(os.path.islink, paths)):
+            return all(map(os.path.islink, paths))
+        return same_folders(*paths) if all(map(os.path.isdir, paths)) else same_bytes(*paths)
+
+    return sorted(os.listdir(one)) == sorted(os.listdir(other)) and all(map(same, os.listdir(one)))
+
+
+def same_databases(one: str, other: str) -> bool:
+    """True only if the bytes prove it."""
+    names = databases(one)
+    return names == databases(other) and all(
+        not has_journal(os.path.join(one, name))
+        and same_bytes(os.path.join(one, name), os.path.join(other, name))
+        for name in names
+    )
+
+
+def has_journal(database: str) -> bool:
+    return any(os.path.isfile(database + end) and os.stat(database + end).st_size for end in JOURNALS)
+
+
+def recover(folder: str) -> None:
+    """Let SQLite undo what was not committed and fold in its WAL, as the next start would."""
+    names = regular_files(folder)
+    for name in names:
+        if any(name + end in names for end in JOURNALS):
+            # Read-write, since mode=ro fails on a hot journal. The comparison reports any damage.
+            connection = sqlite3.connect(os.path.join(folder, name), timeout=0)
+            with closing(connection), suppress(sqlite3.DatabaseError):
+                connection.execute("SELECT count(*) FROM sqlite_master")
+
+
+def uri(path: str, query: str) -> str:
+    escaped = "".join(f"%{byte:02x}" for byte in os.fsencode(os.path.abspath(path)))
+    return f"file:{escaped}?{query}"

@@ -1,0 +1,118 @@
+"""A state as values: its parts, their rows, and how they differ from the start."""
+
+import hashlib
+from collections.abc import Collection, Iterable, Mapping
+from enum import Enum, auto
+from typing import NamedTuple
+
+MAX_LISTED_ROWS = 1000
+MAX_VALUE_LENGTH = 1000
+SCHEMA_TABLE = "sqlite_master"
+TYPE_NAMES = {type(None): "null", int: "integer", float: "real", str: "text", bytes: "blob"}
+
+Value = int | float | str | bytes | None
+
+
+class Long(NamedTuple):
+    """Stands for a text or a blob that is too long to keep."""
+
+    length: int
+    sha256: str
+
+
+class Cell(NamedTuple):
+    """A value with its type, since Python takes 1 and 1.0 for equal."""
+
+    type: str
+    value: Value | Long
+    is_masked: bool = False
+
+    def masked(self) -> "Cell":
+        """Only the type is kept, and whether the value is NULL or empty."""
+        return self if self.value in (None, "", b"") else Cell(self.type, None, True)
+
+
+Row = tuple[Cell, ...]
+
+
+def row_of(values: Iterable[Value]) -> Row:
+    return tuple(Cell(TYPE_NAMES[type(value)], _shortened(value)) for value in values)
+
+
+def _shortened(value: Value) -> Value | Long:
+    if not isinstance(value, (str, bytes)) or len(value) <= MAX_VALUE_LENGTH:
+        return value
+    data = value.encode("utf-8", "surrogatepass") if isinstance(value, str) else value
+    return Long(len(value), hashlib.sha256(data).hexdigest())
+
+
+def mask(row: Row, columns: Collection[int]) -> Row:
+    return tuple(cell.masked() if n in columns else cell for n, cell in enumerate(row))
+
+
+class Listing(NamedTuple):
+    total: int
+    rows: tuple[Row, ...]  # the first ones, if there are many
+
+
+class PartKind(Enum):
+    TABLE = auto()
+    SEARCH_INDEX = auto()  # the words of a full-text table that holds no content
+    SCHEMA = auto()
+    USER_VERSION = auto()
+
+
+class Part(NamedTuple):
+    """One piece of the state that is compared by itself."""
+
+    file: str | None  # None for the suite's own database
+    name: str  # of the table that a statement writes to, when it changes this part
+    kind: PartKind = PartKind.TABLE
+
+    def __str__(self) -> str:
+        """As reports and suite files spell it. The spelling is compared, and never taken apart."""
+        special = {PartKind.SEARCH_INDEX: f"{self.name} (index)", PartKind.USER_VERSION: "(user_version)"}
+        name = special.get(self.kind, self.name)
+        return name if self.file is None else f"{self.file}:{name}"
+
+    @property
+    def name_in_a_suite(self) -> str:
+        """What a suite says of a full-text table goes for its index too."""
+        return str(Part(self.file, self.name) if self.kind is PartKind.SEARCH_INDEX else self)
+
+
+class Table(NamedTuple):
+    """The shape of a part."""
+
+    columns: tuple[str, ...]
+    primary_key: tuple[int, ...] = ()
+    masked: tuple[int, ...] = ()
+    ordinary: bool = False  # written by name: neither virtual nor made up for the comparison
+
+
+class Change(NamedTuple):
+    table: Table
+    removed: Listing
+    added: Listing
+    digest: int  # of all the rows, listed or not
+
+
+StateKey = frozenset[tuple[Part, int]]
+
+
+class State(NamedTuple):
+    """The databases of a folder, as a difference from the start."""
+
+    changes: Mapping[Part, Change]
+    tables: Mapping[Part, Table]  # of the files that differ
+    damage: tuple[str, ...] = ()
+    unreadable: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def key(self) -> StateKey:
+        """Equal for equal states, and empty for the start."""
+        return frozenset((part, change.digest) for part, change in self.changes.items())
+
+
+UNCHANGED = State({}, {})

@@ -1,0 +1,69 @@
+"""Build the start: run the setup, then the import."""
+
+import os
+import sqlite3
+
+from effectgate.errors import CannotRun
+from effectgate.state import files
+from effectgate.state.observer import Observer
+from effectgate.state.values import MAX_LISTED_ROWS
+from effectgate.suite.names import misnamed
+from effectgate.suite.values import ExistingDatabase, Literals, Suite
+from effectgate.trials import clock, folders
+from effectgate.trials.benches import Bench, Pool
+from effectgate.trials.values import Start
+
+
+def prepare(suite: Suite, pool: Pool, observer: Observer, scratch: str) -> Start:
+    first = pool.benches[0]
+    for bench in pool.benches:
+        bench.host()  # so that the interpreters start side by side
+    _set_up(suite, first)
+    folder = import_source = after_setup = os.path.join(scratch, "after-setup")
+    first.save(after_setup)
+
+    imports_once = pool.map(lambda _, bench: bench.run_import(after_setup), pool.benches)[0]
+    if not imports_once:
+        pool.close()
+    if not files.same_folders(first.folder, after_setup):
+        folder = os.path.join(scratch, "after-import")
+        first.save(folder)
+        pool.close()
+        # Later imports see the start, as a restart would, unless they would change it again.
+        if _import_leaves_unchanged(folder, first, observer):
+            import_source = folder
+
+    try:
+        tables = observer.shapes(folder)
+    except (sqlite3.Error, UnicodeError) as error:
+        raise CannotRun(f"{suite.label}: setup: the database can't be read: {error}") from None
+    if mistake := misnamed(suite._replace(cases=(), volatile=(), ignore=()), list(tables.items())):
+        raise CannotRun(mistake)
+    limits = {str(part): MAX_LISTED_ROWS for part, table in tables.items() if table.masked}
+    rows = observer.listings(folder, limits | listing_limits(suite.start))
+    # Or else a call that sets a time would change nothing now, and something a second later.
+    clock.wait_if_the_time_is_in(
+        clock.texts_of(row for name in limits.keys() & rows for row in rows[name].rows)
+    )
+    return Start(folder, import_source, imports_once, tables, rows)
+
+
+def listing_limits(literals: Literals) -> dict[str, int]:
+    return {name: len(rows) + MAX_LISTED_ROWS for name, rows in literals.items()}
+
+
+def _set_up(suite: Suite, bench: Bench) -> None:
+    setup = suite.setup
+    if not isinstance(setup, ExistingDatabase):
+        bench.get_ready("the setup", setup)
+    elif not folders.copy_database(setup.path, os.path.join(bench.folder, suite.program.database)):
+        raise CannotRun(f"{setup.path} changed while it was copied; stop its writer, or use a backup")
+
+
+def _import_leaves_unchanged(folder: str, bench: Bench, observer: Observer) -> bool:
+    try:
+        bench.run_import(folder)
+    except CannotRun:
+        return False
+    bench.close()
+    return not observer.state(bench.folder, folder).changes

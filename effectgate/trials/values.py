@@ -1,0 +1,28 @@
+"""What running gives, as values."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from effectgate.state.values import Listing, Part, State, Table
+from effectgate.worker.messages import Outcome
+
+
+class Start(NamedTuple):
+    """What the setup and the import left. Every trial begins here."""
+
+    folder: str
+    import_source: str  # the folder that an import must see, so that it leaves the start
+    imports_once: bool  # calls are forked from a worker that has imported the code
+    tables: Mapping[Part, Table]
+    rows: Mapping[str, Listing]  # of the tables that the suite's "start" lists
+
+    @property
+    def changes_with_each_import(self) -> bool:
+        return not self.imports_once and self.import_source != self.folder
+
+
+class Trial(NamedTuple):
+    outcome: Outcome
+    state: State
+    reopened: Mapping[str, Listing]  # the tables that the call asked to observe
+    bench: int = 0

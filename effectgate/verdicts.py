@@ -1,0 +1,37 @@
+"""The gates and the verdicts. Each value is the word that users read and write."""
+
+from enum import Enum
+
+
+class Word(Enum):
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class Gate(Word):
+    RESPONSE = "response"
+    EFFECTS = "effects"
+    FAULTS = "faults"
+    RACES = "races"
+
+    def includes(self, other: "Gate") -> bool:
+        """A case gets to a gate by way of all those before it."""
+        return list(Gate).index(self) >= list(Gate).index(other)
+
+
+class Verdict(Word):
+    WRONG_RESPONSE = "wrong-response"
+    WRONG_STATE = "wrong-state"
+    TORN = "torn"
+    LOST = "lost"
+    APPLIED = "applied"
+    LEFT_OPEN = "left-open"
+    CORRUPT = "corrupt"
+    RACE = "race"
+    STALE_KNOWN = "stale-known"
+
+
+class Status(Word):
+    PASSED = "passed"
+    FAILED = "failed"
+    INCONCLUSIVE = "inconclusive"

@@ -1,0 +1,46 @@
+"""The hooks through which a call is disturbed, as its statements start."""
+
+from collections.abc import Callable
+
+from effectgate.worker.statements import Draft
+
+
+class Interference:
+    """As it stands, this is the clean run."""
+
+    fired = False
+    skips_busy_timeout = False
+
+    def denies(self, number: int, authorizations: int) -> bool:
+        """SQLite is compiling what will be statement `number`."""
+        return False
+
+    def starting(self, statement: Draft) -> None:
+        """The statement is about to run."""
+
+    def failed(self, statement: Draft) -> None:
+        """It raised an OperationalError."""
+
+    def moving_on(self) -> None:
+        """The code asks sqlite3 for something new."""
+
+    def lift(self) -> None:
+        """The call is over."""
+
+
+class Turns(Interference):
+    """One caller of a race. `wait` hands the turn back, and returns the next one's length."""
+
+    skips_busy_timeout = True
+
+    def __init__(self, length: int, wait: Callable[[int], int]) -> None:
+        self.remaining, self.wait = length, wait
+
+    def starting(self, statement: Draft) -> None:
+        if self.remaining <= 0:
+            self.remaining = self.wait(statement.number - 1)
+        self.remaining -= 1
+
+    def failed(self, statement: Draft) -> None:
+        if "is locked" in (statement.error or ""):
+            self.remaining = 0

@@ -1,0 +1,89 @@
+"""What the main process and a worker say to each other."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from effectgate.state.values import Listing
+from effectgate.suite.values import Function, Json, Program, Script
+from effectgate.verdicts import Word
+from effectgate.worker.faults import Fault
+from effectgate.worker.statements import Statement
+
+
+class Greeting(NamedTuple):
+    program: Program
+    folder: str
+    temporary: str
+    forks: bool
+    lifetime: int  # seconds after which a call ends itself, in case the main process is gone
+
+
+class Import(NamedTuple):
+    """Import the code, and answer Waiting(1) if calls can be forked from this process."""
+
+
+class Call(NamedTuple):
+    arguments: Mapping[str, Json]
+    fault: Fault | None = None
+    takes_turns: bool = False
+    observed_tables: tuple[str, ...] | None = None  # given: record what the connection sees
+
+
+class Go(NamedTuple):
+    """To a call that waits: run this many statements, if it takes turns, or else to the end."""
+
+    statements: int = 0
+
+
+Order = Script | Function | Import | Call | Go  # the first two are setups
+
+
+class Waiting(NamedTuple):
+    detail: int = 0  # from a caller in a race: how many statements it has run
+
+
+class Refusal(NamedTuple):
+    reason: str
+
+
+class Exited(NamedTuple):
+    status: int | None
+
+
+class Ending(Word):
+    RETURNED = "returned"
+    RAISED = "raised"
+    KILLED = "killed"
+    DIED = "died"
+    TIMED_OUT = "timed out"
+
+
+class Raised(NamedTuple):
+    names: tuple[str, ...]  # its class first, then every other name that `raises` may use
+    text: str
+    line: str | None
+
+
+class Observation(NamedTuple):
+    """What the connection that the function received had to say."""
+
+    settings: Mapping[str, Json]
+    in_transaction: bool
+    rows: Mapping[str, Listing]
+
+
+class Outcome(NamedTuple):
+    ended: Ending
+    reply: Json = None
+    raised: Raised | None = None
+    statements: tuple[Statement, ...] = ()
+    statement_count: int = 0
+    fault_fired: bool = False
+    left_open: bool = False
+    opened_by: Statement | None = None
+    observation: Observation | None = None
+    exit_status: int | None = None  # if it died
+    timeout: float = 0  # if it timed out
+
+
+Message = Waiting | Refusal | Exited | Outcome

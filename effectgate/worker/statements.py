@@ -1,0 +1,47 @@
+"""A statement that SQLite ran."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from effectgate.state.values import Listing
+
+MAX_RECORDED_STATEMENTS = 10_000
+FIRST_WORD = re.compile(r"(?:[\s;]+|--[^\n]*|/\*.*?\*/)*(\w*)", re.DOTALL)
+
+
+class Statement(NamedTuple):
+    number: int
+    sql: str
+    lines: tuple[str, ...] = ()  # the user's own file:line, innermost first
+    in_transaction: bool = False
+    authorizations: int = 0  # calls of the authorizer that led up to it; 0 if it can't be denied
+    writes: frozenset[str] = frozenset()  # tables that it may write to
+    commits: frozenset[str] = frozenset()  # tables whose changes it made durable
+    error: str | None = None
+    under_fault: bool = False
+    denied: bool = False  # so it never started, and `sql` may be that of the whole request
+    rows: Mapping[str, Listing] | None = None  # as its connection saw them after the error
+
+
+class Draft:
+    """A Statement while the probe is still learning about it. It never leaves the worker."""
+
+    authorizations = 0
+    writes: frozenset[str] = frozenset()
+    commits: frozenset[str] = frozenset()
+    error: str | None = None
+    under_fault = denied = False
+    rows: Mapping[str, Listing] | None = None
+
+    def __init__(self, number: int, sql: str, lines: tuple[str, ...], in_transaction: bool) -> None:
+        self.number, self.sql, self.lines, self.in_transaction = number, sql, lines, in_transaction
+
+    def frozen(self) -> Statement:
+        return Statement(**vars(self))
+
+
+def verb(sql: str) -> str:
+    """The first keyword, or nothing if the text is all comment."""
+    found = FIRST_WORD.match(sql)
+    return found[1].upper() if found else ""
