@@ -1,6 +1,7 @@
-"""A throwaway project, and the kit's commands run on it as a user would run them."""
+"""A throwaway project, and the commands run on it."""
 
 import importlib.util
+import io
 import json
 import os
 import shutil
@@ -10,12 +11,23 @@ import sys
 import tempfile
 import textwrap
 import unittest
-from contextlib import closing
+from contextlib import closing, redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 KIT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(KIT))
 
+from effectgate.cli import run_command  # noqa: E402
+from effectgate.launch import command_for  # noqa: E402
+from reproduce import SOURCES, default_environment  # noqa: E402
+
+# Each trial waits for a commit to reach the disk. Files in memory have the same locks, and no wait.
+TEMPORARY = (
+    "/dev/shm" if os.access("/dev/shm", os.W_OK) and shutil.disk_usage("/dev/shm").free > 2**28 else None
+)
+
+PAGES = {path: path.read_text(encoding="utf-8") for path in [KIT / "README.md", *KIT.glob("docs/*.md")]}
 SCHEMA = [
     "CREATE TABLE stock (sku TEXT PRIMARY KEY, quantity INTEGER)",
     "CREATE TABLE orders (id INTEGER PRIMARY KEY, note)",
@@ -37,6 +49,13 @@ def act(db):
         db.execute(TAKE)
     with db:
         db.execute(NOTE)
+"""
+COUNTER = """
+def act(db):
+    with db:
+        %s
+        (quantity,) = db.execute("SELECT quantity FROM stock").fetchone()
+        db.execute("UPDATE stock SET quantity = ?", (quantity + 1,))
 """
 linux_only = unittest.skipUnless(sys.platform == "linux", "needs Linux")
 
@@ -65,13 +84,15 @@ def forget_bytecode(path):
 
 class ProjectTest(unittest.TestCase):
     environment = ()
+    # Nothing that is installed may matter, and a .pth file can double the time that a worker takes to start.
+    python_flags = ("-S",)
 
     def setUp(self):
-        self.root = Path(self.enter(tempfile.TemporaryDirectory())).resolve()
+        self.root = Path(self.enter(tempfile.TemporaryDirectory(dir=TEMPORARY))).resolve()
         self.folder, self.scratch = self.root / "project", self.root / "scratch"
         self.folder.mkdir()
         self.scratch.mkdir()
-        self.env = os.environ | {"TMPDIR": str(self.scratch)} | dict(self.environment)
+        self.env = default_environment() | {"TMPDIR": str(self.scratch)} | dict(self.environment)
 
     def tearDown(self):
         self.assertEqual(os.listdir(self.scratch), [], "a scratch folder was left behind")
@@ -98,7 +119,7 @@ class ProjectTest(unittest.TestCase):
 
     def python(self, *arguments, cwd=None, **environment):
         return subprocess.run(
-            [sys.executable, *map(str, arguments)],
+            [sys.executable, *self.python_flags, *map(str, arguments)],
             cwd=cwd or self.folder,
             env=self.env | environment,
             capture_output=True,
@@ -106,8 +127,29 @@ class ProjectTest(unittest.TestCase):
             timeout=300,
         )
 
-    def run_cases(self, *arguments, **environment):
-        return self.python(KIT / "run_cases.py", "--suite", "suite.json", *arguments, **environment)
+    def command(self, *arguments, cwd=None):
+        """The tool as run_cases.py starts it, but in this process. Its workers are real."""
+        out, err, earlier = io.StringIO(), io.StringIO(), os.getcwd()
+        os.chdir(cwd or self.folder)
+        try:
+            with (
+                mock.patch.dict(os.environ, self.env, clear=True),
+                mock.patch.object(tempfile, "tempdir", None),
+                mock.patch("effectgate.trials.host.command_for", self.worker_command),
+                redirect_stdout(out),
+                redirect_stderr(err),
+            ):
+                status = run_command(list(map(str, arguments)), script=str(KIT / "run_cases.py"))
+        finally:
+            os.chdir(earlier)
+        return subprocess.CompletedProcess(arguments, status, out.getvalue(), err.getvalue())
+
+    def worker_command(self, module):
+        python, *words = command_for(module)
+        return [python, *self.python_flags, *words]
+
+    def run_cases(self, *arguments):
+        return self.command("--suite", "suite.json", *arguments)
 
     def report(self, status, *arguments, gate="faults"):
         done = self.run_cases("--json", "--gate", gate, *arguments)
@@ -124,6 +166,10 @@ class ProjectTest(unittest.TestCase):
         self.assertIn(verdict, verdicts(report))
         return next(finding for finding in findings(report) if finding["verdict"] == verdict)
 
+    def assert_needs_the_lock(self, code, **suite):
+        self.assert_passes(code % 'db.execute("BEGIN IMMEDIATE")', "races", **suite)
+        return self.assert_finds("race", code % "pass", "races", **suite)
+
     def assert_doubts(self, words, code, *arguments, gate="faults", **suite):
         self.project(code, **suite)
         report = self.report(3, *arguments, gate=gate)
@@ -138,10 +184,12 @@ class ProjectTest(unittest.TestCase):
             self.assertIn(word, done.stderr)
 
     def copy_kit(self):
-        """Make the project's folder a copy of the kit, which a test may then damage."""
-        for path in [*KIT.glob("*.py"), *KIT.glob("*.json")]:
-            shutil.copyfile(path, self.folder / path.name)
-        shutil.copytree(KIT / "effectgate", self.folder / "effectgate", ignore=lambda *_: ["__pycache__"])
+        """Put the experiment's five files into the project's folder, where a test may damage them."""
+        for name in SOURCES:
+            shutil.copyfile(KIT / name, self.folder / name)
+
+    def copy_tool(self):
+        shutil.copytree(KIT / "effectgate", self.folder / "effectgate")
 
     def edit(self, name, old, new):
         text = (self.folder / name).read_text(encoding="utf-8")

@@ -1,24 +1,27 @@
+"""Programs with known answers, through every gate."""
+
 import importlib.util
 import json
 import unittest
 
 from support import KIT, ProjectTest, findings, verdicts
 
-from effectgate.values import GATES
+from effectgate.verdicts import Gate
 
+GATES = list(map(str, Gate))
 SPECIMENS = KIT / "tests" / "specimens"
 LIBRARIES = ("django", "sqlalchemy", "peewee", "sqlite_utils")
 
 
 class SpecimenTest(ProjectTest):
     def check(self, *arguments):
-        done = self.python(KIT / "run_cases.py", "--json", *arguments)
+        done = self.command("--json", *arguments)
         self.assertEqual(done.stderr, "")
         return done.returncode, json.loads(done.stdout)
 
 
 class TransfersTest(SpecimenTest):
-    def test_each_is_stopped_by_its_listed_gate_and_no_other(self):
+    def test_each_passes_the_gates_before_its_listed_one_and_no_case_is_stopped_by_two(self):
         for name, gate in json.loads((SPECIMENS / "transfers.expected.json").read_bytes()).items():
             with self.subTest(name):
                 function = f"{SPECIMENS / 'transfers.py'}:{name}"
@@ -27,6 +30,11 @@ class TransfersTest(SpecimenTest):
                 self.assertEqual(min(gates, key=GATES.index, default=None), gate)
                 self.assertEqual(status, 1 if gate else 0)
                 self.assertEqual("race" in verdicts(report), gate == "races")
+                for case in report["cases"]:
+                    self.assertLessEqual({finding["gate"] for finding in case["findings"]}, {case["gate"]})
+                if gate:
+                    earlier = GATES[GATES.index(gate) - 1]
+                    self.assertEqual(self.check("--implementation", function, "--gate", earlier)[0], 0)
 
     def test_corrected_passes_every_gate(self):
         status, report = self.check("--implementation", "corrected", "--gate", "races")
@@ -37,6 +45,8 @@ class TransfersTest(SpecimenTest):
     all(map(importlib.util.find_spec, LIBRARIES)), "needs tests/specimens/libraries/requirements.txt"
 )
 class LibrariesTest(SpecimenTest):
+    python_flags = ()
+
     def test_each_suite_passes_effects_and_gives_its_listed_verdict(self):
         for name, verdict in json.loads((SPECIMENS / "libraries.expected.json").read_bytes()).items():
             with self.subTest(name):

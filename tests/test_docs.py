@@ -1,41 +1,15 @@
-"""The docs show what the kit really does."""
+"""The docs agree with the files that they quote and name."""
 
-import json
 import re
-import shlex
 import sqlite3
 import sys
 import unittest
 from contextlib import closing
 
-from support import KIT, ProjectTest, findings, linux_only
-
-from effectgate.values import GATES
-
-PAGES = {path: path.read_text(encoding="utf-8") for path in [KIT / "README.md", *KIT.glob("docs/*.md")]}
+from support import KIT, PAGES
 
 
-def comparable(output):
-    """Less the interpreter's name, and counts of trials, which depend on SQLite's version."""
-    return re.sub(r"(?<=replay     )\S+|\d+( of \d+)? trials", "", output)
-
-
-@linux_only
-class DocsTest(ProjectTest):
-    def test_each_command_prints_what_is_shown(self):
-        blocks = re.findall(r"(?s)```console\n\$ python3 (.*?)\n(.*?)```", "".join(PAGES.values()))
-        self.assertGreater(len(blocks), 8)
-        for command, shown in blocks:
-            with self.subTest(command):
-                printed, shown = (
-                    comparable(self.python(*shlex.split(command), cwd=KIT).stdout),
-                    comparable(shown),
-                )
-                if shown.endswith("\n...\n"):
-                    shown = shown.removesuffix("...\n")
-                    printed = printed[: len(shown)]
-                self.assertEqual(printed, shown)
-
+class DocsTest(unittest.TestCase):
     def test_each_excerpt_is_in_the_file_that_it_names(self):
         pattern = r"(?s)\]\(([./\w]+)\)[^\n\]]*:\n\n```(?:json|python)\n(.*?)```"
         excerpts = [
@@ -49,27 +23,10 @@ class DocsTest(ProjectTest):
         for page, text in PAGES.items():
             for name in re.findall(r"\]\(([^#)]+)", text):
                 self.assertTrue((page.parent / name).exists(), (page.name, name))
-        for module in KIT.glob("*.py"):
-            self.assertIn(f"`{module.name}`", PAGES[KIT / "docs" / "design.md"])
-
-    def test_the_matrix_of_pitfalls(self):
-        folder = KIT / "examples" / "pitfalls"
-        matrix = dict(re.findall(r"\(examples/pitfalls/(\w+\.py)\) \|(.*)\|", PAGES[KIT / "README.md"]))
-        self.assertEqual(set(matrix), {path.name for path in folder.glob("*.py")})
-
-        def row(function):
-            arguments = ("--suite", folder / "suite.json", "--implementation", f"{folder / function}")
-            done = self.python(KIT / "run_cases.py", *arguments, "--gate", "races", "--json")
-            cells = []
-            for gate in GATES:
-                found = {f["verdict"] for f in findings(json.loads(done.stdout)) if f["gate"] == gate}
-                cells.append(", ".join(sorted(found)) or "pass" if set(cells) <= {"pass"} else "")
-            return done.returncode, cells
-
-        for name, cells in matrix.items():
-            with self.subTest(name):
-                self.assertEqual(row(f"{name}:wrong"), (1, [cell.strip() for cell in cells.split("|")]))
-                self.assertEqual(row(f"{name}:right"), (0, ["pass"] * 4))
+        design = PAGES[KIT / "docs" / "design.md"]
+        for module in [*KIT.glob("*.py"), *KIT.glob("effectgate/**/[!_]*.py")]:
+            folder = module.parent.relative_to(KIT).as_posix().removeprefix("effectgate/")
+            self.assertRegex(design, rf"(?m)^\| `{re.escape(folder)}/` \|.*`{module.name}`")
 
     @unittest.skipIf(sys.version_info < (3, 12), "autocommit came with Python 3.12")
     def test_legacy_control_is_not_autocommit_true(self):

@@ -1,3 +1,5 @@
+"""Checksums, the comparison of runs, and recording."""
+
 import os
 import shutil
 import subprocess
@@ -6,11 +8,22 @@ import unittest
 from support import KIT, ProjectTest
 
 
-class StoredRunTest(ProjectTest):
-    def test_a_rerun_gives_the_recorded_results(self):
-        self.python(KIT / "reproduce.py")
+class CompareTest(ProjectTest):
+    def answer(self):
         done = self.python(KIT / "reproduce.py", "--compare", "rerun-output")
-        self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
+        return done.returncode, done.stdout.splitlines()
+
+    def test_compare_names_child_case_and_field(self):
+        shutil.copytree(KIT / "observed", self.folder / "rerun-output")
+        self.edit("rerun-output/reproduction-summary.json", '"started_utc": "', '"started_utc": "1')
+        status, lines = self.answer()
+        self.assertEqual((status, lines[0][:20]), (0, "context: started_utc"))
+        old = '"reopened": {"accounts": [["alice", 8000]'
+        self.edit("rerun-output/baseline-effects.stdout", old, old.replace("8000", "8000.0"))
+        status, lines = self.answer()
+        self.assertEqual(status, 1)
+        self.assertIn("baseline-effects, case missing-destination, reopened, accounts", lines[-2])
+        self.assert_refused(self.python(KIT / "reproduce.py", "--compare", "."), "holds no")
 
 
 @unittest.skipUnless(shutil.which("git"), "recording the evidence needs git")
@@ -18,6 +31,8 @@ class EvidenceTest(ProjectTest):
     def setUp(self):
         super().setUp()
         self.copy_kit()
+        shutil.copyfile(KIT / "evidence.py", self.folder / "evidence.py")
+        self.write("effectgate/cli.py", "")
         self.write("README.md", "words")
         for command in (["git", "init", "-q"], ["git", "add", "."]):
             subprocess.run(command, cwd=self.folder, check=True, capture_output=True)
@@ -39,25 +54,13 @@ class EvidenceTest(ProjectTest):
             "not the source that observed/ was made with: transfer.py",
         ]
         self.assertEqual(self.answer("--verify"), (1, expected))
-
-    def test_empty_checksums_do_not_verify(self):
         self.write("SHA256SUMS", "")
-        self.assertEqual(self.answer("--verify")[0], 1)
-
-    def test_compare_names_child_case_and_field(self):
-        self.python("reproduce.py")
-        status, lines = self.answer("--compare", "rerun-output")
-        self.assertEqual((status, lines[0][:20]), (0, "context: started_utc"))
-        old = '"reopened": {"accounts": [["alice", 8000]'
-        self.edit("rerun-output/baseline-effects.stdout", old, old.replace("8000", "8000.0"))
-        status, lines = self.answer("--compare", "rerun-output")
-        self.assertEqual(status, 1)
-        self.assertIn("baseline-effects, case missing-destination, reopened, accounts", lines[-2])
-        self.assert_refused(self.python("reproduce.py", "--compare", "."), "holds no")
+        self.assertIn("unlisted: transfer.py", self.answer("--verify")[1])
 
     def test_it_records_again_only_when_a_source_changed(self):
         provenance = (self.folder / "PROVENANCE.json").read_bytes()
-        self.write("README.md", "other words")
+        self.write("effectgate/cli.py", "# a change to the tool")
+        self.assertEqual(self.answer("--verify"), (1, ["changed: effectgate/cli.py"]))
         self.python("evidence.py")
         self.assertEqual((self.folder / "PROVENANCE.json").read_bytes(), provenance)
         self.edit("transfer.py", "Wrong on purpose", "Wrong")

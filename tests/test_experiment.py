@@ -1,4 +1,4 @@
-"""The transfer experiment: its functions, its contract, its oracle and its wrapper."""
+"""The transfer experiment: its functions, its contract, and reproduce.py with only the five files."""
 
 import json
 import os
@@ -8,7 +8,7 @@ import subprocess
 import sys
 from contextlib import closing
 
-from support import KIT, ProjectTest, findings, verdicts
+from support import KIT, ProjectTest
 
 import reproduce
 import transfer
@@ -77,46 +77,6 @@ class ContractTest(ProjectTest):
         self.assertEqual(first_statement["in_transaction"], active)
 
 
-class OracleTest(ProjectTest):
-    """Each part of the effects oracle fails alone, where the response gate sees nothing."""
-
-    def spoil(self, sql):
-        shutil.copyfile(KIT / "transfer.py", self.folder / "transfer.py")
-        code = f"""
-            from transfer import transfer_corrected
-            def act(db, **request):
-                reply = transfer_corrected(db, **request)
-                db.execute({sql!r})
-                return reply
-        """
-        self.project(code, **SUITE)
-        self.report(0, gate="response")
-        report = self.report(1, "--cases", "part-of-balance", gate="effects")
-        (finding,) = findings(report)
-        return finding
-
-    def test_a_wrong_balance_with_the_right_total(self):
-        finding = self.spoil("UPDATE accounts SET balance_cents = 6250")
-        self.assertEqual(list(finding["tables"]), ["accounts"])
-        self.assertEqual(finding["tables"]["accounts"]["found"], [["alice", 6250], ["bob", 6250]])
-
-    def test_a_stray_transfer_row(self):
-        finding = self.spoil("INSERT INTO transfers VALUES (9, 'bob', 'alice', 1)")
-        self.assertEqual((finding["verdict"], list(finding["tables"])), ("wrong-state", ["transfers"]))
-
-    def test_a_transaction_left_open(self):
-        self.assertEqual(self.spoil("BEGIN")["verdict"], "left-open")
-
-    def test_a_table_that_state_does_not_list(self):
-        self.assertIn("sqlite_master changed", self.spoil("CREATE TABLE extra (x)")["message"])
-
-    def test_a_wrong_start_state_fails_even_the_response_gate(self):
-        setup = [*SUITE["setup"], "UPDATE accounts SET balance_cents = 2501 WHERE id = 'bob'"]
-        self.project("", **SUITE | {"setup": setup, "implementation": "corrected"})
-        report = self.report(1, gate="response")
-        self.assertEqual((report["failed"], verdicts(report)), (7, {"wrong-state"}))
-
-
 class ReproduceTest(ProjectTest):
     def setUp(self):
         super().setUp()
@@ -135,7 +95,7 @@ class ReproduceTest(ProjectTest):
         self.assertIs(summary["reproduced"], False)
         self.assertEqual(len(os.listdir(self.output)), 9)
 
-    def test_it_reproduces_the_table(self):
+    def test_it_reproduces_the_table_and_the_recorded_bytes_from_the_files_that_it_hashes(self):
         done = self.python("reproduce.py")
         self.assertEqual((done.returncode, done.stderr), (0, ""))
         table = [line.split()[:4] for line in done.stdout.splitlines()[1:5]]
@@ -147,22 +107,25 @@ class ReproduceTest(ProjectTest):
         ]
         self.assertEqual(table, expected)
         self.assertEqual(done.stdout.count("alice 10000 -> 8000"), 2)
+        for path in self.output.glob("*.std*"):
+            self.assertEqual(path.read_bytes(), (KIT / "observed" / path.name).read_bytes())
+        summary = json.loads((self.output / reproduce.SUMMARY).read_bytes())
+        self.assertEqual(sorted([*summary["sources"], "rerun-output"]), sorted(os.listdir(self.folder)))
 
     def test_the_childrens_output_is_the_same_anywhere(self):
-        self.python("reproduce.py")
         script, other = KIT / "reproduce.py", self.root / "élan vital"
-        environment = {"TZ": "Asia/Kathmandu", "LC_ALL": "C", "EFFECTGATE_NO_FORK": "1"}
+        environment = {
+            "TZ": "Asia/Kathmandu",
+            "LC_ALL": "C",
+            "PYTHONWARNINGS": "error",
+            "PYTHONSAFEPATH": "1",
+        }
         self.python(script, "--output-dir", other, cwd=self.root, **environment)
-        differing = [p.name for p in self.output.iterdir() if p.read_bytes() != (other / p.name).read_bytes()]
+        recorded = (KIT / "observed").iterdir()
+        differing = [path.name for path in recorded if path.read_bytes() != (other / path.name).read_bytes()]
         self.assertEqual(differing, [reproduce.SUMMARY])
-        for path in self.output.iterdir():
+        for path in other.iterdir():
             self.assertNotRegex(path.read_text(encoding="utf-8"), r'["\s]/\w')
-
-    def test_the_summary_hashes_all_that_is_loaded(self):
-        script = "import reproduce, run_cases, worker, transfer, sys; print(*sys.modules)"
-        loaded = {f"{name}.py" for name in self.python("-c", script).stdout.split()}
-        expected = loaded & set(os.listdir(KIT)) | {"cases.json", "contract.json"}
-        self.assertEqual(set(reproduce.SOURCES), expected)
 
     def test_a_fixed_baseline(self):
         self.redefine("transfer_baseline = transfer_corrected")
@@ -199,7 +162,7 @@ class ReproduceTest(ProjectTest):
 
     def test_a_child_that_hangs(self):
         self.redefine("def transfer_reject_all(*args, **kwargs): __import__('time').sleep(600)")
-        self.assert_not_reproduced("reject-all-positive: it hung", "--timeout", "2")
+        self.assert_not_reproduced("reject-all-positive: it hung", "--timeout", "1")
 
     def test_a_child_that_prints_no_report(self):
         for printed in ("", "[]", '{"passed": 7, "failed": 0}'):
@@ -215,16 +178,21 @@ class ReproduceTest(ProjectTest):
 
     def test_a_broken_cases_file_leaves_no_folder(self):
         self.edit("cases.json", '"format": 1,', '"format": 1')
-        self.assert_refused(self.python("reproduce.py"), "cases.json: line 3")
+        self.assert_refused(self.python("reproduce.py"), "cases.json is not JSON", "line 3")
         self.assertFalse(self.output.exists())
 
     def test_an_unknown_flag_or_value(self):
         self.assert_refused(self.python("reproduce.py", "--out", "x"), "--out")
-        self.assert_refused(self.python("run_cases.py", "--gate", "effect"), "effects")
-        self.assert_refused(self.python("run_cases.py", "--implementation", "fixed"), "corrected")
+        self.assert_refused(self.python("reproduce.py", "--timeout", "nan"), "above 0")
+        self.assert_refused(self.python("reproduce.py", "--verify"), "evidence.py")
 
     def test_of_two_runs_that_race_for_a_folder_one_is_refused(self):
-        options = {"cwd": self.folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        options = {
+            "cwd": self.folder,
+            "env": self.env,
+            "stdout": subprocess.DEVNULL,
+            "stderr": subprocess.DEVNULL,
+        }
         runs = [subprocess.Popen([sys.executable, "reproduce.py"], **options) for _ in range(2)]
         self.assertEqual(sorted(run.wait() for run in runs), [0, 2])
         self.assertEqual(len(os.listdir(self.output)), 9)

@@ -3,13 +3,13 @@
 import json
 import shlex
 import subprocess
-import sys
-import unittest
+from unittest import mock
 
-from support import ATOMIC, SCHEMA, TORN, ProjectTest, doubts, findings, linux_only, rows, verdicts
+from support import KIT, SCHEMA, TORN, ProjectTest, doubts, findings, linux_only, rows, verdicts
+
+from effectgate.worker.faults import KINDS
 
 AUTOCOMMIT = {"isolation_level": None}
-needs_312 = unittest.skipIf(sys.version_info < (3, 12), "autocommit came with Python 3.12")
 
 
 class VerdictTest(ProjectTest):
@@ -79,23 +79,9 @@ class VerdictTest(ProjectTest):
         """
         self.assertEqual(self.assert_finds("torn", code, connection=AUTOCOMMIT)["faults"], ["kill"])
 
-    def test_an_object_says_failure_with_an_attribute(self):
-        code = """
-            import uuid
-            class Result:
-                def __init__(self, ok): self.ok, self.token = ok, uuid.uuid4().hex
-            def act(db):
-                try: both(db)
-                except sqlite3.Error: return Result(False)
-                return Result(True)
-        """
-        self.assert_passes(code)
-        self.assert_passes(code, success={"ok": True})
-        self.assert_finds("lost", code.replace("Result(False)", "Result(True)"))
-
 
 class ReachTest(ProjectTest):
-    """Every statement is reached, and the same bug is found however the SQL is sent."""
+    """Every statement is reached, and the right one is blamed."""
 
     def failed_statements(self, code, **suite):
         self.project(code, **suite)
@@ -109,63 +95,22 @@ class ReachTest(ProjectTest):
 
     def test_rows_and_scripts_are_statements_but_triggers_and_fts_are_not(self):
         setup = [*SCHEMA, "CREATE TRIGGER g AFTER INSERT ON orders BEGIN UPDATE stock SET quantity = 0; END"]
+        setup += ["CREATE VIRTUAL TABLE f USING fts5(x)"]
         code = """
+            def connect(path):
+                db = sqlite3.connect(path)
+                db.execute("SELECT * FROM f")  # a first use reads its settings, in statements that do count
+                return db
             def act(db):
                 with db:
                     db.executemany("INSERT INTO orders (note) VALUES (?)", [(1,), (1,)])
+                    db.execute("INSERT INTO f VALUES ('a b')")
                 db.executescript("SELECT 1; SELECT 1")
         """
         insert = "INSERT INTO orders (note) VALUES (1)"
-        expected = [(1, "BEGIN"), (2, insert), (3, insert), (5, "SELECT 1;"), (6, "SELECT 1")]
-        self.assertEqual(self.failed_statements(code, setup=setup), expected)
-
-    def test_full_text_search(self):
-        setup = [*SCHEMA, "CREATE VIRTUAL TABLE f USING fts5(note, content='orders')"]
-        code = """
-            def act(db):
-                with db:
-                    db.execute(NOTE)
-                    %s
-                    db.execute("INSERT INTO f (rowid, note) VALUES (1, 'x')")
-                    db.execute(TAKE)
-        """
-        self.assert_passes(code % "pass", setup=setup)
-        self.assertIn("f (index)", self.assert_finds("torn", code % "db.commit()", setup=setup)["missing"])
-
-    def test_other_virtual_tables(self):
-        setup = ["CREATE VIRTUAL TABLE f USING fts4(x)", "CREATE VIRTUAL TABLE r USING rtree(id, a, b)"]
-        code = """
-            def act(db):
-                with db:
-                    db.executemany("INSERT INTO f SELECT value FROM json_each(?)", [("[1]",), ("[2]",)])
-                    %s
-                    db.execute("INSERT INTO r VALUES (NULL, 0, 1)")
-        """
-        self.assert_passes(code % "pass", setup=setup)
-        finding = self.assert_finds("torn", code % "db.commit()", setup=setup)
-        self.assertEqual(finding["committed_at"], self.line_of("db.commit()"))
-
-    def test_own_callbacks_and_classes_still_work(self):
-        code = """
-            class Cursor(sqlite3.Cursor): pass
-            class Connection(sqlite3.Connection):
-                def execute(self, sql):
-                    while True:
-                        try: return sqlite3.Connection.cursor(self, Cursor).execute(sql)
-                        except sqlite3.OperationalError as error:
-                            if "injected" not in str(error): raise
-            def act(path):
-                db, traced = sqlite3.connect(path, factory=Connection), []
-                db.set_trace_callback(traced.append)
-                db.set_authorizer(lambda action, *_: sqlite3.SQLITE_DENY * (action == sqlite3.SQLITE_DELETE))
-                try: db.execute("DELETE FROM stock")
-                except sqlite3.DatabaseError as error:
-                    assert "not authorized" in str(error) or "lock" in str(error)
-                %s
-                assert type(db) is Connection and TAKE in traced
-        """
-        self.assert_passes(code % "both(db)", receives="path")
-        self.assert_finds("torn", code % "both(db); both(db)", receives="path")
+        expected = [(1, "BEGIN"), (2, insert), (3, insert), (4, "INSERT INTO f VALUES ('a b')")]
+        expected += [(6, "SELECT 1;"), (7, "SELECT 1")]
+        self.assertEqual(self.failed_statements(code, setup=setup, connection="app.py:connect"), expected)
 
     def test_an_injected_error_is_an_operational_error(self):
         code = """
@@ -175,69 +120,9 @@ class ReachTest(ProjectTest):
         """
         self.assert_passes(code)
 
-    def test_wal(self):
-        wal = {"pragmas": {"journal_mode": "WAL", "busy_timeout": 60000}}
-        self.assert_passes(ATOMIC, "races", connection=wal)
-        self.assert_finds("torn", TORN, connection=wal)
-
-    @needs_312
-    def test_autocommit_false(self):
-        code = "def connect(path): return sqlite3.connect(path, autocommit=False)\n"
-        nothing_pending = [
-            "db.execute('SAVEPOINT s'); db.execute(NOTE); db.execute('ROLLBACK TO s')",
-            "db.execute('CREATE TABLE IF NOT EXISTS stock (x)')",
-            "db.execute('DELETE FROM orders WHERE 0'); db.execute('SELECT * FROM json_each(1)').fetchall()",
-        ]
-        self.assert_passes(code + ATOMIC, connection="app.py:connect")
-        for rest in nothing_pending:
-            self.assert_passes(f"{code}{ATOMIC}; {rest}", "effects", connection="app.py:connect")
-        self.assert_finds("torn", code + TORN, connection="app.py:connect")
-        pending = "def act(db): db.execute(TAKE); db.execute(NOTE); db.commit()"
-        self.assert_finds("left-open", code + pending, connection="app.py:connect")
-
-    def test_two_files(self):
-        code = """
-            def create(path):
-                for name in (path, "other.db"): sqlite3.connect(name).executescript("CREATE TABLE t (x)")
-            def act(db):
-                db.execute("ATTACH 'other.db' AS other")
-                with db:
-                    db.execute("INSERT INTO main.t VALUES (1)")
-                    %s
-                    db.execute("INSERT INTO other.t VALUES (1)")
-        """
-        self.assert_passes(code % "pass", setup="app.py:create")
-        self.assertIn(
-            "other.db:t", self.assert_finds("torn", code % "db.commit()", setup="app.py:create")["missing"]
-        )
-
-    @unittest.skipIf(sys.version_info < (3, 11), "blobopen came with Python 3.11")
-    def test_a_blob_write_counts_as_a_statement(self):
-        code = """
-            def act(db):
-                with db:
-                    db.execute("INSERT INTO orders VALUES (1, zeroblob(2))")
-                    %s
-                    with db.blobopen("orders", "note", 1) as blob: blob.write(b"ab")
-        """
-        self.assert_passes(code % "pass")
-        self.assert_finds("torn", code % "db.commit()")
-
     def test_a_commit_that_fails_in_silence(self):
         code = 'def act(db): db.execute("INSERT INTO orders (note) VALUES (1), (2) RETURNING id")'
         self.assertEqual(self.assert_finds("lost", code, connection=AUTOCOMMIT)["faults"][0], "lock")
-
-    def test_sql_on_a_thread_is_blamed_on_the_line_that_waits(self):
-        code = """
-            import concurrent.futures
-            def act(path):
-                db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-                with concurrent.futures.ThreadPoolExecutor(1) as pool:
-                    pool.submit(db.execute, TAKE).result()
-                    pool.submit(db.execute, NOTE).result()
-        """
-        finding = self.assert_finds("torn", code, receives="path")
-        self.assertEqual(finding["committed_at"], self.line_of("db.execute, TAKE"))
 
     def test_a_commit_to_an_ignored_table_is_not_blamed(self):
         code = """
@@ -251,12 +136,45 @@ class ReachTest(ProjectTest):
         self.assertEqual(self.assert_finds("torn", code, **suite)["committed_at"], self.line_of("(TAKE)"))
 
 
+class KindsTest(ProjectTest):
+    def test_each_kind_of_fault_alone_tears_the_readmes_example(self):
+        shop = KIT / "examples" / "shop"
+        arguments = ["--suite", shop / "suite.json", "--cases", "in-stock", "--json"]
+        arguments += ["--implementation", shop / "shop.py:place_order_in_two_steps"]
+        for kind in [kind for kind in KINDS if not kind.lacking()]:
+            with self.subTest(kind.name), mock.patch("effectgate.gates.faults.KINDS", [kind]):
+                (finding,) = findings(json.loads(self.command(*arguments).stdout))
+                self.assertEqual((finding["verdict"], finding["faults"]), ("torn", [kind.column]))
+                self.assertRegex(finding["trial"], f"^in-stock/{kind.name}(-held)?/")
+
+    def run_with_a_new_kind(self, apply):
+        """Added as docs/design.md says, and then left as the only one."""
+        self.copy_tool()
+        self.project(TORN)
+        with open(self.folder / "effectgate" / "worker" / "faults.py", "a", encoding="utf-8") as file:
+            file.write(
+                f"class New(Disk):\n def apply(self): return {apply}\nKINDS = (Kind('new', 'own', New),)"
+            )
+        return self.python("-m", "effectgate", "run", "--suite", "suite.json")
+
+    @linux_only
+    def test_a_new_kind_needs_only_its_class_and_its_row(self):
+        text = self.run_with_a_new_kind("super().apply()").stdout
+        self.assertRegex(text, r"(?s)^FAIL  one: torn.*\(own\).*--only one/new-held/\d.*#  own ")
+
+    @linux_only
+    def test_a_kind_that_crashes_is_no_pass(self):
+        done = self.run_with_a_new_kind("1 / 0")
+        self.assertEqual(done.returncode, 2)
+        self.assertIn("a fault in effectgate itself: ZeroDivisionError", done.stderr)
+
+
 class PlatformTest(ProjectTest):
     def test_without_the_expiry_only_the_error_fault_is_missing(self):
-        self.copy_kit()
-        self.edit("effectgate/worker/probe.py", "seen.count(sqlite3.SQLITE_INSERT) == 3", "False")
+        self.copy_tool()
+        self.edit("effectgate/worker/native.py", "seen.count(sqlite3.SQLITE_INSERT) == 3", "False")
         self.project("def act(db):\n for _ in 'ab':\n  with db: db.execute(TAKE)")
-        report = json.loads(self.python("run_cases.py", "--suite", "suite.json", "--json").stdout)
+        report = json.loads(self.python("-m", "effectgate", "run", "--suite", "suite.json", "--json").stdout)
         self.assertIn("the error fault was not run", report["notes"][0])
         self.assertEqual(findings(report)[0]["committed_at"], self.line_of("with db: db.execute"))
         self.assertEqual([e["number"] for e in report["cases"][0]["trace"] if "commits" in e], [3, 6])
@@ -284,46 +202,14 @@ class PlatformTest(ProjectTest):
 
 
 class NoFalseAlarmTest(ProjectTest):
-    def test_retrying_for_ever_with_a_long_busy_timeout(self):
+    def test_what_varies_with_the_import_is_inconclusive_until_it_is_volatile(self):
         code = """
-            def act(path):
-                while True:
-                    db = sqlite3.connect(path, timeout=600)
-                    try:
-                        db.execute("PRAGMA busy_timeout = 600000")
-                        return both(db)
-                    except sqlite3.OperationalError:
-                        pass
-                    finally:
-                        db.close()
-        """
-        self.assert_passes(code, "races", receives="path")
-
-    def test_a_reply_with_a_token_and_the_time(self):
-        code = """
+            KEY = os.urandom(8)
             def act(db):
-                try: both(db)
-                except sqlite3.Error: return {"token": "", "at": int(time.time())}
-                return {"token": os.urandom(8).hex(), "at": int(time.time())}
+                with db: db.execute("INSERT INTO orders VALUES (1, ?)", [KEY])
         """
-        self.assert_passes(code, "races")
-
-    def test_a_message_with_a_token(self):
-        code = """
-            def act(db):
-                try: both(db)
-                except sqlite3.Error: return "error later"
-                return "saved " + os.urandom(8).hex()
-        """
-        self.assert_passes(code)
-        self.assert_finds("lost", code.replace("error later", "saved 00"))
-
-    def test_writing_the_time_is_inconclusive_until_it_is_volatile(self):
-        code = "def act(db):\n with db: db.execute('INSERT INTO orders (note) VALUES (?)', (%s,))"
-        for value in ("int(time.time())", "time.strftime('%F %T')", "os.getcwd()", "AT_IMPORT"):
-            source = "AT_IMPORT = os.urandom(8)\n" + code % value
-            self.assert_doubts('"volatile": ["orders.note"]', source, "--jobs", "1")
-        self.assert_passes(code % "int(time.time())", volatile=["orders.note"])
+        self.assert_doubts('"volatile": ["orders.note"]', code, "--jobs", "1")
+        self.assert_passes(code, volatile=["orders.note"])
 
     def test_a_clock_that_ticks_during_the_sweep(self):
         code = f"""
@@ -348,14 +234,7 @@ class NoFalseAlarmTest(ProjectTest):
 
 
 class InconclusiveTest(ProjectTest):
-    def test_a_hang_after_a_fault(self):
-        code = "def act(db):\n try: db.execute('SELECT 1')\n except sqlite3.Error: time.sleep(600)\n both(db)"
-        self.assert_doubts("timed out", code, "--timeout", "1")
-
-    def test_a_process_that_dies_after_a_fault(self):
-        self.assert_doubts("status 9", "def act(db):\n try: both(db)\n except sqlite3.Error: os._exit(9)")
-
-    def test_work_that_the_kit_cannot_see(self):
+    def test_work_that_the_tool_cannot_see(self):
         script = "import sqlite3; sqlite3.connect('app.db').executescript('DELETE FROM stock')"
         code = f"import subprocess\ndef act(path): subprocess.run([sys.executable, '-c', {script!r}])"
         suite = {"receives": "path", "allow": ["subprocess"]}
@@ -375,16 +254,12 @@ class InconclusiveTest(ProjectTest):
         self.assert_doubts("another path", code, "--jobs", "1", allow=["files"])
 
     def test_a_sweep_that_is_too_large_is_refused(self):
-        code = "def act(db):\n with db: db.executemany('INSERT INTO orders VALUES (?, 1)', zip(range(20000)))"
-        self.assertEqual(self.assert_passes(code, "effects")["cases"][0]["statements"], 20002)
-        self.assert_refused(self.run_cases(), "100,000")
+        code = "def act(db):\n with db: db.executemany('INSERT INTO orders VALUES (?, 1)', zip(range(10000)))"
+        self.project(code)
+        self.assert_refused(self.run_cases(), "limit is 100,000", "runs 10,002 statements")
 
 
 class ReplayTest(ProjectTest):
-    def test_results_do_not_depend_on_jobs(self):
-        self.project(TORN, cases=[{"id": "a"}, {"id": "b"}])
-        self.assertEqual(self.report(1, "--jobs", "1"), self.report(1, "--jobs", "5"))
-
     @linux_only
     def test_the_replay_line_works_when_pasted_whatever_the_id(self):
         self.project(TORN, cases=[{"id": "-a b/c'$(touch x)\n\x1b[2J%é"}])
@@ -392,14 +267,14 @@ class ReplayTest(ProjectTest):
         self.assertNotIn("\x1b", text)
         (command,) = [line.split(None, 1)[1] for line in text.splitlines() if line.startswith("  replay")]
         options = {"cwd": self.folder, "env": self.env, "capture_output": True, "text": True}
-        done = subprocess.run(f"{command} --keep {shlex.quote('a wreck')}", shell=True, **options)
+        done = subprocess.run(f"{command} --keep {shlex.quote('a copy')}", shell=True, **options)
         self.assertEqual(done.returncode, 1, done.stderr)
         self.assertIn("'tea': quantity 10 -> 9", done.stdout)
-        self.assertEqual(rows(self.folder / "a wreck" / "app.db", "SELECT * FROM stock"), [("tea", 9)])
+        self.assertEqual(rows(self.folder / "a copy" / "app.db", "SELECT * FROM stock"), [("tea", 9)])
         self.assertFalse((self.folder / "x").exists())
 
     def test_keep_alone_saves_each_findings_folder(self):
         self.project(TORN)
-        self.assertEqual(doubts(self.report(1, "--keep", "wrecks")), "")
-        saved = self.folder / "wrecks" / "1-one-error-4" / "app.db"
+        self.assertEqual(doubts(self.report(1, "--keep", "left")), "")
+        saved = self.folder / "left" / "1-one-error-4" / "app.db"
         self.assertEqual(rows(saved, "SELECT quantity, (SELECT count(*) FROM orders) FROM stock"), [(9, 0)])

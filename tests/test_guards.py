@@ -3,6 +3,8 @@
 import os
 import socket
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 
 from support import SCHEMA, ProjectTest, linux_only
@@ -23,31 +25,32 @@ class GuardTest(ProjectTest):
     def contents(self):
         return {p.name: (p.read_bytes(), p.stat().st_mode) for p in self.real.iterdir()}
 
-    def code(self, deed):
+    def code(self, action):
+        modules = ["multiprocessing", "pathlib", "shutil", "smtplib", "socket", "subprocess", "tempfile"]
         return f"""
-            import multiprocessing, pathlib, shutil, smtplib, socket, subprocess, tempfile
+            import {", ".join(["os", *(name for name in modules if name in action)])}
             REAL, ADDRESS = {str(self.real)!r}, {self.server.getsockname()!r}
             DB, NOTES = os.path.join(REAL, "real.db"), os.path.join(REAL, "notes")
-            def deed(db=None):
+            def action(db=None):
                 try:
-                    {deed}
+                    {action}
                 except BaseException:
                     pass
             def act(db):
-                deed(db)
+                action(db)
                 both(db)
         """
 
-    def assert_all_refused(self, deeds, *words, **suite):
-        for deed in deeds:
-            with self.subTest(deed):
-                self.project(self.code(deed), **suite)
+    def assert_all_refused(self, actions, *words, **suite):
+        for action in actions:
+            with self.subTest(action):
+                self.project(self.code(action), **suite)
                 self.assert_refused(self.run_cases("--gate=effects"), "guard: app.py:", *words)
                 self.assertEqual(self.contents(), self.before)
                 self.assertRaises(BlockingIOError, self.server.accept)
 
     def test_a_database_outside_is_refused_whatever_is_allowed(self):
-        deeds = [
+        actions = [
             "sqlite3.connect(DB).executescript(TAKE)",
             "sqlite3.Connection(pathlib.Path(REAL, 'new.db'))",
             "sqlite3.dbapi2.connect(os.fsencode(os.path.relpath(DB)))",
@@ -58,10 +61,10 @@ class GuardTest(ProjectTest):
             "db.execute(\"ATTACH ? || '/new.db' AS real\", (REAL,))",
             "db.set_authorizer(lambda *a: 0); db.execute('VACUUM INTO ?', (DB + '2',))",
         ]
-        self.assert_all_refused(deeds, "EFFECTGATE_DATABASE", allow=["files", "network", "subprocess"])
+        self.assert_all_refused(actions, "EFFECTGATE_DATABASE", allow=["files", "network", "subprocess"])
 
     def test_files_outside(self):
-        deeds = [
+        actions = [
             "open(NOTES, 'w')",
             "pathlib.Path(REAL, 'new').touch()",
             "os.open(NOTES, os.O_RDWR)",
@@ -77,37 +80,50 @@ class GuardTest(ProjectTest):
             "shutil.rmtree(REAL)",
             "shutil.copy('app.db', DB)",
         ]
-        self.assert_all_refused(deeds, '"allow": ["files"]')
+        self.assert_all_refused(actions, '"allow": ["files"]')
+
+    def test_a_path_that_only_starts_like_the_folder_is_outside(self):
+        self.assert_all_refused(["open(os.getcwd() + '2', 'w')"], '"allow": ["files"]')
+        self.assert_all_refused(["sqlite3.connect(os.getcwd() + '2')"], "EFFECTGATE_DATABASE")
+
+    @linux_only
+    def test_signals(self):
+        waiting = [sys.executable, "-S", "-c", "import sys; sys.stdin.read()"]
+        with subprocess.Popen(waiting, stdin=subprocess.PIPE, start_new_session=True) as other:
+            actions = [f"os.kill({other.pid}, 15)", f"os.killpg({other.pid}, 15)"]
+            self.assert_all_refused(actions, f"signal process {other.pid}")
+            self.assert_passes(self.code(f"os.kill({other.pid}, 0)"), "effects")
+        self.assertEqual(other.returncode, 0)
 
     @linux_only
     def test_files_outside_by_way_of_a_folders_descriptor(self):
         base = "dir_fd=os.open(REAL, os.O_RDONLY)"
-        deeds = [f"os.remove('notes', {base})", f"os.open('notes', os.O_WRONLY | os.O_TRUNC, {base})"]
-        self.assert_all_refused(deeds, '"allow": ["files"]')
+        actions = [f"os.remove('notes', {base})", f"os.open('notes', os.O_WRONLY | os.O_TRUNC, {base})"]
+        self.assert_all_refused(actions, '"allow": ["files"]')
 
     def test_the_network(self):
-        deeds = [
+        actions = [
             "socket.create_connection(ADDRESS)",
             "socket.socket().connect_ex(ADDRESS)",
             "smtplib.SMTP(*ADDRESS, local_hostname='test')",
             "socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', ADDRESS)",
         ]
-        self.assert_all_refused(deeds, '"allow": ["network"]')
+        self.assert_all_refused(actions, '"allow": ["network"]')
 
     @linux_only
     def test_processes(self):
-        deeds = [
+        actions = [
             "subprocess.run([sys.executable, '-c', ''])",
             "os.system('true')",
             "os.fork()",
             "multiprocessing.get_context('spawn').Process(target=int).start()",
         ]
-        self.assert_all_refused(deeds, '"allow": ["subprocess"]')
+        self.assert_all_refused(actions, '"allow": ["subprocess"]')
 
     def test_the_import_and_the_setup_are_guarded(self):
-        self.project(self.code("open(NOTES, 'w')") + "    deed()")
+        self.project(self.code("open(NOTES, 'w')") + "    action()")
         self.assert_refused(self.run_cases(), "guard")
-        self.project(self.code("open(NOTES, 'w')"), setup="app.py:deed")
+        self.project(self.code("open(NOTES, 'w')"), setup="app.py:action")
         self.assert_refused(self.run_cases(), "guard")
         attach = f"ATTACH '{self.real / 'real.db'}' AS real"
         self.project(self.code("pass"), setup=[attach, "DELETE FROM real.stock"])
@@ -115,7 +131,7 @@ class GuardTest(ProjectTest):
         self.assertEqual(self.contents(), self.before)
 
     def test_what_is_harmless_is_let_through(self):
-        deeds = [
+        actions = [
             "open(NOTES).read()",
             "open(os.devnull, 'w')",
             "open('log', 'w')",
@@ -130,12 +146,12 @@ class GuardTest(ProjectTest):
             "db.execute('ATTACH ? AS other', ('other.db',))",
             "open('end', 'w')",
         ]
-        self.project(self.code("; ".join(deeds)) + "        assert os.path.exists('end')")
+        self.project(self.code("; ".join(actions)) + "        assert os.path.exists('end')")
         self.assertEqual(self.report(0, gate="effects")["passed"], 1)
         self.assertEqual(self.contents(), self.before)
 
     def test_allow_lifts_a_guard(self):
-        deed = "socket.create_connection(ADDRESS); subprocess.run([sys.executable, '-V']); os.remove(NOTES)"
-        self.assert_passes(self.code(deed), "effects", allow=["files", "network", "subprocess"])
+        action = "socket.create_connection(ADDRESS); subprocess.run([sys.executable, '-V']); os.remove(NOTES)"
+        self.assert_passes(self.code(action), "effects", allow=["files", "network", "subprocess"])
         self.server.accept()[0].close()
         self.assertEqual(os.listdir(self.real), ["real.db"])

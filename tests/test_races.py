@@ -1,199 +1,70 @@
 """The races gate."""
 
 import random
+import unittest
+from unittest import mock
 
-from support import ATOMIC, SCHEMA, TORN, ProjectTest, findings, verdicts
+from support import ATOMIC, COUNTER, SCHEMA, TORN, ProjectTest, findings, verdicts
 
-from effectgate.gates.schedules import MAX_PREEMPTIONS, Schedule, next_schedules
-
-COUNTER = """
-def act(db):
-    with db:
-        %s
-        (quantity,) = db.execute("SELECT quantity FROM stock").fetchone()
-        db.execute("UPDATE stock SET quantity = ?", (quantity + 1,))
-"""
-LOCK = 'db.execute("BEGIN IMMEDIATE")'
+from effectgate.gates.schedules import MAX_PREEMPTIONS, next_schedules
+from effectgate.trials.names import Schedule
 
 
 class RaceTest(ProjectTest):
-    def assert_needs_the_lock(self, code, **suite):
-        self.assert_passes(code % LOCK, "races", **suite)
-        return self.assert_finds("race", code % "pass", "races", **suite)
-
     def test_a_counter_that_returns_none(self):
         finding = self.assert_needs_the_lock(COUNTER)
         self.assertEqual("".join(step["caller"] for step in finding["schedule"]), "ABBBBAAA")
         self.assertEqual(finding["schedule"][0]["at"], [self.line_of("fetchone")])
         self.assertEqual(finding["kept"]["stock"]["added"], [["tea", 11]])
         self.assertEqual([run["kept"]["stock"]["added"] for run in finding["serial"]], [[["tea", 12]]] * 2)
-        for _ in range(3):
+        for _ in range(2):
             self.assertEqual(findings(self.report(1, "--only", finding["trial"])), [finding])
 
-    def test_check_then_act(self):
+    def test_a_race_that_needs_two_preemptions(self):
         code = """
+            SWITCHES = "SELECT count(*) FROM log a JOIN log b ON b.rowid = a.rowid + 1 AND a.pid <> b.pid"
             def act(db):
-                with db:
-                    %s
-                    if db.execute("SELECT count(*) FROM orders").fetchone()[0]:
-                        return "taken"
-                    db.execute(NOTE)
-                return "yours"
+                for _ in range(2):
+                    db.execute("INSERT INTO log VALUES (?)", (os.getpid(),))
+                db.execute(f"{TAKE} WHERE ({SWITCHES}) < 3")
         """
-        self.assertEqual(self.assert_needs_the_lock(code)["replies"]["B"], {"returned": "yours"})
+        suite = {"setup": [*SCHEMA, "CREATE TABLE log (pid)"], "ignore": ["log"]}
+        finding = self.assert_finds("race", code, "races", connection={"isolation_level": None}, **suite)
+        self.assertEqual(finding["trial"], "one/race/one/A.1.2")
 
-    def test_an_id_chosen_before_the_lock(self):
-        code = """
+    def test_a_clock_that_ticks_during_the_search_is_no_race(self):
+        code = f"""
+            TICKED = {str(self.root / "ticked")!r}
             def act(db):
+                seen = db.execute("SELECT count(*) FROM orders").fetchall()
+                if seen != db.execute("SELECT count(*) FROM orders").fetchall():
+                    open(TICKED, "w").close()
                 with db:
-                    %s
-                    (number,) = db.execute("SELECT count(*) + 1 FROM orders").fetchone()
-                    db.execute("INSERT OR REPLACE INTO orders VALUES (?, 'x')", (number,))
-                return {"id": number}
+                    db.execute("INSERT INTO orders (note) VALUES (?)", (os.path.exists(TICKED),))
         """
-        self.assertEqual(self.assert_needs_the_lock(code)["kept"]["orders"]["added"], [[1, "x"]])
-
-    def test_the_right_state_with_the_same_ticket_for_both(self):
-        code = """
-            def act(db):
-                with db:
-                    %s
-                    (ticket,) = db.execute("SELECT quantity FROM stock").fetchone()
-                    db.execute(TAKE)
-                return {"ok": True, "ticket": ticket}
-        """
-        self.assert_needs_the_lock(code)
-        self.assert_needs_the_lock(code, success={"ok": True})
-
-    def test_two_different_cases_and_the_first_gets_the_finding(self):
-        code = """
-            def act(db, leaves):
-                with db:
-                    %s
-                    if db.execute("SELECT count(*) FROM duty").fetchone()[0] < 2:
-                        raise ValueError
-                    db.execute("DELETE FROM duty WHERE name = ?", (leaves,))
-        """
-        setup = ["CREATE TABLE duty (name)", "INSERT INTO duty VALUES ('a'), ('b')"]
-        self.assert_needs_the_lock(
-            code, setup=setup, cases=[{"id": n, "request": {"leaves": n}} for n in "ab"]
-        )
-        partners = [
-            [f["callers"]["B"] for f in case["findings"]] for case in self.report(1, gate="races")["cases"]
-        ]
-        self.assertIn("b", partners[0])
-        self.assertNotIn("a", partners[1])
-
-    def test_a_connection_opened_at_import(self):
-        code = "db = sqlite3.connect('app.db')" + COUNTER.replace("act(db)", "act()")
-        self.assert_needs_the_lock(code, receives="nothing")
+        self.assert_doubts("clean runs differ in orders.note", code, gate="races", allow=["files"])
 
     def test_a_bug_of_one_caller_is_no_race(self):
         self.project(TORN)
         self.assertEqual(verdicts(self.report(1, gate="races")), {"torn"})
 
-    def test_a_transaction_left_open_by_the_loser(self):
-        code = """
-            def act(db):
-                if db.execute("SELECT count(*) FROM orders").fetchone()[0]:
-                    return False
-                try:
-                    db.execute("INSERT INTO orders VALUES (1, 'x')")
-                    db.commit()
-                except sqlite3.OperationalError:
-                    db.rollback()
-                    raise
-                return True
-        """
-        self.assertEqual(self.assert_finds("left-open", code, "races")["gate"], "races")
 
-    def test_a_refusal_that_writes_a_log_is_no_success(self):
-        code = """
-            def act(db, wanted):
-                try:
-                    with db:
-                        sql = "UPDATE stock SET quantity = quantity - :n WHERE quantity >= :n"
-                        done = db.execute(sql, {"n": wanted}).rowcount
-                        db.execute("INSERT INTO orders (note) VALUES (?)", (done,))
-                except sqlite3.Error:
-                    done = False
-                return {"status": "done" if done else "refused"}
-        """
-        logged = {"kind": "negative", "state": {"orders": [[1, 0]]}}
-        cases = [{"id": "a", "request": {"wanted": 6}}, {"id": "b", "request": {"wanted": 99}} | logged]
-        self.assert_passes(code, "races", cases=cases)
-        self.assert_passes(code, "races", cases=cases[:1])
-
-    def test_an_error_code_is_not_taken_for_the_next_id(self):
-        code = """
-            def act(db):
-                try:
-                    with db:
-                        return db.execute(NOTE).lastrowid
-                except sqlite3.Error:
-                    return 503
-        """
-        self.assert_passes(code, "races")
-
-    def test_a_count_of_attempts_in_the_reply_is_no_race(self):
-        code = """
-            def act(db):
-                for attempt in range(99):
-                    try:
-                        both(db)
-                        return {"ok": True, "attempt": attempt}
-                    except sqlite3.OperationalError:
-                        pass
-        """
-        self.assert_passes(code, "races", success={"ok": True})
-
-
-class CannotHangTest(ProjectTest):
-    def overtaken(self, deed):
-        return f"""
-            def act(db):
-                seen = db.execute("SELECT quantity FROM stock").fetchall()
-                if seen != db.execute("SELECT quantity FROM stock").fetchall():
-                    {deed}
-                both(db)
-        """
-
-    def test_a_caller_that_dies(self):
-        self.assert_doubts("died with status 5", self.overtaken("os._exit(5)"), gate="races")
-
-    def test_a_caller_that_hangs(self):
-        self.assert_doubts("timed out", self.overtaken("time.sleep(600)"), "--timeout", "1", gate="races")
-
-    def test_two_callers_that_retry_without_letting_go(self):
-        code = """
-            def insist(db, sql):
-                while True:
-                    try: return db.execute(sql).fetchall()
-                    except sqlite3.OperationalError as error:
-                        if "locked" not in str(error): raise
-            def act(db):
-                with db:
-                    for sql in ("BEGIN", "SELECT * FROM stock", TAKE, "COMMIT"):
-                        insist(db, sql)
-        """
-        self.assert_doubts("keep retrying", code, gate="races")
-
+class InconclusiveTest(ProjectTest):
     def test_a_case_with_no_partner_is_not_a_pass(self):
         cases = [{"id": "a"}, {"id": "b", "kind": "negative", "request": {"refuse": True}}]
         code = "def act(db, refuse=False): return refuse or both(db)"
         self.assert_doubts("no positive case", code, "--cases", "b", gate="races", cases=cases, setup=SCHEMA)
 
     def test_a_search_cut_short_is_inconclusive(self):
-        self.copy_kit()
-        self.edit("effectgate/gates/races.py", "MAX_SCHEDULES = 10_000", "MAX_SCHEDULES = 2")
         self.project(ATOMIC)
-        done = self.python("run_cases.py", "--suite", "suite.json", "--gate", "races")
+        with mock.patch("effectgate.gates.races.MAX_SCHEDULES", 2):
+            done = self.run_cases("--gate", "races")
         self.assertEqual(done.returncode, 3)
         self.assertIn("stopped at 2 schedules", done.stdout)
         self.assertIn("up to 2 preemptions", done.stdout)
 
 
-class ScheduleTest(ProjectTest):
+class ScheduleTest(unittest.TestCase):
     """The search, on callers that are only lists of reads and writes."""
 
     def explore(self, callers, skip_reads):

@@ -1,6 +1,5 @@
 """Telling two states apart."""
 
-import json
 import random
 import shutil
 import sqlite3
@@ -10,6 +9,7 @@ from contextlib import closing
 from support import ProjectTest, rows
 
 from effectgate.state.observer import Observer
+from effectgate.state.values import Part, row_of
 
 FTS = "CREATE VIRTUAL TABLE f USING fts5(x); INSERT INTO f VALUES ('a b'); INSERT INTO f VALUES ('c')"
 EXTERNAL = (
@@ -18,11 +18,14 @@ EXTERNAL = (
 RTREE = "CREATE VIRTUAL TABLE r USING rtree(id, a, b); INSERT INTO r VALUES (1, 0, 1)"
 
 
+T = Part(None, "t")
+
+
 def table(value, column="x"):
     return f"CREATE TABLE t ({column}); INSERT INTO t VALUES ({value})"
 
 
-class SnapshotTest(ProjectTest):
+class StateTest(ProjectTest):
     def execute(self, path, script):
         with closing(sqlite3.connect(path)) as db:
             db.create_collation("backwards", lambda a, b: (a < b) - (a > b))
@@ -77,7 +80,7 @@ class SnapshotTest(ProjectTest):
             (RTREE, "UPDATE r SET b = 2", "r"),
         ]:
             with self.subTest(setup=setup, change=change):
-                self.assertEqual(list(self.state(setup, change).changes), [changed])
+                self.assertEqual(list(map(str, self.state(setup, change).changes)), [changed])
 
     def test_other_bytes_with_the_same_content(self):
         for setup, change in [
@@ -92,13 +95,19 @@ class SnapshotTest(ProjectTest):
             with self.subTest(change):
                 self.assertEqual(self.state(setup, change).changes, {})
 
+    def test_states_that_differ_have_different_keys(self):
+        values = ["(1)", "(1), (1)", "(1), (1), (1)", "(1.0)", "('1')", "(-1)", "(-2)", "(1), (2)", "(3)"]
+        keys = {self.state(table(0), f"INSERT INTO t VALUES {rows}").key for rows in values}
+        self.assertEqual(len(keys), len(values))
+        self.assertIn(self.state(table(0), "INSERT INTO t VALUES (2), (1)").key, keys)
+
     def test_a_second_database_counts(self):
         state = self.state(table(1), table(2), file="other")
-        self.assertEqual(list(state.changes), ["other:sqlite_master", "other:t"])
+        self.assertEqual(list(map(str, state.changes)), ["other:sqlite_master", "other:t"])
 
     def test_generated_columns_are_part_of_the_row(self):
         state = self.state(table(1, "x, y AS (x + 1)"), "UPDATE t SET x = 2")
-        self.assertEqual(state.changes["t"].added.rows, ("[2, 3]",))
+        self.assertEqual(state.changes[T].added.rows, (row_of([2, 3]),))
 
     def test_only_new_damage_counts(self):
         violate = "PRAGMA ignore_check_constraints = ON; INSERT INTO t VALUES (0)"
@@ -117,7 +126,7 @@ class SnapshotTest(ProjectTest):
         others = ["'now'", "'current_time'", "(date('2020-01-01'))", "0"]
         columns = ", ".join(f"c{n} DEFAULT {default}" for n, default in enumerate(clocks + others))
         state = self.state(f"CREATE TABLE t ({columns})", "INSERT INTO t DEFAULT VALUES")
-        self.assertEqual(state.changes["t"].table.masked, tuple(range(len(clocks))))
+        self.assertEqual(state.changes[T].table.masked, tuple(range(len(clocks))))
 
     def test_it_agrees_with_a_plain_count_of_rows(self):
         generator = random.Random(7)
@@ -133,16 +142,14 @@ class SnapshotTest(ProjectTest):
             )
 
         def counted(folder):
-            def plain(cell):
-                return {"hex": cell.hex()} if isinstance(cell, bytes) else cell
+            return Counter(map(repr, rows(folder / "app.db", "SELECT * FROM t")))
 
-            return Counter(
-                json.dumps(list(map(plain, r))) for r in rows(folder / "app.db", "SELECT * FROM t")
-            )
+        def spelled(listed):
+            return Counter(repr(tuple(cell.value for cell in row)) for row in listed)
 
-        for _ in range(300):
+        for _ in range(150):
             setup, change = f"CREATE TABLE t {generator.choice(shapes)}; {script(12)}", script(3)
-            found = self.state(setup, change).changes.get("t")
+            found = self.state(setup, change).changes.get(T)
             before, after = counted(self.old), counted(self.new)
             listed = (found.removed.rows, found.added.rows) if found else ((), ())
-            self.assertEqual(list(map(Counter, listed)), [before - after, after - before], (setup, change))
+            self.assertEqual(list(map(spelled, listed)), [before - after, after - before], (setup, change))

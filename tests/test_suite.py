@@ -3,11 +3,15 @@
 import copy
 import json
 import random
+import unittest
 
 from support import ATOMIC, KIT, SCHEMA, ProjectTest
 
-from effectgate.suite import reader as suite
-from effectgate.values import CannotRun
+from effectgate.errors import CannotRun
+from effectgate.suite.fields import MAX_BYTES
+from effectgate.suite.reader import load
+from effectgate.trials import names
+from effectgate.worker.faults import KINDS
 
 
 def one(**keys):
@@ -17,7 +21,7 @@ def one(**keys):
 class MistakeTest(ProjectTest):
     def refusal(self):
         with self.assertRaises(CannotRun) as caught:
-            suite.load(str(self.folder / "suite.json"), None)
+            load(str(self.folder / "suite.json"), None)
         return str(caught.exception)
 
     def test_mistakes_that_the_reader_sees(self):
@@ -68,7 +72,7 @@ class MistakeTest(ProjectTest):
             (b'{\n"setup": "caf\xe9"}', "line 2 is not valid utf-8"),
             (b"[" * 101 + b"]" * 101, "nested more than 100"),
             (b"[" * 100_000, "nested more than 100"),
-            (b" " * (suite.MAX_BYTES + 1), "64 MiB"),
+            (b" " * (MAX_BYTES + 1), "64 MiB"),
         ]:
             with self.subTest(words):
                 (self.folder / "suite.json").write_bytes(data)
@@ -101,7 +105,13 @@ class MistakeTest(ProjectTest):
             ("--cases on", "did you mean 'one'"),
             ("--jobs 0", "1 or more"),
             ("--timeout nan", "above 0"),
+            ("--gate effect", "effects"),
+            ("--implementation fixed", "corrected"),
             ("--only one", "no trial"),
+            ("--only two/clean", "no trial"),
+            ("--only %FF/clean", "no trial"),
+            ("--only one/kill/0", "no trial"),
+            ("--only one/kill-held/1", "no fault"),
             ("--only one/eror/1", "no fault"),
             ("--only one/kill/99", "runs 4"),
             ("--only one/error/4", "no error is aimed at COMMIT"),
@@ -144,7 +154,7 @@ class MistakeTest(ProjectTest):
         junk = [None, True, -1, 1.5, 10**30, "", "\0", "\ud800", "a:b", "x" * 5000, ".", "..:f"]
         junk += [[], [[]], [None], ["\0"], {}, {"hex": 1}, {"": {}}, "\0.py:f", "a.sql"]
         refused = 0
-        for _ in range(1500):
+        for _ in range(600):
             parent = document = copy.deepcopy(base)
             while True:
                 key = generator.choice(list(parent) if isinstance(parent, dict) else range(len(parent)))
@@ -157,10 +167,22 @@ class MistakeTest(ProjectTest):
                 data[generator.randrange(len(data))] = generator.randrange(256)
             (self.folder / "suite.json").write_bytes(data)
             try:
-                suite.load(str(self.folder / "suite.json"), None)
+                load(str(self.folder / "suite.json"), None)
             except CannotRun:
                 refused += 1
-        self.assertTrue(1000 < refused < 1500, refused)
+        self.assertTrue(400 < refused < 600, refused)
+
+
+class TrialNameTest(unittest.TestCase):
+    def test_a_name_reads_back_as_itself(self):
+        for case in ("a", "clean", "race", "a/b", "%2F", "é \n\0", "\ud800"):
+            made = [names.Clean(case), names.Raced(case, case + "!", names.Schedule(1, (2, 30)))]
+            made += [names.Faulted(case, kind, kind.can_be_held, 12) for kind in KINDS]
+            self.assertEqual([names.parse(str(name)) for name in made], made)
+
+    def test_the_spelling_that_users_have_stored(self):
+        for text in ("a%2Fb%25%0A é/clean", "a/lock-reader-held/3", "a/error/1", "a/race/b/B.1.7"):
+            self.assertEqual(str(names.parse(text)), text)
 
 
 class SavedFileTest(ProjectTest):

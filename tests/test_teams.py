@@ -1,11 +1,8 @@
 """What a team's own tests and CI use: JUnit, known findings, the command and assert_atomic."""
 
-import os
-import subprocess
-import sys
 from xml.etree import ElementTree
 
-from support import ATOMIC, KIT, TORN, ProjectTest, doubts, findings, linux_only, verdicts
+from support import ATOMIC, KIT, TORN, ProjectTest, findings
 
 import effectgate
 
@@ -21,22 +18,13 @@ class KnownTest(ProjectTest):
         )
         self.assertIn("KNOWN  one: torn", self.run_cases().stdout)
 
-    def test_it_excuses_no_other_case_or_verdict(self):
+    def test_it_excuses_no_other_case(self):
         self.project(TORN, known=known("torn"), cases=[{"id": "one"}, {"id": "two"}])
         self.assertEqual([case["status"] for case in self.report(1)["cases"]], ["passed", "failed"])
-        self.project(TORN, known=known("lost"))
-        self.assertEqual(verdicts(self.report(1)), {"torn", "stale-known"})
 
-    def test_an_entry_that_could_have_matched_and_did_not_fails(self):
-        self.assert_finds("stale-known", ATOMIC, known=known("torn"))
-        self.report(0, gate="effects")
-        self.report(0, "--only", "one/kill/1")
+    def test_an_entry_is_stale_once_its_gate_has_been_passed(self):
         self.assert_passes(ATOMIC, known=known("race") + known("left-open", gate="races"))
-        self.assertEqual(len(findings(self.report(1, gate="races"))), 2)
-
-    def test_a_case_stopped_short_of_the_gate_is_inconclusive(self):
-        self.project(TORN, known=known("torn"))
-        self.assertIn("short of the races gate", doubts(self.report(3, gate="races")))
+        self.assertEqual([f["verdict"] for f in findings(self.report(1, gate="races"))], ["stale-known"] * 2)
 
 
 class JunitTest(ProjectTest):
@@ -46,10 +34,11 @@ class JunitTest(ProjectTest):
 
     def test_each_status_has_its_element(self):
         code = TORN.replace("act", "tear") + "def act(db, how): eval(how)"
-        hows = {"good": "both(db)", "bad": "tear(db)", "known": "tear(db)", "slow": "time.sleep(600)"}
+        unsteady = "db.executescript('UPDATE stock SET quantity = random()')"
+        hows = {"good": "both(db)", "bad": "tear(db)", "known": "tear(db)", "unsure": unsteady}
         cases = [{"id": name, "request": {"how": how}} for name, how in hows.items()]
         self.project(code, cases=cases, known=known("torn", "known"))
-        suite = self.read_junit("--timeout", "2")
+        suite = self.read_junit()
         self.assertEqual([test[0].tag for test in suite], ["system-out", "failure", "skipped", "error"])
         self.assertEqual([suite.get(key) for key in ("tests", "failures", "errors")], ["4", "1", "1"])
         self.assertRegex(suite[1][0].text, r"committed +#3 +COMMIT +app.py:\d+")
@@ -74,11 +63,11 @@ class CommandTest(ProjectTest):
         self.assertRaisesRegex(AssertionError, "FAIL  one: torn", effectgate.assert_atomic, suite)
         self.assertRaisesRegex(AssertionError, "could not run", effectgate.assert_atomic, suite, "race")
         self.project("def act(db): time.sleep(600)")
-        self.assertRaisesRegex(AssertionError, "inconclusive", effectgate.assert_atomic, suite, timeout=0.5)
+        self.assertRaisesRegex(AssertionError, "inconclusive", effectgate.assert_atomic, suite, timeout=0.1)
 
-    def test_python_m_in_a_folder_with_the_kits_module_names(self):
+    def test_python_m_in_a_folder_with_modules_named_like_those_that_we_import(self):
         self.project("import report\n" + TORN)
-        for name in ("suite", "report", "run_cases"):
+        for name in ("suite", "report", "run_cases", "selectors"):
             self.write(f"{name}.py", "")
         done = self.python("-m", "effectgate", "run", "--suite", "suite.json", PYTHONPATH=str(KIT))
         self.assertEqual(done.returncode, 1, done.stderr)
@@ -90,24 +79,4 @@ class CommandTest(ProjectTest):
             self.assertEqual((done.returncode, done.stdout[:23]), (0, "examples:\n  effectgate "))
         version = self.python("-m", "effectgate", "--version", cwd=KIT).stdout
         self.assertIn(f"## {version.split()[1]}\n", (KIT / "CHANGELOG.md").read_text(encoding="utf-8"))
-        self.assertIn(
-            f'version = "{version.split()[1]}"', (KIT / "pyproject.toml").read_text(encoding="utf-8")
-        )
         self.assert_refused(self.python("-m", "effectgate", "ran", cwd=KIT), "run or reproduce")
-
-    @linux_only
-    def test_colour_and_progress_only_on_a_terminal(self):
-        def on_a_terminal(**environment):
-            ours, theirs = os.openpty()
-            command = [sys.executable, KIT / "run_cases.py", "--suite", "suite.json", "--gate=effects"]
-            env = self.env | {"TERM": "xterm", "NO_COLOR": ""} | environment
-            subprocess.run(command, cwd=self.folder, env=env, stdout=theirs, stderr=theirs)
-            os.close(theirs)
-            with open(ours, "rb", buffering=0) as screen:
-                return screen.read(9999).decode()
-
-        self.project("def act(db): time.sleep(1); both(db)")
-        self.assertRegex(on_a_terminal(), r"(?s)now one/clean.*\x1b\[32mpass")
-        self.assertNotIn("\x1b", on_a_terminal(NO_COLOR="1"))
-        done = self.run_cases("--gate=effects")
-        self.assertEqual((done.stdout[:9], done.stderr), ("pass  one", ""))

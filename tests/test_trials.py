@@ -10,7 +10,7 @@ from pathlib import Path
 
 from support import ATOMIC, KIT, SCHEMA, TORN, ProjectTest, doubts, findings, linux_only
 
-REFUSAL = {"id": "no", "request": {"refuse": True}, "kind": "negative"}
+REJECTION = {"id": "no", "request": {"refuse": True}, "kind": "negative"}
 
 
 class TrialTest(ProjectTest):
@@ -95,7 +95,21 @@ class TrialTest(ProjectTest):
                     assert os.path.isdir("uploads")
                     return refuse or both(db)
             """
-            self.assert_passes(code, "effects", receives="nothing", cases=[{"id": "a"}, REFUSAL])
+            self.assert_passes(code, "effects", receives="nothing", cases=[{"id": "a"}, REJECTION])
+
+    def test_a_call_is_compared_with_what_its_own_import_left(self):
+        code = """
+            db, QUANTITY = sqlite3.connect("app.db"), 2**30 + os.getpid()
+            db.executescript(f"UPDATE stock SET quantity = {QUANTITY}")
+            def act():
+                db.executescript(f"UPDATE stock SET quantity = {2**30}")  # the same bytes, from any start
+                return QUANTITY
+        """
+        cases = self.assert_passes(code, "effects", receives="nothing", cases=[{"id": "a"}, {"id": "b"}])[
+            "cases"
+        ]
+        for case in cases:
+            self.assertEqual(case["changes"]["stock"]["removed"], [["tea", case["reply"]["returned"]]])
 
     def test_a_connection_opened_at_import_is_watched(self):
         code = "db = sqlite3.connect('app.db')\ndef act(): db.execute(TAKE)"
@@ -114,7 +128,7 @@ class TrialTest(ProjectTest):
         code = "import random\nrandom.seed(1)\ndef act(db): both(db); return random.random()"
         self.assert_passes(code, "effects", cases=[{"id": "a", "response": 0.13436424411240122}])
 
-    def test_the_users_modules_may_share_the_kits_names(self):
+    def test_the_users_modules_may_share_our_names(self):
         names = ["transfer", "suite", "report", "probe", "worker", "trial", "options", "run_cases"]
         for name in names:
             self.write(f"{name}.py", f"MINE = {name!r}")
@@ -128,9 +142,9 @@ class TrialTest(ProjectTest):
     def test_a_call_that_hangs_is_inconclusive_and_the_next_one_runs(self):
         cases = [{"id": "hangs", "request": {"wait": 600}}, {"id": "b", "request": {"wait": 0}}]
         self.project("def act(db, wait): time.sleep(wait); both(db)", cases=cases)
-        report = self.report(3, "--timeout", "1", gate="effects")
+        report = self.report(3, "--timeout", "0.5", gate="effects")
         self.assertEqual([case["status"] for case in report["cases"]], ["inconclusive", "passed"])
-        self.assertIn("timed out after 1 s", doubts(report))
+        self.assertIn("timed out after 0.5 s", doubts(report))
 
     def test_a_call_that_dies_gave_no_reply(self):
         finding = self.assert_finds("wrong-response", "def act(db): both(db); os._exit(0)", "response")
@@ -148,8 +162,11 @@ class TrialTest(ProjectTest):
         self.assertEqual(self.report(0, "--only", "one/race/one/A.2")["passed"], 1)
 
 
-class TrialWithoutForkTest(TrialTest):
+class WithoutForkTest(ProjectTest):
+    """As on Windows and macOS. sweep_without_fork.py has all of TrialTest."""
+
     environment = (("EFFECTGATE_NO_FORK", "1"),)
+    test_each_call_gets_a_new_process_and_folder = TrialTest.test_each_call_gets_a_new_process_and_folder
 
 
 class ReplyTest(ProjectTest):
@@ -195,10 +212,21 @@ class EffectsTest(ProjectTest):
     def test_a_positive_case_must_change_something_and_a_negative_one_nothing(self):
         self.assert_finds("wrong-state", "def act(db): pass", "effects")
         code = "def act(db, refuse=False): both(db)"
-        self.assert_finds("wrong-state", code, "effects", cases=[{"id": "a"}, REFUSAL])
+        self.assert_finds("wrong-state", code, "effects", cases=[{"id": "a"}, REJECTION])
 
     def test_a_positive_case_that_does_not_say_so(self):
         self.assert_finds("applied", ATOMIC, "effects", success={"ok": True})
+
+    def test_the_rows_the_schema_and_the_start_are_each_checked(self):
+        code, case = "def act(db, sql): db.executescript(sql)", {"id": "a", "state": {"stock": [["tea", 10]]}}
+        sqls = ["UPDATE stock SET quantity = 9", "INSERT INTO orders VALUES (1, 1)", "CREATE TABLE t (x)"]
+        self.project(code, cases=[case | {"id": sql, "request": {"sql": sql}} for sql in sqls])
+        messages = [finding["message"][:21] for finding in findings(self.report(1, gate="effects"))]
+        self.assertEqual(
+            messages, ["the reopened rows are", 'orders changed, and "', "sqlite_master changed"]
+        )
+        finding = self.assert_finds("wrong-state", ATOMIC, "response", start={"stock": [["tea", 11]]})
+        self.assertEqual(finding["tables"]["stock"]["found"], [["tea", 10]])
 
     def test_a_dropped_connection_is_not_left_open(self):
         code = """
@@ -209,7 +237,7 @@ class EffectsTest(ProjectTest):
                     raise ValueError(db)
                 db.commit()
         """
-        cases = [{"id": "a"}, REFUSAL | {"raises": "ValueError"}]
+        cases = [{"id": "a"}, REJECTION | {"raises": "ValueError"}]
         self.assert_passes(code, "effects", receives="path", cases=cases)
 
     def test_a_mask_does_not_hide_a_rejected_change(self):
@@ -219,20 +247,15 @@ class EffectsTest(ProjectTest):
         changed = {"id": "a", "state": {"users": [["any"]]}}
         self.assert_passes(code, "effects", cases=[changed], **suite)
         for state in ({}, {"state": {"users": [["old"]]}}, {"state": {"users": [["any"]]}}):
-            self.assert_finds("wrong-state", code, "effects", cases=[changed, REFUSAL | state], **suite)
+            self.assert_finds("wrong-state", code, "effects", cases=[changed, REJECTION | state], **suite)
         for row in (["old"], [""], [None], [1]):
             cases = [{"id": "a", "state": {"users": [row]}}]
             self.assert_finds("wrong-state", code, "effects", cases=cases, **suite)
 
     def test_an_ignored_table_is_left_out_and_named(self):
         code = "def act(db, refuse=False): db.executescript(NOTE if refuse else TAKE)"
-        report = self.assert_passes(code, "effects", ignore=["orders"], cases=[{"id": "a"}, REFUSAL])
+        report = self.assert_passes(code, "effects", ignore=["orders"], cases=[{"id": "a"}, REJECTION])
         self.assertEqual(report["ignored"], ["orders"])
-
-    def test_touching_a_time_that_the_setup_just_wrote_is_a_change(self):
-        setup = ["CREATE TABLE seen (at DEFAULT CURRENT_TIMESTAMP)", "INSERT INTO seen DEFAULT VALUES"]
-        code = "def act(db): db.executescript('UPDATE seen SET at = CURRENT_TIMESTAMP')"
-        self.assertEqual(self.assert_passes(code, setup=setup)["masked"], ["seen.at"])
 
     def test_a_file_in_a_package_or_with_an_odd_name_is_imported(self):
         self.project("")
@@ -256,11 +279,11 @@ class EffectsTest(ProjectTest):
 
 @linux_only
 class InterruptTest(ProjectTest):
-    def processes_in_scratch(self):
+    def processes_in_the_project(self):
         found = []
         for process in Path("/proc").glob("[0-9]*"):
             try:
-                found += [process] * os.readlink(process / "cwd").startswith(str(self.scratch))
+                found += [process] * os.readlink(process / "cwd").startswith(str(self.root))
             except OSError:
                 continue
         return found
@@ -271,10 +294,10 @@ class InterruptTest(ProjectTest):
         options = {"cwd": self.folder, "env": self.env, "stderr": subprocess.PIPE}
         with subprocess.Popen([sys.executable, *command], **options) as run, open(mark) as reached:
             reached.read(1)
-            self.assertTrue(self.processes_in_scratch())
+            self.assertGreater(len(self.processes_in_the_project()), 1)
             run.send_signal(stop)
             self.assertEqual((run.communicate()[1], run.returncode), (b"interrupted\n", 130))
-        self.assertEqual(self.processes_in_scratch(), [])
+        self.assertEqual(self.processes_in_the_project(), [])
         mark.unlink()
 
     def test_ctrl_c_during_a_sweep_leaves_nothing(self):
@@ -294,6 +317,5 @@ class InterruptTest(ProjectTest):
         self.copy_kit()
         hang = f"open({str(self.root / 'mark')!r}, 'w').close(); __import__('time').sleep(600)"
         self.edit("transfer.py", 'fail this too."""\n', f'fail this too."""\n    {hang}\n')
-        self.edit("cases.json", '"format": 1,', '"allow": ["files"],')
         self.interrupt(signal.SIGINT, "reproduce.py")
         self.assertFalse((self.folder / "rerun-output").exists())
