@@ -6,6 +6,7 @@ defect was reproduced, the fix holds, and rejecting everything does not pass.
 
 import argparse
 import contextlib
+import gc
 import hashlib
 import json
 import math
@@ -350,4 +351,5 @@ def main(arguments: Sequence[str], program: str = "python3 reproduce.py") -> int
 
 
 if __name__ == "__main__":
+    gc.freeze()  # Python then exits without searching its modules for garbage, a tenth of this run
     sys.exit(main(sys.argv[1:]))

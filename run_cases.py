@@ -8,10 +8,10 @@ also at the database that was left. The first part of this file is the whole les
 explains and prints its verdicts. Any other request goes to the tool in effectgate/.
 """
 
-import argparse
+import gc
 import json
+import os
 import re
-import runpy
 import shlex
 import signal
 import sqlite3
@@ -21,12 +21,13 @@ import traceback
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, redirect_stdout, suppress
-from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
 
-HERE = Path(__file__).resolve().parent
-TRANSFER = str(HERE / "transfer.py")
+HERE = os.path.dirname(os.path.realpath(__file__))
+TRANSFER = os.path.join(HERE, "transfer.py")
+# For the setup alone. The call gets the settings in cases.json.
+NO_WAIT_FOR_THE_DISK = "PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY"
 
 Json = Any
 Tables = dict[str, list[Any]]  # the rows of each table, by its name
@@ -80,13 +81,13 @@ def judge(run: Run, start: Tables, case: Json, last_gate: str) -> tuple[str, lis
     return "effects", list(check_effects(run, case))
 
 
-def run_case(transfer: Callable[..., object], suite: Json, case: Json, path: Path) -> Run:
+def run_case(transfer: Callable[..., object], suite: Json, case: Json, path: str) -> Run:
     with closing(sqlite3.connect(path)) as connection:
-        # No need to wait for the disk here, since only the call is on trial.
-        connection.executescript(";\n".join(["PRAGMA synchronous = OFF", *suite["setup"]]))
+        connection.executescript(";\n".join([NO_WAIT_FOR_THE_DISK, *suite["setup"]]))
         before = read_tables(connection)
 
-    with closing(connect(path, suite["connection"])) as connection, connection.recorded(path) as recording:
+    connection = connect(path, suite["connection"])
+    with closing(connection), connection.recorded(path, before) as recording:
         reply = call(transfer, connection, case["request"] | case.get("seam", {}))
         left_open = is_in_transaction(connection)
 
@@ -95,7 +96,7 @@ def run_case(transfer: Callable[..., object], suite: Json, case: Json, path: Pat
         return Run(before, reply, left_open, read_tables(connection), recording)
 
 
-def connect(path: Path, settings: Json) -> "RecordingConnection":
+def connect(path: str, settings: Json) -> "RecordingConnection":
     connection = RecordingConnection(path, isolation_level=settings["isolation_level"])
     if sys.version_info >= (3, 12):  # Python has announced that this default will change
         connection.autocommit = sqlite3.LEGACY_TRANSACTION_CONTROL
@@ -172,16 +173,15 @@ class RecordingConnection(sqlite3.Connection):
     """An ordinary connection that notes each statement, its error, and what it committed."""
 
     @contextmanager
-    def recorded(self, path: Path) -> Iterator[Recording]:
+    def recorded(self, path: str, on_disk: Tables) -> Iterator[Recording]:
         autocommit = getattr(self, "autocommit", None)
         settings: Json = {"isolation_level": self.isolation_level}
         settings["autocommit"] = autocommit if isinstance(autocommit, bool) else "legacy"
         for name in ("foreign_keys", "journal_mode", "synchronous"):
             (settings[name],) = self.cursor().execute(f"PRAGMA {name}").fetchone()
         self.statements: list[Json] = []
+        self.on_disk, recording = on_disk, Recording(settings, self.statements, {}, {})
         with closing(sqlite3.connect(path, timeout=0)) as self.onlooker:
-            self.on_disk = read_tables(self.onlooker)
-            recording = Recording(settings, self.statements, {}, read_shapes(self.onlooker))
             self.set_trace_callback(self.note_statement)
             yield recording
             self.note_commit()
@@ -196,23 +196,23 @@ class RecordingConnection(sqlite3.Connection):
         except sqlite3.Error as error:
             if len(self.statements) == count:  # it did not compile, so it never started
                 self.note_statement(sql)
-            self.statements[-1] |= {"error": f"{type(error).__name__}: {error}"}
-            self.statements[-1] |= {"rows": self.read_unrecorded()}
+            self.statements[-1].update(error=f"{type(error).__name__}: {error}", rows=self.read_unrecorded())
             raise
 
     def note_statement(self, sql: str) -> None:
         """SQLite calls this as each statement starts."""
         self.note_commit()
         number, lines = len(self.statements) + 1, transfer_lines(traceback.walk_stack(sys._getframe()))
-        self.statements.append({"number": number, "sql": sql, "at": lines})
-        self.statements[-1] |= {"in_transaction": self.in_transaction}
+        statement = {"number": number, "sql": sql, "at": lines, "in_transaction": self.in_transaction}
+        self.statements.append(statement)
 
     def note_commit(self) -> None:
         """Whatever a second connection can newly see, the last statement has committed."""
-        with suppress(sqlite3.OperationalError):  # locked, so the commit is still to come
-            earlier, self.on_disk = self.on_disk, read_tables(self.onlooker)
-            if self.statements and (changed := changed_tables(earlier, self.on_disk)):
-                self.statements[-1] |= {"commits": changed}
+        if self.statements and not is_in_transaction(self):
+            with suppress(sqlite3.OperationalError):  # the function has kept a lock
+                earlier, self.on_disk = self.on_disk, read_tables(self.onlooker)
+                if changed := changed_tables(earlier, self.on_disk):
+                    self.statements[-1].update(commits=changed)
 
     def read_unrecorded(self) -> Tables:
         self.set_trace_callback(None)
@@ -227,8 +227,8 @@ def read_shapes(connection: sqlite3.Connection) -> Json:
         "(user_version)": {"columns": ["value"], "key": []},
     }
     for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
-        about = connection.execute("SELECT cid, name, pk FROM pragma_table_info(?)", (name,)).fetchall()
-        shapes[name] = {"columns": [column for _, column, _ in about], "key": [n for n, _, pk in about if pk]}
+        about = connection.execute(f"PRAGMA table_info({quoted(name)})").fetchall()
+        shapes[name] = {"columns": [row[1] for row in about], "key": [n for n, *_, is_key in about if is_key]}
     return shapes
 
 
@@ -240,12 +240,15 @@ def transfer_lines(frames: Iterable[tuple[FrameType, int]]) -> list[str]:
 
 
 def report(implementation: str, last_gate: str, suite: Json, cases: list[Json]) -> Json:
+    with open(TRANSFER, "rb") as file:  # not imported, since cached bytecode can miss a quick edit
+        code = compile(file.read(), TRANSFER, "exec")
     described: list[Json] = []
     with tempfile.TemporaryDirectory(prefix="effectgate-") as folder:
         for case in cases:
-            # Read anew each time, so that no case inherits anything from the one before.
-            transfer = runpy.run_path(TRANSFER)["transfer_" + implementation.replace("-", "_")]
-            run = run_case(transfer, suite, case, Path(folder, f"{len(described)}.db"))
+            module: dict[str, Any] = {"__name__": "transfer", "__file__": TRANSFER}
+            exec(code, module)  # anew each time, so that no case inherits anything from the one before
+            transfer = module["transfer_" + implementation.replace("-", "_")]
+            run = run_case(transfer, suite, case, os.path.join(folder, f"{len(described)}.db"))
             gate, findings = judge(run, suite["start"], case, last_gate)
             described.append(describe_case(case, run, gate, findings))
     failed = sum(case["status"] == "failed" for case in described)
@@ -369,34 +372,34 @@ WITHOUT_THE_TOOL = (
 
 def main(arguments: list[str]) -> int:
     given = parse(arguments)
-    suite = given and read_suite()
-    cases = select(suite["cases"], given.cases) if given and suite else []
-    if not given or not cases:
+    suite = read_suite() if given else None
+    cases = select(suite["cases"], given["--cases"]) if suite else []
+    if not cases:
         return hand_to_the_tool(arguments)
-    document = report(given.implementation, given.gate, suite, cases)
-    text = as_json(document) if given.json else as_text(document)
+    document = report(given["--implementation"], given["--gate"], suite, cases)
+    text = as_json(document) if "--json" in arguments else as_text(document)
     sys.stdout.buffer.write(f"{text}\n".encode(sys.stdout.encoding, "backslashreplace"))
     return FAILED if document["failed"] else PASSED
 
 
-def parse(arguments: list[str]) -> argparse.Namespace | None:
-    """The options, if they ask for nothing but the experiment."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    parser.add_argument("--implementation", choices=("baseline", "corrected", "reject-all"))
-    parser.add_argument("--gate", choices=("response", "effects"))
-    parser.add_argument("--cases", default="all")
-    parser.add_argument("--json", action="store_true")
-    try:
-        given, others = parser.parse_known_args(arguments)
-    except argparse.ArgumentError:
-        return None
-    return given if given.implementation and given.gate and not others else None
+def parse(arguments: list[str]) -> dict[str, str]:
+    """The options, if they ask for nothing but the experiment. The tool explains any mistake."""
+    words = [word for argument in arguments if argument != "--json" for word in argument.split("=")]
+    given = {"--cases": "all"} | dict(zip(words[::2], words[1::2]))
+    is_the_experiment = (
+        len(words) % 2 == 0
+        and given.keys() == {"--implementation", "--gate", "--cases"}
+        and given["--implementation"] in ("baseline", "corrected", "reject-all")
+        and given["--gate"] in ("response", "effects")
+    )
+    return given if is_the_experiment else {}
 
 
 def read_suite() -> Json:
     """cases.json, unless an edit has given it something that only the tool would check."""
     try:
-        suite = json.loads((HERE / "cases.json").read_bytes())
+        with open(os.path.join(HERE, "cases.json"), "rb") as file:
+            suite = json.load(file)
         cases = suite["cases"]
         is_literal = (
             suite.keys() == SUITE_KEYS
@@ -423,7 +426,7 @@ def select(cases: list[Json], which: str) -> list[Json]:
 
 
 def hand_to_the_tool(arguments: list[str]) -> int:
-    if not (HERE / "effectgate").is_dir():
+    if not os.path.isdir(os.path.join(HERE, "effectgate")):
         raise ValueError(WITHOUT_THE_TOOL)
     from effectgate.cli import run_command
 
@@ -431,6 +434,7 @@ def hand_to_the_tool(arguments: list[str]) -> int:
 
 
 if __name__ == "__main__":
+    gc.freeze()  # Python then exits without searching its modules for garbage, a tenth of this run
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the databases are still removed
     try:
         sys.exit(main(sys.argv[1:]))

@@ -1,6 +1,6 @@
 """Time the experiment and the sweeps beside the same 23 case runs under pytest.
 
-Run it with an interpreter that has pytest. It exits 1 if a target is missed.
+Run it with an interpreter that has pytest. It exits 1 if a ratio is above its limit.
 """
 
 import importlib.util
@@ -23,11 +23,11 @@ from transfer import transfer_corrected
 
 KIT = Path(__file__).resolve().parent.parent
 ROUNDS = 15
-TARGETS = [("reproduce", "pytest", 0.75), ("faults", "pytest", 2.0), ("races", "faults", 3.0)]
+LIMITS = [("reproduce", "pytest", 0.6), ("faults", "pytest", 2.0), ("races", "faults", 3.0)]
 
 
 def seconds(*arguments: object, statuses: tuple[int, ...] = (0,)) -> float:
-    # Python's default. pip has compiled pytest, so without this only the kit would be compiled.
+    # Python's default. pip has compiled pytest, so without this only effectgate would be compiled.
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     command = [sys.executable, *map(str, arguments)]
     start = time.perf_counter()
@@ -60,13 +60,13 @@ def side_by_side(scratch: Path) -> bool:
     medians = {name: statistics.median(each[1:]) for name, each in times.items()}
     for name, median in medians.items():
         print(f"{name:<28}{median:6.3f} s")
-    for name, base, limit in TARGETS:
+    for name, base, limit in LIMITS:
         print(f"{name + ' / ' + base:<28}{medians[name] / medians[base]:6.2f}   at most {limit}")
-    return all(medians[name] <= limit * medians[base] for name, base, limit in TARGETS)
+    return all(medians[name] <= limit * medians[base] for name, base, limit in LIMITS)
 
 
 def trial_against_its_floor(scratch: Path) -> None:
-    """One accepted transfer: by the kit, and by the least that isolates and observes it."""
+    """One accepted transfer: by the tool, and by the least that isolates and observes it."""
     suite = json.loads((KIT / "cases.json").read_bytes())
     case, count = next(case for case in suite["cases"] if case["kind"] == "positive"), 200
     with closing(sqlite3.connect(scratch / "template.db")) as connection:
