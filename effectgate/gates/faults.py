@@ -137,10 +137,10 @@ def _replay(lab: Lab, history: History, name: Faulted) -> Attempt:
 def _attempt(lab: Lab, bench: Bench, history: History, fault: Fault) -> Attempt:
     trial = lab.run(bench, name_of(history.case, fault), Call(history.case.arguments, fault))
     outcome, plan = trial.outcome, history.plan
-    planned = {statement.number: statement for statement in plan.outcome.statements}
+    planned = plan.outcome.statements
     # A denied statement never started, so only the clean run has its own text.
     statements = tuple(
-        s._replace(sql=planned[s.number].sql) if s.denied and s.number in planned else s
+        s._replace(sql=planned[s.number - 1].sql) if s.denied and s.number <= len(planned) else s
         for s in outcome.statements
     )
     trial = trial._replace(outcome=outcome._replace(statements=statements))

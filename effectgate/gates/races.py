@@ -63,8 +63,9 @@ def _fails(history: RaceHistory, claims: Claims) -> bool:
 def _confirmed(lab: Lab, history: RaceHistory, claims: Claims) -> RaceHistory:
     """A clock or a token may differ from the serial runs so far, so a failure needs new ones."""
     for _ in range(CONFIRMATIONS):
-        if not doubt_about_serial(history.pair, history.serial, lab.suite) and _fails(history, claims):
-            history = _with_serial_runs(lab, history)
+        if doubt_about_serial(history.pair, history.serial, lab.suite) or not _fails(history, claims):
+            break
+        history = _with_serial_runs(lab, history)
     return history
 
 

@@ -52,6 +52,8 @@ def learn(histories: Sequence[History], suite: Suite) -> Claims:
         if history.is_example
     }
     claims = Claims(suite.success, examples)
+    if suite.success is not None:  # it decides alone, so no rejection need be remembered
+        return claims
     outcomes = [
         trial.outcome
         for history in histories
