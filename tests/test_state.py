@@ -147,7 +147,7 @@ class StateTest(ProjectTest):
         def spelled(listed):
             return Counter(repr(tuple(cell.value for cell in row)) for row in listed)
 
-        for _ in range(150):
+        for _ in range(300):
             setup, change = f"CREATE TABLE t {generator.choice(shapes)}; {script(12)}", script(3)
             found = self.state(setup, change).changes.get(T)
             before, after = counted(self.old), counted(self.new)

@@ -154,7 +154,7 @@ class MistakeTest(ProjectTest):
         junk = [None, True, -1, 1.5, 10**30, "", "\0", "\ud800", "a:b", "x" * 5000, ".", "..:f"]
         junk += [[], [[]], [None], ["\0"], {}, {"hex": 1}, {"": {}}, "\0.py:f", "a.sql"]
         refused = 0
-        for _ in range(600):
+        for _ in range(1500):
             parent = document = copy.deepcopy(base)
             while True:
                 key = generator.choice(list(parent) if isinstance(parent, dict) else range(len(parent)))
@@ -170,7 +170,7 @@ class MistakeTest(ProjectTest):
                 load(str(self.folder / "suite.json"), None)
             except CannotRun:
                 refused += 1
-        self.assertTrue(400 < refused < 600, refused)
+        self.assertTrue(1000 < refused < 1500, refused)
 
 
 class TrialNameTest(unittest.TestCase):
