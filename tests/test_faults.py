@@ -30,8 +30,8 @@ class VerdictTest(ProjectTest):
         self.assertIn('"success"', self.assert_finds("lost", code)["hint"])
 
     def test_applied(self):
-        finding = self.assert_finds("applied", "def act(db): both(db); db.execute('SELECT 1')")
-        self.assertEqual(finding["failed"]["sql"], "SELECT 1")
+        finding = self.assert_finds("applied", "def act(db): both(db); db.execute('SELECT 1 FROM stock')")
+        self.assertEqual(finding["failed"]["sql"], "SELECT 1 FROM stock")
 
     def test_left_open_by_a_busy_commit(self):
         finding = self.assert_finds("left-open", "def act(db): db.execute(TAKE); db.commit()")
@@ -276,5 +276,5 @@ class ReplayTest(ProjectTest):
     def test_keep_alone_saves_each_findings_folder(self):
         self.project(TORN)
         self.assertEqual(doubts(self.report(1, "--keep", "left")), "")
-        saved = self.folder / "left" / "1-one-error-4" / "app.db"
+        saved = self.folder / "left" / "1-one-error-5" / "app.db"
         self.assertEqual(rows(saved, "SELECT quantity, (SELECT count(*) FROM orders) FROM stock"), [(9, 0)])

@@ -3,7 +3,7 @@
 import json
 import shutil
 
-from support import KIT, ProjectTest
+from support import KIT, ProjectTest, findings
 
 from effectgate.suite.reader import load
 
@@ -25,8 +25,9 @@ class StoredTest(ProjectTest):
         for key in ("format", "passed", "failed", "inconclusive"):
             self.assertEqual(report[key], stored[key])
         old, new = (each["cases"][0]["findings"][0] for each in (stored, report))
-        for key in ("verdict", "trial", "kept"):
-            self.assertEqual(new[key], old[key])
+        replayed = self.report(1, "--implementation", implementation, "--only", old["trial"])
+        for key in ("verdict", "kept"):
+            self.assertEqual([new[key], findings(replayed)[0][key]], [old[key]] * 2)
 
     def test_a_suite_gives_its_stored_finding_under_the_same_keys(self):
         self.assert_same_report("shop", "shop.py:place_order_in_two_steps", "faults")

@@ -78,7 +78,6 @@ class TrialTest(ProjectTest):
             async def act(path):
                 await asyncio.sleep(0)
                 threading.Thread(target=later, args=(path, TAKE)).start()
-                threading.Thread(target=time.sleep, args=(600,), daemon=True).start()
                 pool.submit(later, path, NOTE)
                 return "done"
         """
@@ -307,7 +306,7 @@ class InterruptTest(ProjectTest):
                     both(db)
                 except sqlite3.Error:
                     open({str(self.root / "mark")!r}, "w").close()
-                    time.sleep(600)
+                    time.sleep(600), time.sleep(600)  # the first returns at once
         """
         self.project(code, allow=["files"])
         for stop in (signal.SIGINT, signal.SIGTERM):

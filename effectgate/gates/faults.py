@@ -129,7 +129,7 @@ def _replay(lab: Lab, history: History, name: Faulted) -> Attempt:
     if name.statement > len(statements):
         raise CannotRun(f"--only: there is no statement {name.statement}; this case runs {len(statements)}")
     target = statements[name.statement - 1]
-    if not kind.aims_at(target):
+    if not kind.can_hit(target):
         raise CannotRun(f"--only: no {kind.name} is aimed at {target.sql[:40]}; try another fault")
     return _attempt(lab, lab.pool.benches[0], history, Fault(kind, target, name.held))
 
@@ -137,13 +137,6 @@ def _replay(lab: Lab, history: History, name: Faulted) -> Attempt:
 def _attempt(lab: Lab, bench: Bench, history: History, fault: Fault) -> Attempt:
     trial = lab.run(bench, name_of(history.case, fault), Call(history.case.arguments, fault))
     outcome, plan = trial.outcome, history.plan
-    planned = plan.outcome.statements
-    # A denied statement never started, so only the clean run has its own text.
-    statements = tuple(
-        s._replace(sql=planned[s.number - 1].sql) if s.denied and s.number <= len(planned) else s
-        for s in outcome.statements
-    )
-    trial = trial._replace(outcome=outcome._replace(statements=statements))
     disturbed = _disturbed(trial, plan)
     hit: int | None = disturbed[0] if disturbed else fault.target.number
     as_if_clean = (
@@ -151,7 +144,7 @@ def _attempt(lab: Lab, bench: Bench, history: History, fault: Fault) -> Attempt:
     )
     if fault.kind.can_be_held and as_if_clean and not disturbed:
         hit = None
-    spared = tuple(s.number for s in statements if s.under_fault and (hit is None or s.number < hit))
+    spared = tuple(s.number for s in outcome.statements if s.under_fault and (hit is None or s.number < hit))
     return Attempt(fault, trial, hit, spared)
 
 

@@ -21,6 +21,8 @@ from effectgate.trials.start import listing_limits
 from effectgate.verdicts import Gate
 from effectgate.worker.messages import Call
 
+LINGER = 1.0  # seconds that a first clean run waits for threads and tasks which outlive its reply
+
 
 class Plan(NamedTuple):
     cases: Sequence[Case]
@@ -70,18 +72,18 @@ def run(lab: Lab, plan: Plan) -> Report:
 
 def _response_gate(lab: Lab, plan: Plan) -> tuple[list[Result], list[Result]]:
     """The chosen cases, then any others that must show what success looks like, or create a table."""
-    suite = lab.suite
+    suite, ids = lab.suite, {case.id for case in plan.cases}
+    linger = min(LINGER, lab.timeout / 2) if plan.gate.includes(Gate.EFFECTS) else 0
 
     def call_once(bench: Bench, case: Case) -> Result:
         tables = {**suite.start, **(case.state or {})}
-        call = Call(case.arguments, observed_tables=tuple(tables))
+        call = Call(case.arguments, observed_tables=tuple(tables), lingers=linger if case.id in ids else 0)
         trial = lab.run(bench, Clean(case.id), call, listing_limits(tables))
         return Result(case, trial, judge_response(case, trial, suite, lab.start))
 
     chosen = lab.pool.map(call_once, plan.cases)
     needs_examples = plan.gate.includes(Gate.FAULTS) and suite.success is None
     needs_tables = misnamed(suite, _shapes(lab, chosen))
-    ids = {case.id for case in plan.cases}
     others = [case for case in suite.cases if case.id not in ids]
     return chosen, lab.pool.map(
         call_once, [c for c in others if needs_tables or (needs_examples and c.positive)]

@@ -1,24 +1,19 @@
 """Which interleavings of two callers are worth a run. Pure functions over the steps of earlier runs."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 from effectgate.trials.names import Schedule
 from effectgate.worker.statements import Statement, verb
 
 MAX_PREEMPTIONS = 2
-TAKES_NO_LOCK = (
-    r"(?i)\s*(BEGIN(\s+DEFERRED)?(\s+TRANSACTION)?\W*$|SAVEPOINT\b"
-    r"|PRAGMA\s+(foreign_keys|busy_timeout|read_uncommitted|legacy_alter_table|database_list)\b)"
-)
 
 # The caller of each statement, and whether it only read.
 Steps = Sequence[tuple[int, bool]]
 
 
 def only_reads(statement: Statement) -> bool:
-    reads = verb(statement.sql) in ("SELECT", "WITH") or re.match(TAKES_NO_LOCK, statement.sql)
-    return bool(reads) and not statement.writes and not statement.error
+    reads = verb(statement.sql) in ("SELECT", "WITH") or not statement.touches_database
+    return reads and not statement.writes and not statement.error
 
 
 def next_schedules(plays: Sequence[tuple[Schedule, Steps]], seen: set[object]) -> list[Schedule]:

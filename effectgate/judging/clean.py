@@ -60,12 +60,21 @@ def has_the_literal_reply(outcome: Outcome, case: Case) -> bool:
 
 def judge_effects(case: Case, trial: Trial, suite: Suite, start: Start) -> Judgement:
     """Does a new connection find exactly the expected rows, with nothing left open?"""
+    running = ", ".join(trial.outcome.still_running)
+    for late in trial.outcome.late_statements:
+        if late.on_disk and late.writes.difference(suite.ignore):
+            reason = (
+                f"{running} wrote after the reply, at {''.join(late.lines[:1]) or 'a line of a library'}; "
+                'wait for it before replying, or list its table under "ignore"'
+            )
+            return Judgement(Gate.EFFECTS, doubts=[Doubt(Gate.EFFECTS, reason, Clean(case.id))])
     findings = list(_wrong_effects(case, trial, start))
     if case.positive and not findings and suite.success:
         if not replies.contains(trial.outcome.reply, suite.success):
             hint = f'The suite\'s "success" is {json.dumps(suite.success)}.'
             findings.append(_finding(case, trial, Verdict.APPLIED)._replace(hint=hint))
-    return Judgement(Gate.EFFECTS, findings=findings)
+    notes = [f"still running when {case.id} replied: {running}"] if running else []
+    return Judgement(Gate.EFFECTS, findings=findings, notes=notes)
 
 
 def _wrong_effects(case: Case, trial: Trial, start: Start) -> Iterator[Finding]:

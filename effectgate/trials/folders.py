@@ -1,6 +1,7 @@
 """Fill and empty the folders that trials run in."""
 
 import os
+import shutil
 from collections.abc import Collection
 
 from effectgate.state.files import CHUNK, JOURNALS
@@ -9,6 +10,7 @@ from effectgate.state.files import CHUNK, JOURNALS
 def refill(folder: str, source: str) -> None:
     """Make `folder` equal to `source`. It is never replaced, since processes have it open."""
     os.makedirs(folder, exist_ok=True)
+    os.chmod(folder, 0o700)  # the last call may have changed that
     wanted = {entry.name: entry for entry in os.scandir(source)}
     for entry in list(os.scandir(folder)):
         original = wanted.get(entry.name)
@@ -25,6 +27,8 @@ def refill(folder: str, source: str) -> None:
             refill(target, entry.path)
         elif entry.is_file():
             _overwrite(target, entry.path)
+            shutil.copymode(entry.path, target)
+    shutil.copymode(source, folder)
 
 
 def _overwrite(target: str, source: str) -> None:

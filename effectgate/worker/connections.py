@@ -30,6 +30,14 @@ def _requesting(method: Callable[..., Any]) -> Any:
     return lambda self, *args, **kwargs: watch_of(self).request(method, self, *args, **kwargs)
 
 
+def _unseen(method: Callable[..., Any]) -> Any:
+    def run(self: "Connection", *args: Any, **kwargs: Any) -> Any:
+        with watch_of(self).lock, watch_of(self).unseen():
+            return method(self, *args, **kwargs)
+
+    return run
+
+
 def _fetching(method: Callable[..., Any]) -> Any:
     def fetch(self: "Cursor", *args: Any, **kwargs: Any) -> Any:
         watch = watch_of(self)
@@ -74,6 +82,8 @@ class Connection(NativeConnection):
     commit = _requesting(NativeConnection.commit)
     rollback = _requesting(NativeConnection.rollback)
     __exit__ = _requesting(NativeConnection.__exit__)
+    # With autocommit=False it runs a ROLLBACK, and SQL from inside that trace would crash Python.
+    close = _unseen(NativeConnection.close)
 
     def cursor(self, factory: Any = Cursor) -> Any:
         return super().cursor(factory)
@@ -95,6 +105,8 @@ class Connection(NativeConnection):
         watch.finish()
 
     if sys.version_info >= (3, 11):
+        if hasattr(NativeConnection, "deserialize"):
+            deserialize = _unseen(NativeConnection.deserialize)  # its ATTACH names no file
 
         def blobopen(self, table: str, *args: Any, **options: Any) -> sqlite3.Blob:
             def blobopen(connection: NativeConnection) -> sqlite3.Blob:

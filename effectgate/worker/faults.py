@@ -5,9 +5,9 @@ import sys
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from effectgate.worker.interference import Interference
+from effectgate.worker.interference import Denial, Failure, Interference
 from effectgate.worker.native import can_expire_statements, take_lock
-from effectgate.worker.statements import Draft, Statement
+from effectgate.worker.statements import ENDINGS, Draft, Statement, verb
 
 if sys.platform != "win32":
     import resource
@@ -31,13 +31,21 @@ class Injection(Interference):
 
 
 class Error(Injection):
-    def denies(self, number: int, authorizations: int) -> bool:
+    failure = Failure("failure injected by effectgate", 1, "SQLITE_ERROR")
+
+    def denial(self, number: int, authorizations: int, ends_transaction: bool) -> Denial | None:
         # Counting the authorizer's calls steps over what FTS compiles inside the last statement.
         target = self.fault.target
         if self.fired or number < target.number or authorizations != target.authorizations:
-            return False
-        self.fired = True
-        return True
+            return None
+        self.fired = ends_transaction == (verb(target.sql) in ENDINGS)
+        return Denial(target.sql, self.failure) if self.fired else None
+
+
+class Full(Error):
+    """A real limit on pages would fire only when the file has to grow."""
+
+    failure = Failure("database or disk is full", 13, "SQLITE_FULL", rolls_back=True)
 
 
 class Kill(Injection):
@@ -133,7 +141,15 @@ def any_statement(statement: Statement) -> bool:
 
 
 def deniable(statement: Statement) -> bool:
-    return statement.authorizations > 0
+    return statement.authorizations > 0 and verb(statement.sql) not in ENDINGS
+
+
+def touches_database(statement: Statement) -> bool:
+    return statement.touches_database
+
+
+def needs_space(statement: Statement) -> bool:
+    return statement.authorizations > 0 and statement.on_disk and bool(statement.writes or statement.commits)
 
 
 def nothing_lacking() -> str | None:
@@ -153,12 +169,16 @@ class Kind(NamedTuple):
     name: str  # in a trial's name
     column: str  # in a report's grid
     injection: type[Injection]
-    aims_at: Callable[[Statement], bool] = any_statement
+    can_hit: Callable[[Statement], bool] = any_statement
+    is_realistic_at: Callable[[Statement], bool] = any_statement  # elsewhere only --only aims it
     lacking: Callable[[], str | None] = nothing_lacking  # why this platform can't have it, if so
 
     @property
     def can_be_held(self) -> bool:
         return issubclass(self.injection, Lasting)
+
+    def aims_at(self, statement: Statement) -> bool:
+        return self.can_hit(statement) and self.is_realistic_at(statement)
 
 
 class Fault(NamedTuple):
@@ -169,10 +189,11 @@ class Fault(NamedTuple):
 
 # A finding leads with a trial of the earliest kind.
 KINDS = (
-    Kind("error", "error", Error, aims_at=deniable, lacking=expiry_lacking),
+    Kind("error", "error", Error, can_hit=deniable, is_realistic_at=touches_database, lacking=expiry_lacking),
     Kind("lock-reader", "lock", ReaderLock),
     Kind("lock-writer", "lock", WriterLock),
     Kind("lock-exclusive", "lock", ExclusiveLock),
     Kind("disk", "disk", Disk, lacking=size_limit_lacking),
+    Kind("full", "disk", Full, can_hit=needs_space, lacking=expiry_lacking),
     Kind("kill", "kill", Kill),
 )

@@ -1,8 +1,23 @@
 """The hooks through which a call is disturbed, as its statements start."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from effectgate.worker.statements import Draft
+
+
+class Failure(NamedTuple):
+    """What the code is told when the authorizer denies a statement."""
+
+    message: str
+    code: int
+    name: str
+    rolls_back: bool = False
+
+
+class Denial(NamedTuple):
+    sql: str  # from the clean run, since a denied statement is never traced
+    failure: Failure
 
 
 class Interference:
@@ -11,9 +26,9 @@ class Interference:
     fired = False
     skips_busy_timeout = False
 
-    def denies(self, number: int, authorizations: int) -> bool:
+    def denial(self, number: int, authorizations: int, ends_transaction: bool) -> Denial | None:
         """SQLite is compiling what will be statement `number`."""
-        return False
+        return None
 
     def starting(self, statement: Draft) -> None:
         """The statement is about to run."""
@@ -43,4 +58,4 @@ class Turns(Interference):
 
     def failed(self, statement: Draft) -> None:
         if "is locked" in (statement.error or ""):
-            self.remaining = 0
+            self.remaining, statement.under_fault = 0, True

@@ -27,6 +27,7 @@ class Call(NamedTuple):
     fault: Fault | None = None
     takes_turns: bool = False
     observed_tables: tuple[str, ...] | None = None  # given: record what the connection sees
+    lingers: float = 0  # seconds to wait for what is still running after the reply
 
 
 class Go(NamedTuple):
@@ -82,6 +83,8 @@ class Outcome(NamedTuple):
     left_open: bool = False
     opened_by: Statement | None = None
     observation: Observation | None = None
+    still_running: tuple[str, ...] = ()  # threads and tasks, if the call lingered
+    late_statements: tuple[Statement, ...] = ()  # theirs, after the reply
     exit_status: int | None = None  # if it died
     timeout: float = 0  # if it timed out
 

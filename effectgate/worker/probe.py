@@ -15,8 +15,9 @@ from typing import Any, NoReturn
 
 from effectgate.errors import own_fault
 from effectgate.state.values import SCHEMA_TABLE, Listing
+from effectgate.worker import sleeps
 from effectgate.worker.guards import Guard
-from effectgate.worker.interference import Interference
+from effectgate.worker.interference import Failure, Interference
 from effectgate.worker.native import (
     NativeConnection,
     NativeCursor,
@@ -24,12 +25,17 @@ from effectgate.worker.native import (
     is_write_locked,
     native_connect,
 )
-from effectgate.worker.statements import MAX_RECORDED_STATEMENTS, Draft, verb
+from effectgate.worker.statements import (
+    ENDINGS,
+    MAX_RECORDED_STATEMENTS,
+    STAYS_IN_THE_CONNECTION,
+    Draft,
+    verb,
+)
 
 MAX_SQL_LENGTH = 2000
 WRITES = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
 BOUNDARIES = (sqlite3.SQLITE_TRANSACTION, sqlite3.SQLITE_SAVEPOINT)
-ENDINGS = ("COMMIT", "END", "RELEASE", "ROLLBACK")
 # In these a count of changed rows does not show, or not yet, that something was written.
 UNCOUNTED_WRITES = r"(?is)^blobopen|^backup|\bRETURNING\b"
 
@@ -62,8 +68,19 @@ class Probe:
         self.interference = Interference()
 
     @contextmanager
+    def recording_into(self, aside: list[Draft]) -> Iterator[None]:
+        """For statements that are no part of the call."""
+        own, self.statements = (self.statements, self.count), aside
+        self.count = 0
+        try:
+            yield
+        finally:
+            with self.lock:
+                self.statements, self.count = own
+
+    @contextmanager
     def interfering(self) -> Iterator[Interference]:
-        """SQLite would swallow an exception in a hook, and a fault that never happened would pass."""
+        """SQLite would swallow an exception in our callbacks, and a trial that saw nothing would pass."""
         try:
             yield self.interference
         except Exception as error:
@@ -90,7 +107,8 @@ class Watch:
         self.users_trace: Callable[[str], object] | None = None
         self.users_authorizer: Callable[..., int] | None = None
         self.rows_after_error: Callable[[], Mapping[str, Listing]] | None = None
-        self.durable = self.quiet = self.denied = False
+        self.durable = self.quiet = self.reads = False
+        self.denied: tuple[Draft, Failure] | None = None
         self.compiled = False  # something new since the last trace
         self.authorizations = self.changes_before = 0
         self.last_sql = ""
@@ -139,47 +157,62 @@ class Watch:
     def authorize(self, action: int, first: str | None, *rest: str | None) -> int:
         if self.quiet:
             return sqlite3.SQLITE_OK
-        if action == sqlite3.SQLITE_ATTACH and first is not None:  # VACUUM INTO comes here too
-            self._note_database(first)
-        self.compiled = True
-        self.authorizations += 1
-        if action in WRITES and first and rest[1] != "temp":
-            self.tables.add(first)
-        if action == sqlite3.SQLITE_PRAGMA and str(first).lower() == "user_version" and rest[0]:
-            self.tables.add(SCHEMA_TABLE)
-        ends = action in BOUNDARIES and first != "BEGIN"
         with self.probe.interfering() as interference:
-            if not ends and interference.denies(self.probe.count + 1, self.authorizations):
-                self.denied = True
+            self._note_action(action, first, *rest)
+            ends = action in BOUNDARIES and first != "BEGIN"
+            if denial := interference.denial(self.probe.count + 1, self.authorizations, ends):
+                statement = self._record(denial.sql)
+                self.denied = (statement, denial.failure) if statement else None
                 return sqlite3.SQLITE_DENY
         users = self.users_authorizer
         return users(action, first, *rest) if users else sqlite3.SQLITE_OK
 
+    def _note_action(self, action: int, first: str | None, *rest: str | None) -> None:
+        if action == sqlite3.SQLITE_ATTACH and first is not None:  # VACUUM INTO comes here too
+            self._note_database(first)
+        self.compiled = True
+        self.authorizations += 1
+        self.reads |= action == sqlite3.SQLITE_READ
+        if action in WRITES and first and rest[1] != "temp":
+            self.tables.add(first)
+        if action == sqlite3.SQLITE_PRAGMA and str(first).lower() == "user_version" and rest[0]:
+            self.tables.add(SCHEMA_TABLE)
+
     def _trace(self, sql: str) -> None:
         if self.quiet:
             return
-        # A trigger repeats the outer SQL, and a statement inside another arrives as a comment.
-        is_new, self.compiled = self.compiled or sql != self.last_sql, False
-        if is_new and (word := verb(sql)):
-            self.last_sql = sql
-            if word == "ATTACH":
-                self._note_database(_attached_name(sql, self.probe.guard))
-            self.begin(sql)
+        with self.probe.interfering():
+            # A trigger repeats the outer SQL, and a statement inside another arrives as a comment.
+            is_new, self.compiled = self.compiled or sql != self.last_sql, False
+            if is_new and (word := verb(sql)):
+                self.last_sql = sql
+                if word == "ATTACH":
+                    self._note_database(_attached_name(sql, self.probe.guard))
+                self.begin(sql)
         if self.users_trace:
             self.users_trace(sql)
 
     def begin(self, sql: str) -> None:
+        if self._record(sql) and (connection := self.connection()):
+            self.skip_busy_timeout()
+            if self.probe.expires:
+                NativeConnection.set_authorizer(connection, self.authorize)
+
+    def _record(self, sql: str) -> Draft | None:
         self.finish()
         connection = self.connection()
-        authorizations, self.authorizations = self.authorizations, 0
-        tables, self.tables = self.tables, set()
+        authorizations, tables, reads = self.authorizations, self.tables, self.reads
+        self.authorizations, self.tables, self.reads = 0, set(), False
         if connection is None or not self.probe.recording:
-            return
+            return None
         statement = self.probe.record(sql, connection.in_transaction)
         word = verb(sql)
         # With autocommit=False, BEGIN is the second half of commit(), and can't really fail.
-        if word not in ENDINGS and not (word == "BEGIN" and _is_always_in_transaction(connection)):
+        if not (word == "BEGIN" and _is_always_in_transaction(connection)):
             statement.authorizations = authorizations
+        reads_no_table = word in ("SELECT", "VALUES") and not reads
+        statement.touches_database = not (reads_no_table or STAYS_IN_THE_CONNECTION.match(sql))
+        statement.on_disk = self.durable
         if word == "BEGIN":  # Python compiles a write before its implicit BEGIN
             self.tables = tables
         elif word not in ENDINGS:
@@ -192,9 +225,7 @@ class Watch:
             self.opened_by = statement
         self.started[1:] = [statement]
         self.running, self.changes_before = statement, connection.total_changes
-        self.skip_busy_timeout()
-        if self.probe.expires:
-            NativeConnection.set_authorizer(connection, self.authorize)
+        return statement
 
     def skip_busy_timeout(self) -> None:
         # Each time, since the code may set a timeout of its own at any point.
@@ -233,7 +264,7 @@ class Watch:
         """Run one method of a connection or cursor that may start statements."""
         name = method.__name__
         with self.lock:
-            self.started, self.last_sql, self.compiled, self.denied = [], "", False, False
+            self.started, self.last_sql, self.compiled, self.denied = [], "", False, None
             with self.probe.interfering() as interference:
                 interference.moving_on()
             self.skip_busy_timeout()
@@ -241,7 +272,7 @@ class Watch:
                 return method(target, *args, **kwargs)
             except sqlite3.DatabaseError as error:
                 if is_news(error):
-                    if self.compiled or not self.started:  # it failed before it could be traced
+                    if not self.denied and (self.compiled or not self.started):  # it was never traced
                         self.begin(args[0] if name.startswith("execute") and args else name)
                     # A with block whose COMMIT fails goes on to a ROLLBACK.
                     self.fail(error, 0 if name == "__exit__" else -1)
@@ -250,22 +281,29 @@ class Watch:
                 self.finish()
 
     def fail(self, error: sqlite3.Error, which: int) -> None:
-        denied, self.denied = self.denied, False
-        if denied:
-            # A denial is a plain DatabaseError, which `except OperationalError` would miss.
-            error.__class__, error.args = (sqlite3.OperationalError, ("failure injected by effectgate",))
-            vars(error).update(sqlite_errorcode=1, sqlite_errorname="SQLITE_ERROR")
         if not self.started or not self.probe.recording:
             return
         statement = self.started[which]
+        if self.denied:
+            (statement, failure), self.denied = self.denied, None
+            statement.under_fault = True
+            self._imitate(failure, error)
         statement.error, statement.commits = f"{type(error).__name__}: {error}", frozenset()
-        statement.under_fault |= denied
-        statement.denied |= denied
         if isinstance(error, sqlite3.OperationalError):
             with self.probe.interfering() as interference:
                 interference.failed(statement)
+        if statement.under_fault:
+            sleeps.skip_next()
         if self.rows_after_error:
             statement.rows = self.rows_after_error()
+
+    def _imitate(self, failure: Failure, error: sqlite3.Error) -> None:
+        # A denial is a plain DatabaseError, which `except OperationalError` would miss.
+        error.__class__, error.args = sqlite3.OperationalError, (failure.message,)
+        vars(error).update(sqlite_errorcode=failure.code, sqlite_errorname=failure.name)
+        if failure.rolls_back and (connection := self.connection()) and connection.in_transaction:
+            with self.unseen(), self.probe.interfering():
+                NativeCursor(connection).execute("ROLLBACK")
 
 
 def is_news(error: sqlite3.Error) -> bool:

@@ -20,7 +20,8 @@ from effectgate.errors import CannotRun, own_fault
 from effectgate.state.tables import listing, quote
 from effectgate.state.values import Listing
 from effectgate.suite.values import Function, Script, Settings
-from effectgate.worker import connections, replies
+from effectgate.worker import connections, replies, sleeps
+from effectgate.worker.background import Background
 from effectgate.worker.faults import Reach
 from effectgate.worker.guards import Guard
 from effectgate.worker.interference import Interference, Turns
@@ -69,6 +70,7 @@ class Worker:
         self.guard = Guard(folder, temporary, self.program.allow, self.refuse)
         self.probe = Probe(self.guard, self.loader.current_lines, self.give_up)
         connections.install(self.probe)
+        sleeps.install()
         self.guard.install()
 
     def serve(self) -> None:
@@ -138,12 +140,12 @@ class Worker:
         return self.forks and not self.probe.has_connection() and threading.active_count() == 1
 
     def set_up(self, setup: Function) -> None:
-        function = self.loader.load(setup)
+        function, background = self.loader.load(setup), Background(self.probe)
         try:
-            self._call_user_code(function, [self.path], {})
+            self._call_user_code(function, [self.path], {}, background)
         except BaseException as error:
             raise CannotRun(f"{setup.label}: setup failed: {self.loader.explain(error)}") from None
-        end_threads()
+        background.end_threads()
         if any(watch.is_left_open() for watch in self.probe.watches):
             raise CannotRun(f"{setup.label}: setup left a transaction open; commit it")
         self.send(Outcome(Ending.RETURNED))
@@ -193,14 +195,15 @@ class Worker:
             observe = observer(first[0], call.observed_tables)
 
         reply = raised = None
+        background = Background(self.probe, call.lingers)
         self.loader.enter(loaded.function)
         self.probe.start(interference)
         try:
-            reply = self._call_user_code(loaded.function, first, call.arguments)
+            reply = self._call_user_code(loaded.function, first, call.arguments, background)
         except BaseException as error:
             raised = self.describe(error, loaded.function)
         self.loader.coroutine = None
-        end_threads()
+        background.end_threads()
         self.probe.stop()  # first, since even repr() of a reply can run statements
 
         observation = observe() if observe else None
@@ -217,11 +220,17 @@ class Worker:
             left_open=bool(suspects),
             opened_by=opened_by.frozen() if opened_by else None,
             observation=observation,
+            still_running=tuple(background.names),
+            late_statements=tuple(draft.frozen() for draft in background.statements),
         )
         self.send(outcome)
 
     def _call_user_code(
-        self, function: Callable[..., Any], first: list[Any], arguments: Mapping[str, Any]
+        self,
+        function: Callable[..., Any],
+        first: list[Any],
+        arguments: Mapping[str, Any],
+        background: Background,
     ) -> Any:
         reply = function(*first, **arguments)
         if not hasattr(type(reply), "__await__"):
@@ -229,7 +238,10 @@ class Worker:
         import asyncio  # here, since it would double the start of every worker that has no use for it
 
         async def awaited() -> Any:
-            return await reply
+            try:
+                return await reply
+            finally:
+                await background.wait_for_tasks()
 
         self.loader.coroutine = reply
         return asyncio.run(awaited())
@@ -296,13 +308,6 @@ def observer(connection: sqlite3.Connection, tables: tuple[str, ...]) -> Callabl
             settings[name] = replies.encode(NativeCursor(connection).execute(f"PRAGMA {name}").fetchone()[0])
     watch.rows_after_error = rows
     return lambda: Observation(settings, watch.connection() is not None and connection.in_transaction, rows())
-
-
-def end_threads() -> None:
-    """As at interpreter exit: executors shut down, and other non-daemon threads are joined."""
-    if threading.active_count() > 1:
-        gc.collect()  # an object that was dropped may stop its thread when it is collected
-        vars(threading)["_shutdown"]()
 
 
 def silence(*descriptors: int) -> None:

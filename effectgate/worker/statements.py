@@ -8,6 +8,13 @@ from effectgate.state.values import Listing
 
 MAX_RECORDED_STATEMENTS = 10_000
 FIRST_WORD = re.compile(r"(?:[\s;]+|--[^\n]*|/\*.*?\*/)*(\w*)", re.DOTALL)
+ENDINGS = ("COMMIT", "END", "RELEASE", "ROLLBACK")
+# These change or read only the connection's own memory.
+STAYS_IN_THE_CONNECTION = re.compile(
+    r"(?i)\s*(BEGIN(\s+DEFERRED)?(\s+TRANSACTION)?\W*$|SAVEPOINT\b|PRAGMA\s+("
+    r"(defer_)?foreign_keys|busy_timeout|read_uncommitted|legacy_alter_table|database_list"
+    r"|recursive_triggers|query_only|case_sensitive_like|trusted_schema|compile_options)\b)"
+)
 
 
 class Statement(NamedTuple):
@@ -16,11 +23,12 @@ class Statement(NamedTuple):
     lines: tuple[str, ...] = ()  # the user's own file:line, innermost first
     in_transaction: bool = False
     authorizations: int = 0  # calls of the authorizer that led up to it; 0 if it can't be denied
+    touches_database: bool = True  # if not, it has no real way to fail
+    on_disk: bool = True  # its connection has a file of the trial's folder open
     writes: frozenset[str] = frozenset()  # tables that it may write to
     commits: frozenset[str] = frozenset()  # tables whose changes it made durable
     error: str | None = None
-    under_fault: bool = False
-    denied: bool = False  # so it never started, and `sql` may be that of the whole request
+    under_fault: bool = False  # in a race: it met the other caller's lock
     rows: Mapping[str, Listing] | None = None  # as its connection saw them after the error
 
 
@@ -31,7 +39,8 @@ class Draft:
     writes: frozenset[str] = frozenset()
     commits: frozenset[str] = frozenset()
     error: str | None = None
-    under_fault = denied = False
+    touches_database = on_disk = True
+    under_fault = False
     rows: Mapping[str, Listing] | None = None
 
     def __init__(self, number: int, sql: str, lines: tuple[str, ...], in_transaction: bool) -> None:

@@ -1,0 +1,76 @@
+"""Skip the wait that follows an injected failure, so that a back-off takes no time.
+
+Only the thread or task that met the failure skips one. Another may be sleeping to wait for it.
+"""
+
+import functools
+import importlib.machinery
+import sys
+import threading
+import time
+from types import ModuleType
+from typing import Any
+
+_real_sleep = time.sleep
+_may_skip: dict[int, object] = {}  # by thread: the task that met the failure, or None
+
+
+def install() -> None:
+    """Before the user's import, which may keep its own name for either function."""
+    vars(time)["sleep"] = _Sleep()
+    if "asyncio" in sys.modules:
+        _patch_asyncio(sys.modules["asyncio"])
+    else:  # importing it here would double the start of every worker
+        sys.meta_path.insert(0, _AsyncioFinder())
+
+
+def skip_next() -> None:
+    _may_skip[threading.get_ident()] = _current_task()
+
+
+def _current_task() -> object:
+    try:
+        return sys.modules["asyncio"].current_task()
+    except (KeyError, RuntimeError):
+        return None
+
+
+class _Sleep:
+    """An object, since a function would bind when a class keeps it, and the original does not."""
+
+    __module__, __name__ = "time", "sleep"
+
+    def __call__(self, seconds: float, /) -> None:
+        _real_sleep(seconds if _may_skip.pop(threading.get_ident(), self) is self else 0)
+
+    def __reduce__(self) -> str:
+        return "sleep"
+
+
+def _patch_asyncio(asyncio: ModuleType) -> None:
+    original = asyncio.sleep
+
+    @functools.wraps(original)
+    async def sleep(delay: float, result: Any = None) -> Any:
+        # A driver such as aiosqlite fails on a thread of its own, on behalf of some task.
+        for thread, task in list(_may_skip.items()):
+            if delay > 0 and task in (None, _current_task()):
+                _may_skip.pop(thread, None)
+                delay = 0
+        return await original(delay, result)
+
+    vars(asyncio)["sleep"] = vars(asyncio.tasks)["sleep"] = sleep
+
+
+class _AsyncioFinder:
+    def find_spec(self, name: str, path: Any, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+        spec = importlib.machinery.PathFinder.find_spec(name, path) if name == "asyncio" else None
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_patch(module: ModuleType) -> None:
+                execute(module)
+                _patch_asyncio(module)
+
+            vars(spec.loader)["exec_module"] = execute_and_patch
+        return spec
