@@ -35,3 +35,16 @@ class Status(Word):
     PASSED = "passed"
     FAILED = "failed"
     INCONCLUSIVE = "inconclusive"
+
+
+# The gate that a case must get through before a known finding with this verdict counts as gone.
+VERDICT_GATES = {
+    Verdict.WRONG_RESPONSE: Gate.RESPONSE,
+    Verdict.WRONG_STATE: Gate.EFFECTS,
+    Verdict.TORN: Gate.FAULTS,
+    Verdict.LOST: Gate.FAULTS,
+    Verdict.APPLIED: Gate.FAULTS,
+    Verdict.LEFT_OPEN: Gate.FAULTS,
+    Verdict.CORRUPT: Gate.FAULTS,
+    Verdict.RACE: Gate.RACES,
+}

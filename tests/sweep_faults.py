@@ -136,25 +136,6 @@ class NoFalseAlarmTest(ProjectTest):
         """
         self.assert_passes(code, "races", receives="path")
 
-    def test_a_reply_with_a_token_and_the_time(self):
-        code = """
-            def act(db):
-                try: both(db)
-                except sqlite3.Error: return {"token": "", "at": int(time.time())}
-                return {"token": os.urandom(8).hex(), "at": int(time.time())}
-        """
-        self.assert_passes(code, "races")
-
-    def test_a_message_with_a_token(self):
-        code = """
-            def act(db):
-                try: both(db)
-                except sqlite3.Error: return "error later"
-                return "saved " + os.urandom(8).hex()
-        """
-        self.assert_passes(code)
-        self.assert_finds("lost", code.replace("error later", "saved 00"))
-
     def test_an_object_says_failure_with_an_attribute(self):
         code = """
             import uuid
@@ -168,13 +149,6 @@ class NoFalseAlarmTest(ProjectTest):
         self.assert_passes(code)
         self.assert_passes(code, success={"ok": True})
         self.assert_finds("lost", code.replace("Result(False)", "Result(True)"))
-
-    def test_writing_the_time_is_inconclusive_until_it_is_volatile(self):
-        code = "def act(db):\n with db: db.execute('INSERT INTO orders (note) VALUES (?)', (%s,))"
-        for value in ("int(time.time())", "time.strftime('%F %T')", "os.getcwd()", "AT_IMPORT"):
-            source = "AT_IMPORT = os.urandom(8)\n" + code % value
-            self.assert_doubts('"volatile": ["orders.note"]', source, "--jobs", "1")
-        self.assert_passes(code % "int(time.time())", volatile=["orders.note"])
 
 
 class JobsTest(ProjectTest):

@@ -75,8 +75,10 @@ class RacesTest(ProjectTest):
                         return db.execute(NOTE).lastrowid
                 except sqlite3.Error:
                     return 503
+            def succeeded(reply): return reply != 503
         """
-        self.assert_passes(code, "races")
+        self.assert_doubts("unclear whether 503", code, gate="races")
+        self.assert_passes(code, "races", success="app.py:succeeded")
 
     def test_a_count_of_attempts_in_the_reply_is_no_race(self):
         code = """

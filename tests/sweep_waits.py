@@ -9,7 +9,7 @@ from support import ATOMIC, KIT, ProjectTest, linux_only
 
 class WaitTest(ProjectTest):
     def test_a_hang_after_a_fault(self):
-        code = "def act(db):\n try: db.execute(TAKE)\n except sqlite3.Error: time.sleep(600), time.sleep(600)\n both(db)"
+        code = "def act(db):\n try: both(db)\n except sqlite3.Error: time.sleep(600), time.sleep(600)"
         self.assert_doubts("timed out", code, "--timeout", "1")
 
     def test_a_process_that_dies_after_a_fault(self):

@@ -202,14 +202,14 @@ class PlatformTest(ProjectTest):
 
 
 class NoFalseAlarmTest(ProjectTest):
-    def test_what_varies_with_the_import_is_inconclusive_until_it_is_volatile(self):
+    def test_what_varies_with_the_import_is_learned_and_named(self):
         code = """
             KEY = os.urandom(8)
             def act(db):
                 with db: db.execute("INSERT INTO orders VALUES (1, ?)", [KEY])
         """
-        self.assert_doubts('"volatile": ["orders.note"]', code, "--jobs", "1")
-        self.assert_passes(code, volatile=["orders.note"])
+        self.project(code)
+        self.assertEqual(self.report(0, "--jobs", "1")["masked"], ["orders.note"])
 
     def test_a_clock_that_ticks_during_the_sweep(self):
         code = f"""

@@ -2,77 +2,81 @@
 
 import unittest
 
-import support  # noqa: F401
+from values import (
+    AFTER,
+    BEFORE,
+    BETWEEN,
+    CLOCK,
+    KILLED,
+    NEGATIVE,
+    NO,
+    OK,
+    POSITIVE,
+    PROGRAM,
+    RAISES,
+    SUITE,
+    TABLE,
+    WRITE,
+    T,
+    history,
+    judged,
+    reasons,
+    returns,
+    state,
+    trial,
+    words,
+)
 
-from effectgate.judging import faults, races
+from effectgate.judging import known, races
 from effectgate.judging.blame import commits_to_blame
-from effectgate.judging.claims import Claims, learn
 from effectgate.judging.clean import judge_effects, judge_response
 from effectgate.judging.findings import Finding, Judgement, Result
-from effectgate.judging.history import Attempt, History, Pair, Play, RaceHistory
-from effectgate.judging.known import accept_known
-from effectgate.judging.replies import contains, is_like
-from effectgate.state.values import UNCHANGED, Change, Listing, Part, PartKind, State, Table, row_of
-from effectgate.suite.values import ANY_REPLY, Case, Known, Suite
+from effectgate.judging.history import Pair, Play, RaceHistory
+from effectgate.judging.standards import learn
+from effectgate.state.values import Listing, Part, PartKind, row_of
+from effectgate.suite.values import Extent, Known
 from effectgate.trials.names import Clean, Schedule
 from effectgate.trials.values import Start, Trial
 from effectgate.verdicts import Gate, Status, Verdict
-from effectgate.worker.faults import KINDS, Fault
-from effectgate.worker.messages import Ending, Outcome, Raised
+from effectgate.worker.messages import Ending, Outcome
 from effectgate.worker.statements import Statement
 
-T, TABLE = Part(None, "t"), Table(("x",), ordinary=True)
-WRITE = Statement(1, "INSERT", ("app.py:1",), writes=frozenset("t"), commits=frozenset("t"))
-POSITIVE = Case("yes", True, {}, {}, ANY_REPLY, None, None)
-NEGATIVE = POSITIVE._replace(id="no", positive=False)
-SUITE = Suite("suite.json", None, None, {}, None, (), (), (), (POSITIVE,))
 START = Start("", "", True, {T: TABLE}, {})
-
-
-def state(*values, part=T):
-    added = Listing(len(values), tuple(row_of([value]) for value in values))
-    return State({part: Change(TABLE, Listing(0, ()), added, hash(repr(values)))}, {})
-
-
-def returns(reply, **more):
-    return Outcome(Ending.RETURNED, reply, statements=(WRITE,), statement_count=1, fault_fired=True, **more)
-
-
-BEFORE, AFTER, BETWEEN = UNCHANGED, state(1), state(2)
-OK, NO = returns("ok"), returns("no")
-RAISES = Outcome(Ending.RAISED, raised=Raised(("Error",), "", None), fault_fired=True)
-KILLED = Outcome(Ending.KILLED, fault_fired=True)
-CLAIMS = Claims(None, {"yes": ["ok"]})
-
-
-def trial(outcome, left):
-    return Trial(outcome, left, {})
-
-
-def history(*attempts, case=POSITIVE, clean=OK, after=AFTER):
-    made = tuple(Attempt(Fault(KINDS[0], WRITE), trial(*attempt), hit=1) for attempt in attempts)
-    return History(case, trial(clean, after), case.positive, (trial(clean, after),), made)
-
-
-def words(judgement):
-    return [str(finding.verdict) for finding in judgement.findings]
-
-
-def reasons(judgement):
-    return " ".join(doubt.reason for doubt in judgement.doubts)
 
 
 class CleanRunTest(unittest.TestCase):
     def test_success_tells_true_from_1_and_1_from_1_point_0(self):
-        suite = SUITE._replace(success={"ok": True, "body": {"count": 1}})
+        success = {"ok": True, "body": {"count": 1}}
+        suite = SUITE._replace(program=PROGRAM._replace(success=success))
         replies = [
             {"ok": ok, "body": {"count": count, "more": 0}} for ok, count in ((True, 1), (1, 1), (True, 1.0))
         ]
-        found = [
-            words(judge_effects(POSITIVE, trial(returns(reply), AFTER), suite, START)) for reply in replies
-        ]
+        runs = [trial(returns(reply, success), AFTER) for reply in replies]
+        found = [words(judge_effects(POSITIVE, run, suite, START)) for run in runs]
         self.assertEqual(found, [[], ["applied"], ["applied"]])
-        self.assertFalse(contains({"ok": 0}, {"ok": False}))
+
+    def test_a_refusal_may_be_a_success_only_if_the_case_says_so(self):
+        success = {"ok": True}
+        suite, run = (
+            SUITE._replace(program=PROGRAM._replace(success=success)),
+            trial(returns(success, success), BEFORE),
+        )
+        cases = (NEGATIVE, NEGATIVE._replace(response=success))
+        found = [words(judge_response(case, run, suite, START)) for case in cases]
+        self.assertEqual(found, [["wrong-response"], []])
+
+    def test_a_column_that_defaults_to_the_clock_masks_only_the_current_time(self):
+        case = POSITIVE._replace(state={"t": (row_of(["2030-01-31"]),)})
+        start = START._replace(tables={T: TABLE._replace(clocked=(0,))})
+        for value, expected in (("2027-01-15 08:00:03", []), ("2027-01-15 08:01:00", ["wrong-state"])):
+            run = Trial(OK, state(value), {"t": Listing(1, (row_of([value]),))}, clock=CLOCK)
+            self.assertEqual(words(judge_effects(case, run, SUITE, start)), expected)
+
+    def test_a_literal_is_not_taken_for_a_placeholder_unless_the_suite_says_so(self):
+        case, token = POSITIVE._replace(state={"t": (row_of(["pending"]),)}), "3f9a1c77d2e04b65"
+        run = Trial(OK, state(token), {"t": Listing(1, (row_of([token]),))})
+        (finding,) = judge_effects(case, run, SUITE, START).findings
+        self.assertIn('"volatile": ["t.x"]', finding.hint)
 
     def test_a_literal_row_has_a_type(self):
         case = POSITIVE._replace(state={"t": (row_of([1]),)})
@@ -98,8 +102,9 @@ class CleanRunTest(unittest.TestCase):
 class SweepTest(unittest.TestCase):
     def verdicts(self, outcome, after=AFTER, **case):
         """For the three states: before, after and between."""
-        histories = [history((outcome, left), after=after, **case) for left in (BEFORE, after, BETWEEN)]
-        return [words(faults.judge(each, CLAIMS, SUITE)) for each in histories]
+        return [
+            words(judged(history((outcome, left), after=after, **case))) for left in (BEFORE, after, BETWEEN)
+        ]
 
     def test_a_positive_reply_must_agree_with_the_state(self):
         self.assertEqual(self.verdicts(OK), [["lost"], [], ["torn"]])
@@ -114,35 +119,53 @@ class SweepTest(unittest.TestCase):
 
     def test_a_negative_case_may_claim_only_what_it_claimed_when_clean(self):
         self.assertEqual(self.verdicts(OK, case=NEGATIVE, clean=NO)[0], ["wrong-response"])
-        self.assertEqual(self.verdicts(OK, case=NEGATIVE, clean=OK)[0], [])
+        stated = judged(history((OK, BEFORE), case=NEGATIVE._replace(response="ok"), after=BEFORE))
+        self.assertEqual((words(stated), reasons(stated)), ([], ""))
 
-    def test_trials_that_leave_the_same_state_are_one_finding(self):
-        swept = history((RAISES, BETWEEN), (RAISES, state(3)), (KILLED, BETWEEN), (RAISES, BEFORE))
-        self.assertEqual([f.tally.trials for f in faults.judge(swept, CLAIMS, SUITE).findings], [2, 1])
+    def test_a_refusal_with_the_reply_of_a_success_is_no_pass(self):
+        self.assertIn("must be rejected", reasons(judged(history(case=NEGATIVE, after=BEFORE))))
 
-    def test_only_twenty_findings_of_a_verdict_are_listed(self):
-        judgement = faults.judge(history(*((RAISES, state(n)) for n in range(2, 30))), CLAIMS, SUITE)
-        self.assertEqual(words(judgement), ["torn"] * 20)
-        self.assertEqual(set(judgement.notes), {"only the first 20 torn findings of yes are listed"})
+    def test_an_unclear_reply_passes_only_where_either_answer_would(self):
+        unclear = returns("hm")
+        self.assertEqual(self.verdicts(unclear), [[], [], ["torn"]])
+        for left in (BEFORE, AFTER):
+            self.assertIn('unclear whether "hm"', reasons(judged(history((unclear, left)))))
+        self.assertEqual(reasons(judged(history((unclear, BEFORE), after=BEFORE))), "")
+
+    def test_a_finding_is_a_verdict_its_tables_and_the_claim(self):
+        other = state(1, part=Part(None, "u"))
+        attempts = [(RAISES, BETWEEN), (KILLED, state(3)), (OK, BETWEEN), (RAISES, other), (RAISES, BEFORE)]
+        found = [
+            (sorted(f.extent.kept), sorted(f.extent.missing), f.claims_success, f.tally.trials)
+            for f in judged(history(*attempts)).findings
+        ]
+        self.assertEqual(
+            found, [(["t"], ["t"], False, 2), (["t"], ["t"], True, 1), (["u"], ["t", "u"], False, 1)]
+        )
 
     def test_a_fault_that_did_not_fire_is_no_pass(self):
-        judgement = faults.judge(history((OK._replace(fault_fired=False), AFTER)), CLAIMS, SUITE)
-        self.assertIn("another path", reasons(judgement))
+        self.assertIn("another path", reasons(judged(history((OK._replace(fault_fired=False), AFTER)))))
 
     def test_a_process_that_died_or_hung_is_no_pass(self):
         for ending, why in ((Ending.DIED, "no reply"), (Ending.TIMED_OUT, "timed out")):
-            self.assertIn(why, reasons(faults.judge(history((Outcome(ending), BEFORE)), CLAIMS, SUITE)))
+            self.assertIn(why, reasons(judged(history((Outcome(ending), BEFORE)))))
 
     def test_a_last_clean_run_that_differs_takes_the_finding_back(self):
-        swept = history((RAISES, BETWEEN))
-        judgement = faults.judge(swept._replace(repeats=(*swept.repeats, trial(OK, BETWEEN))), CLAIMS, SUITE)
+        judgement = judged(history((RAISES, BETWEEN), again=(OK, BETWEEN)))
         self.assertEqual((words(judgement), reasons(judgement)[:24]), ([], "clean runs differ in t.x"))
 
-    def test_a_reply_that_was_a_rejection_stays_one(self):
-        claims = learn([history((returns(503), BEFORE), clean=returns(1))], SUITE)
-        later = claims.with_next_number("yes", returns(2))
-        self.assertEqual([later.succeeded(returns(n)) for n in (1, 2, 3, 503)], [True, True, True, False])
-        self.assertFalse(claims.succeeded(returns(2)))
+    def test_the_replys_token_must_be_the_stored_one(self):
+        one, two, three, four = "3f9a1c77d2e04b65", "b81e5d09aa47c3f2", "0c6b72e9f1d85a34", "e47d20b8c95f6a13"
+        clean = {
+            "clean": returns(f"/orders/{one}"),
+            "after": state(one),
+            "again": (returns(f"/orders/{two}"), state(two)),
+        }
+        found = [
+            words(judged(history((returns(f"/orders/{told}"), state(three)), **clean)))
+            for told in (three, four)
+        ]
+        self.assertEqual(found, [[], ["wrong-response"]])
 
 
 class BlameTest(unittest.TestCase):
@@ -161,12 +184,16 @@ class BlameTest(unittest.TestCase):
 
 class RaceTest(unittest.TestCase):
     BOTH = state(1, 1)
-    PAIR = Pair((POSITIVE, POSITIVE), (trial(OK, AFTER),) * 2)
     SERIAL = Play(Schedule(0), (0, 1), (OK, OK), BOTH)
+    LOCKED = RAISES._replace(statements=(WRITE._replace(under_fault=True),))
 
-    def judge(self, outcomes, left, serial=(SERIAL,), **more):
-        play = Play(Schedule(0, (1,)), (0, 1), outcomes, left)
-        return races.judge(RaceHistory(self.PAIR, serial, (play,), **more), CLAIMS, SUITE)
+    def judge(self, outcomes, left, serial=(SERIAL,), alone=None, trouble=None, excused=(), **more):
+        alone = alone or (history(),) * 2
+        play = Play(Schedule(0, (1,)), (0, 1), outcomes, left, trouble)
+        raced = RaceHistory(Pair(alone), serial, (play,), **more)
+        return races.judge(
+            raced, races.Standard(raced, learn(alone, SUITE).claims, {"yes": set(excused)}), SUITE
+        )
 
     def test_the_state_must_hold_the_work_of_just_those_that_succeeded(self):
         def row(*outcomes):
@@ -178,14 +205,32 @@ class RaceTest(unittest.TestCase):
 
     def test_a_ticket_must_be_the_one_of_the_matching_order(self):
         first, second = returns({"ticket": 1}), returns({"ticket": 2})
-        pair = self.PAIR._replace(alone=(trial(first, AFTER),) * 2)
-        serial, claims = (
-            (self.SERIAL._replace(outcomes=(first, second)),),
-            Claims(None, {"yes": [first.reply]}),
-        )
-        plays = [Play(Schedule(0, (1,)), (0, 1), (b, first), self.BOTH) for b in (second, first)]
-        found = [words(races.judge(RaceHistory(pair, serial, (play,)), claims, SUITE)) for play in plays]
-        self.assertEqual(found, [[], ["race"]])
+        standard = {
+            "serial": (self.SERIAL._replace(outcomes=(first, second)),),
+            "alone": (history(clean=first),) * 2,
+        }
+        plays = [((second, first), self.BOTH), ((first, first), self.BOTH), ((first, second), AFTER)]
+        self.assertEqual([words(self.judge(*play, **standard)) for play in plays], [[], ["race"], ["race"]])
+
+    def test_a_read_that_met_no_lock_must_give_a_serial_reply(self):
+        hundred, ninety = (returns({"ok": True, "total": total}) for total in (100, 90))
+        read = history(case=POSITIVE._replace(id="read"), clean=hundred, after=BEFORE)
+        serial = tuple(Play(Schedule(first), (0, 1), (hundred, OK), AFTER) for first in (0, 1))
+        found = [
+            words(self.judge((reply, OK), AFTER, serial, alone=(read, history())))
+            for reply in (hundred, ninety, RAISES, self.LOCKED)
+        ]
+        self.assertEqual(found, [[], ["race"], ["race"], []])
+
+    def test_an_unclear_loser_is_no_pass(self):
+        judgement = self.judge((OK, returns("conflict")), AFTER)
+        self.assertEqual(words(judgement), [])
+        self.assertIn('unclear whether "conflict"', reasons(judgement))
+
+    def test_a_known_finding_excuses_only_a_caller_that_met_a_lock_and_claims_the_same(self):
+        plays = [(self.LOCKED, [False]), (self.LOCKED, [True]), (RAISES, [False])]
+        found = [words(self.judge((OK, loser), self.BOTH, excused=claims)) for loser, claims in plays]
+        self.assertEqual(found, [[], ["race"], ["race"]])
 
     def test_a_caller_may_not_leave_a_transaction_open(self):
         self.assertEqual(words(self.judge((OK, RAISES._replace(left_open=True)), AFTER)), ["left-open"])
@@ -194,8 +239,7 @@ class RaceTest(unittest.TestCase):
         self.assertEqual(words(self.judge((OK, OK), self.BOTH._replace(damage=("bad page",)))), ["race"])
 
     def test_a_schedule_that_could_not_be_finished_is_no_pass(self):
-        play = Play(Schedule(0, (1,)), (0,), (KILLED, KILLED), BEFORE, trouble="a caller died")
-        judgement = races.judge(RaceHistory(self.PAIR, (self.SERIAL,), (play,)), CLAIMS, SUITE)
+        judgement = self.judge((KILLED, KILLED), BEFORE, trouble="a caller died")
         self.assertEqual((words(judgement), reasons(judgement)), ([], "with yes: a caller died"))
 
     def test_serial_runs_that_differ_are_no_standard(self):
@@ -208,39 +252,43 @@ class RaceTest(unittest.TestCase):
 
 
 class KnownTest(unittest.TestCase):
-    def accept(
-        self, found, known, reached=Gate.FAULTS, asked=Gate.FAULTS, needs=Gate.FAULTS, replaying=False
-    ):
-        findings = [Finding(reached, verdict, Clean("yes"), "") for verdict in found]
-        result = Result(POSITIVE, trial(OK, AFTER), Judgement(reached, findings=findings))
-        suite = SUITE._replace(known=(Known("yes", known, "why", needs),))
-        (accepted,) = accept_known([result], suite, asked, replaying)
-        return accepted.status, words(accepted.judgement)
+    RECEIPT, MONEY = Extent(frozenset("a"), frozenset("r")), Extent(frozenset("a"), frozenset("ar"))
+    TEAR = Finding(Gate.FAULTS, Verdict.TORN, Clean("yes"), "", extent=RECEIPT)
+    ENTRY = Known("yes", Verdict.TORN, "why", Gate.FAULTS)
 
-    def test_an_entry_excuses_only_its_verdict(self):
-        self.assertEqual(self.accept([Verdict.TORN], Verdict.TORN), (Status.PASSED, ["torn"]))
-        self.assertEqual(self.accept([Verdict.TORN], Verdict.LOST), (Status.FAILED, ["torn", "stale-known"]))
+    def accept(self, findings, entry, reached=Gate.FAULTS):
+        result = Result(POSITIVE, trial(OK, AFTER), Judgement(reached, findings=findings))
+        suite = SUITE._replace(known=(entry,))
+        (result,) = known.with_stale_entries([known.accept(result, suite)], suite)
+        return result.status, [str(f.verdict) for f in result.judgement.findings if not f.known]
+
+    def test_an_entry_accepts_only_its_verdict(self):
+        self.assertEqual(self.accept([self.TEAR], self.ENTRY), (Status.PASSED, []))
+        lost = self.ENTRY._replace(verdict=Verdict.LOST)
+        self.assertEqual(self.accept([self.TEAR], lost), (Status.FAILED, ["torn", "stale-known"]))
+
+    def test_an_entry_accepts_only_its_tables_and_without_them_only_a_lone_finding(self):
+        both = [self.TEAR, self.TEAR._replace(extent=self.MONEY)]
+        self.assertEqual(
+            self.accept(both, self.ENTRY._replace(extent=self.RECEIPT)), (Status.FAILED, ["torn"])
+        )
+        self.assertEqual(self.accept(both, self.ENTRY), (Status.FAILED, ["torn", "torn"]))
+
+    def test_a_tear_that_may_claim_success_needs_an_entry_that_says_so(self):
+        tears = [
+            self.TEAR._replace(claims_success=True),
+            self.TEAR._replace(claims_success=None, question="?"),
+        ]
+        statuses = [
+            self.accept([self.TEAR, tear], self.ENTRY._replace(claims_success=stated))[0]
+            for stated in (False, True)
+            for tear in tears
+        ]
+        self.assertEqual(statuses, [Status.FAILED, Status.INCONCLUSIVE, Status.PASSED, Status.PASSED])
 
     def test_an_entry_is_stale_only_if_it_could_have_matched(self):
-        self.assertEqual(self.accept([], Verdict.TORN), (Status.FAILED, ["stale-known"]))
-        self.assertEqual(self.accept([], Verdict.TORN, Gate.EFFECTS, Gate.EFFECTS), (Status.PASSED, []))
-        self.assertEqual(self.accept([], Verdict.TORN, replaying=True), (Status.PASSED, []))
-        self.assertEqual(self.accept([], Verdict.RACE, needs=Gate.RACES), (Status.PASSED, []))
-        self.assertEqual(self.accept([], Verdict.RACE, *[Gate.RACES] * 3), (Status.FAILED, ["stale-known"]))
-
-    def test_a_case_stopped_short_of_the_gate_is_inconclusive(self):
-        self.assertEqual(self.accept([Verdict.TORN], Verdict.TORN, asked=Gate.RACES)[0], Status.INCONCLUSIVE)
-
-
-class LikenessTest(unittest.TestCase):
-    def test_values_must_match_only_where_the_examples_agree(self):
-        examples = [{"ok": True, "id": 1}, {"ok": True, "id": 2}]
-        self.assertTrue(is_like({"ok": True, "id": 9}, examples))
-        unlike = [{"ok": False, "id": 1}, {"ok": 1, "id": 1}, {"ok": True}, None, [True, 1]]
-        unlike += [{"ok": True, "id": value} for value in (None, 0, -1, 1.0, "1")]
-        self.assertEqual([reply for reply in unlike if is_like(reply, examples)], [])
-
-    def test_a_length_is_free_only_if_it_varied(self):
-        self.assertFalse(is_like([1, 1, 1], [[1], [1]]))
-        self.assertTrue(is_like([1, 1, 1], [[1], [1, 1]]))
-        self.assertFalse(is_like([], [[1], [1, 1]]))
+        race = Known("yes", Verdict.RACE, "why", Gate.RACES)
+        self.assertEqual(self.accept([], self.ENTRY), (Status.FAILED, ["stale-known"]))
+        self.assertEqual(self.accept([], self.ENTRY, Gate.EFFECTS), (Status.PASSED, []))
+        self.assertEqual(self.accept([], race), (Status.PASSED, []))
+        self.assertEqual(self.accept([], race, Gate.RACES), (Status.FAILED, ["stale-known"]))

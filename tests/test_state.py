@@ -126,7 +126,20 @@ class StateTest(ProjectTest):
         others = ["'now'", "'current_time'", "(date('2020-01-01'))", "0"]
         columns = ", ".join(f"c{n} DEFAULT {default}" for n, default in enumerate(clocks + others))
         state = self.state(f"CREATE TABLE t ({columns})", "INSERT INTO t DEFAULT VALUES")
-        self.assertEqual(state.changes[T].table.masked, tuple(range(len(clocks))))
+        self.assertEqual(state.changes[T].table.clocked, tuple(range(len(clocks))))
+
+    def test_a_change_too_large_to_list_masks_only_new_volatile_values_and_the_current_time(self):
+        setup = (
+            "CREATE TABLE t (n, token, at DEFAULT CURRENT_TIMESTAMP); WITH c(i) AS "
+            "(SELECT 1 UNION ALL SELECT i + 1 FROM c LIMIT 1001) INSERT INTO t SELECT 0, i, 0 FROM c"
+        )
+        settings = [
+            "token = random(), at = datetime('now')",
+            "token = random(), at = datetime('now', '-1 second')",
+        ]
+        settings += ["at = datetime('now')", "token = random(), at = datetime('now', '+1 day')"]
+        keys = [self.state(setup, f"UPDATE t SET n = 1, {s}", volatile=["t.token"]).key for s in settings]
+        self.assertEqual([key == keys[0] for key in keys], [True, True, False, False])
 
     def test_it_agrees_with_a_plain_count_of_rows(self):
         generator = random.Random(7)

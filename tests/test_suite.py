@@ -54,10 +54,12 @@ class MistakeTest(ProjectTest):
             ({"connection": {"pragmas": {"foreign_key": 1}}}, "did you mean 'foreign_keys'"),
             ({"connection": {"pragmas": {"journal_mode": "wall"}}}, '"WAL"'),
             ({"success": {}}, "success: must be"),
+            ({"success": "ok"}, "or FILE.py:FUNCTION"),
             ({"volatile": "stock.sku"}, "must be an array"),
             ({"allow": ["net"]}, '"network"'),
             ({"known": [{"case": "x", "verdict": "torn", "reason": "r"}]}, "no case 'x'"),
-            ({"known": [{"case": "one", "verdict": "torn"}]}, "'reason' is missing"),
+            ({"known": [{"case": "one", "verdict": "torn", "kept": []}]}, "'missing' is missing"),
+            ({"known": [{"case": "one", "verdict": "torn", "claims": "failure"}]}, 'must be "success"'),
         ]:
             with self.subTest(keys):
                 self.project(ATOMIC, **keys)
@@ -149,7 +151,9 @@ class MistakeTest(ProjectTest):
             "volatile": ["a.b"],
             "ignore": ["log"],
             "allow": ["files"],
-            "known": [{"case": "zero-amount", "verdict": "torn", "reason": "r", "gate": "faults"}],
+            "known": [
+                {"case": "zero-amount", "verdict": "torn", "kept": ["a"], "missing": [], "claims": "success"}
+            ],
         }
         junk = [None, True, -1, 1.5, 10**30, "", "\0", "\ud800", "a:b", "x" * 5000, ".", "..:f"]
         junk += [[], [[]], [None], ["\0"], {}, {"hex": 1}, {"": {}}, "\0.py:f", "a.sql"]

@@ -1,13 +1,14 @@
 """What the faults gate runs: clean runs, each fault at each statement, and clean runs again."""
 
-import json
 from collections.abc import Sequence
 
 from effectgate.errors import CannotRun
 from effectgate.judging.blame import commits_to_blame
-from effectgate.judging.claims import doubts_about, learn
-from effectgate.judging.faults import verdicts_on
+from effectgate.judging.faults import rule_on
 from effectgate.judging.history import Attempt, History, name_of
+from effectgate.judging.replies import leaves
+from effectgate.judging.standards import doubts_about, learn
+from effectgate.state.words import blurred, words_of
 from effectgate.trials import clock
 from effectgate.trials.benches import Bench
 from effectgate.trials.lab import Lab
@@ -29,15 +30,17 @@ def notes() -> list[str]:
 def sweep(
     lab: Lab, chosen: Sequence[History], examples: Sequence[History], only: TrialName | None
 ) -> list[History]:
-    """Add this gate's trials to the chosen cases, then to those that only show what success looks like."""
+    """Add this gate's trials to the chosen cases, then to those that only show a success or a refusal."""
     kinds = [kind for kind in KINDS if not kind.lacking()]
     _refuse_if_too_large(chosen, kinds, replaying=only is not None)
     # With `success` in the suite, nothing is learned from repeating an example.
-    repeated, rest = ([*chosen], examples) if lab.suite.success else ([*chosen, *examples], ())
+    repeated, rest = ([*chosen], examples) if lab.suite.program.success else ([*chosen, *examples], ())
     histories = _with_second_clean_runs(lab, repeated)
 
-    claims = learn([*histories, *rest], lab.suite)
-    sound = [history for history in histories[: len(chosen)] if not doubts_about(history, claims, lab.suite)]
+    standards = learn([*histories, *rest], lab.suite)
+    sound = [
+        history for history in histories[: len(chosen)] if not doubts_about(history, standards, lab.suite)
+    ]
     if isinstance(only, Faulted):
         attempts = {history.case.id: [_replay(lab, history, only)] for history in sound}
     else:
@@ -47,10 +50,10 @@ def sweep(
     ]
 
     # A clock may have ticked since the first runs, so nothing is judged before new ones.
-    histories = _with_repeats(lab, histories, [history for history in histories if history.attempts != ()])
-    claims = learn([*histories, *rest], lab.suite)
-    suspects = [h for h in histories if any(verdicts_on(attempt, h, claims) for attempt in h.attempts or ())]
-    return [*_with_repeats(lab, histories, suspects * CONFIRMATIONS), *rest]
+    histories = with_repeats(lab, histories, [history for history in histories if history.attempts != ()])
+    standards = learn([*histories, *rest], lab.suite)
+    suspects = [h for h in histories if not all(rule_on(a, h, standards).passes for a in h.attempts or ())]
+    return [*with_repeats(lab, histories, suspects * CONFIRMATIONS), *rest]
 
 
 def _refuse_if_too_large(chosen: Sequence[History], kinds: Sequence[Kind], replaying: bool) -> None:
@@ -77,15 +80,17 @@ def _with_second_clean_runs(lab: Lab, histories: Sequence[History]) -> list[Hist
         return {history.case.id: _clean_run(lab, bench, history) for history in share}
 
     def written(trial: Trial) -> list[str]:
-        rows = [row for change in trial.state.changes.values() for row in change.added.rows]
-        return [json.dumps(trial.outcome.reply), *clock.texts_of(rows)]
+        changes = trial.state.changes.values()
+        rows = [blurred(row, change.table, trial.clock) for change in changes for row in change.added.rows]
+        rows.append(tuple(leaves(trial.outcome.reading.value).values()))
+        return [word for row in rows for cell in row for word in words_of(cell)]
 
     clock.wait_if_the_time_is_in(text for history in histories for text in written(history.clean))
     second = {case: trial for share in lab.pool.map(run_share, benches) for case, trial in share.items()}
     return [history._replace(repeats=(second[history.case.id],)) for history in histories]
 
 
-def _with_repeats(lab: Lab, histories: Sequence[History], again: Sequence[History]) -> list[History]:
+def with_repeats(lab: Lab, histories: Sequence[History], again: Sequence[History]) -> list[History]:
     """The histories, with one more clean run for each time that `again` lists one."""
     repeats = {history.case.id: list(history.repeats) for history in histories}
     for history, trial in zip(again, lab.pool.map(lambda bench, h: _clean_run(lab, bench, h), again)):
@@ -139,13 +144,19 @@ def _attempt(lab: Lab, bench: Bench, history: History, fault: Fault) -> Attempt:
     outcome, plan = trial.outcome, history.plan
     disturbed = _disturbed(trial, plan)
     hit: int | None = disturbed[0] if disturbed else fault.target.number
-    as_if_clean = (
-        outcome.fault_fired and outcome.ended is plan.outcome.ended and trial.state.key == plan.state.key
-    )
+    as_if_clean = outcome.fault_fired and _outline(trial) == _outline(plan)
     if fault.kind.can_be_held and as_if_clean and not disturbed:
         hit = None
     spared = tuple(s.number for s in outcome.statements if s.under_fault and (hit is None or s.number < hit))
     return Attempt(fault, trial, hit, spared)
+
+
+def _outline(trial: Trial) -> object:
+    """How it ended, and how many rows it changed. The rows themselves may hold times and tokens."""
+    counts = {
+        part: (change.removed.total, change.added.total) for part, change in trial.state.changes.items()
+    }
+    return trial.outcome.ended, counts
 
 
 def _disturbed(trial: Trial, plan: Trial) -> list[int]:

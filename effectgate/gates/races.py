@@ -2,13 +2,15 @@
 
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
+from effectgate.gates.faults import with_repeats
 from effectgate.gates.schedules import MAX_PREEMPTIONS, Steps, next_schedules, only_reads
 from effectgate.judging.blame import unjudgeable
-from effectgate.judging.claims import Claims
+from effectgate.judging.claims import Claim, Claims
 from effectgate.judging.history import Pair, Play, RaceHistory
-from effectgate.judging.races import Standard, doubt_about_serial, standard_for, verdict_on
+from effectgate.judging.races import Standard, doubt_about_serial, findings_in
 from effectgate.state.values import UNCHANGED
 from effectgate.trials.benches import Bench
 from effectgate.trials.lab import Lab
@@ -21,76 +23,86 @@ CONFIRMATIONS = 2
 BOUND = f"races: the search covers two callers and up to {MAX_PREEMPTIONS} preemptions"
 
 
-def search(lab: Lab, pair: Pair, claims: Claims) -> RaceHistory:
-    """Go on until a schedule fails or can't be judged, or the bound is reached."""
-    history = _with_serial_runs(lab, RaceHistory(pair, serial=()))
-    history = history._replace(plays=history.serial)
-    steps = [(play.schedule, _steps(play)) for play in history.plays]
-    seen: set[object] = set()
-    tried = len(steps)
-    for _ in range(MAX_PREEMPTIONS):
-        history = _confirmed(lab, history, claims)
-        if _is_decided(lab, history, claims):
-            return history
-        schedules = next_schedules(steps, seen)
-        standard = standard_for(pair, history.serial, claims)
-        plays, steps = _play_level(lab, pair, schedules[: MAX_SCHEDULES - tried], standard)
-        tried += len(schedules)
-        stopped_at = MAX_SCHEDULES if tried > MAX_SCHEDULES else None
-        history = history._replace(plays=plays, trials=history.trials + len(plays), stopped_at=stopped_at)
-    return _confirmed(lab, history, claims)
+class Search(NamedTuple):
+    lab: Lab
+    claims: Claims
+    known: Mapping[str, set[Claim]]  # by case: what it claimed in its known findings
 
+    def run(self, pair: Pair) -> tuple[RaceHistory, Standard]:
+        """Go on until a schedule fails anew or can't be judged, or the bound is reached."""
+        history = self._with_serial_runs(RaceHistory(pair, serial=()))
+        steps = [(play.schedule, _steps(play)) for play in history.serial]
+        history, standard = self._confirmed(history, self._standard(history), history.serial)
+        seen: set[object] = set()
+        tried = len(steps)
+        for _ in range(MAX_PREEMPTIONS):
+            if self._is_decided(history, standard):
+                break
+            schedules = next_schedules(steps, seen)
+            suspects, steps = self._play_level(pair, schedules[: MAX_SCHEDULES - tried], standard)
+            tried += len(schedules)
+            stopped_at = MAX_SCHEDULES if tried > MAX_SCHEDULES else None
+            history = history._replace(trials=history.trials + len(steps), stopped_at=stopped_at)
+            history, standard = self._confirmed(history, standard, suspects)
+        return history, standard
 
-def replay(lab: Lab, pair: Pair, claims: Claims, schedule: Schedule) -> RaceHistory:
-    history = _with_serial_runs(lab, RaceHistory(pair, serial=()))
-    if doubt_about_serial(pair, history.serial, lab.suite):
-        return history
-    play = _play(lab, lab.pool.benches[0], pair, schedule)
-    return _confirmed(lab, history._replace(plays=(play,), trials=history.trials + 1), claims)
+    def replay(self, pair: Pair, schedule: Schedule) -> tuple[RaceHistory, Standard]:
+        history = self._with_serial_runs(RaceHistory(pair, serial=()))
+        standard = self._standard(history)
+        if doubt_about_serial(history, standard, self.lab.suite):
+            return history, standard
+        play = _play(self.lab, self.lab.pool.benches[0], pair, schedule)
+        history, standard = self._confirmed(history._replace(trials=history.trials + 1), standard, [play])
+        return history._replace(plays=(play,)), standard
 
+    def _standard(self, history: RaceHistory) -> Standard:
+        return Standard(history, self.claims, self.known)
 
-def _is_decided(lab: Lab, history: RaceHistory, claims: Claims) -> bool:
-    if history.stopped_at is not None or not history.plays or history.plays[-1].trouble:
-        return True
-    return bool(doubt_about_serial(history.pair, history.serial, lab.suite)) or _fails(history, claims)
+    def _is_decided(self, history: RaceHistory, standard: Standard) -> bool:
+        if history.stopped_at is not None or any(map(_is_troubled, history.plays)):
+            return True
+        return bool(doubt_about_serial(history, standard, self.lab.suite)) or not all(
+            is_listed for _, is_listed in findings_in(history, standard, self.lab.suite)
+        )
 
+    def _confirmed(
+        self, history: RaceHistory, standard: Standard, plays: Sequence[Play]
+    ) -> tuple[RaceHistory, Standard]:
+        """Add the plays that still do not pass after new runs, which may show a time or a token to vary."""
+        suspects = list(filter(standard.is_suspect, plays))
+        for _ in range(CONFIRMATIONS):
+            if all(map(_is_troubled, suspects)) or any(map(_is_troubled, history.serial)):
+                break
+            history = self._with_serial_runs(self._with_runs_alone(history))
+            standard = self._standard(history)
+            suspects = list(filter(standard.is_suspect, suspects))
+        return history._replace(plays=(*history.plays, *suspects)), standard
 
-def _fails(history: RaceHistory, claims: Claims) -> bool:
-    standard = standard_for(history.pair, history.serial, claims)
-    return any(verdict_on(play, standard) for play in history.plays)
+    def _with_runs_alone(self, history: RaceHistory) -> RaceHistory:
+        each = history.pair.alone[: len(history.pair.orders)]
+        alone = with_repeats(self.lab, each, each)
+        return history._replace(pair=Pair((alone[0], alone[-1])), trials=history.trials + len(each))
 
+    def _with_serial_runs(self, history: RaceHistory) -> RaceHistory:
+        lab, pair = self.lab, history.pair
+        plays = lab.pool.map(lambda bench, order: _play(lab, bench, pair, order), pair.orders, _is_troubled)
+        return history._replace(serial=(*history.serial, *plays), trials=history.trials + len(plays))
 
-def _confirmed(lab: Lab, history: RaceHistory, claims: Claims) -> RaceHistory:
-    """A clock or a token may differ from the serial runs so far, so a failure needs new ones."""
-    for _ in range(CONFIRMATIONS):
-        if doubt_about_serial(history.pair, history.serial, lab.suite) or not _fails(history, claims):
-            break
-        history = _with_serial_runs(lab, history)
-    return history
+    def _play_level(
+        self, pair: Pair, schedules: Sequence[Schedule], standard: Standard
+    ) -> tuple[list[Play], list[tuple[Schedule, Steps]]]:
+        """The plays that do not plainly pass, and the steps of all for the next level."""
 
+        def play_one(bench: Bench, schedule: Schedule) -> tuple[Play | None, Steps]:
+            play = _play(self.lab, bench, pair, schedule)
+            return play if standard.is_suspect(play) else None, _steps(play)
 
-def _with_serial_runs(lab: Lab, history: RaceHistory) -> RaceHistory:
-    pair = history.pair
-    plays = lab.pool.map(lambda bench, order: _play(lab, bench, pair, order), pair.orders, _is_troubled)
-    return history._replace(serial=(*history.serial, *plays), trials=history.trials + len(plays))
+        done = self.lab.pool.map(play_one, schedules, lambda one: bool(one[0] and one[0].trouble))
+        return [play for play, _ in done if play], [(s, steps) for s, (_, steps) in zip(schedules, done)]
 
 
 def _is_troubled(play: Play) -> bool:
     return play.trouble is not None
-
-
-def _play_level(
-    lab: Lab, pair: Pair, schedules: Sequence[Schedule], standard: Standard
-) -> tuple[tuple[Play, ...], list[tuple[Schedule, Steps]]]:
-    """The plays, and their steps for the next level. To save memory, one that passes loses its trace."""
-
-    def play_one(bench: Bench, schedule: Schedule) -> tuple[Play, Steps]:
-        play = _play(lab, bench, pair, schedule)
-        bare = play._replace(outcomes=[outcome._replace(statements=()) for outcome in play.outcomes])
-        return play if verdict_on(play, standard) else bare, _steps(play)
-
-    done = lab.pool.map(play_one, schedules, lambda one: _is_troubled(one[0]))
-    return tuple(play for play, _ in done), [(play.schedule, steps) for play, steps in done]
 
 
 def _steps(play: Play) -> Steps:
@@ -121,7 +133,8 @@ def _play(lab: Lab, bench: Bench, pair: Pair, schedule: Schedule) -> Play:
         trouble = trouble or "the callers keep retrying; roll back before a retry, or bound the retries"
     outcomes = [ended.get(caller, Outcome(Ending.KILLED)) for caller in (0, 1)]
     state = lab.look(bench, pair.name_of(schedule), lineup)
-    return Play(schedule, tuple(order), outcomes, state, trouble or unjudgeable(outcomes[0], state))
+    trouble = trouble or unjudgeable(outcomes[0], state)
+    return Play(schedule, tuple(order), outcomes, state, trouble, lab.observer.clock())
 
 
 def _trouble_with(outcome: Outcome) -> str | None:
@@ -134,5 +147,5 @@ def _turn_length(pair: Pair, schedule: Schedule, caller: int, steps_so_far: int)
     if not schedule.preemptions:
         return sys.maxsize
     # A caller that runs far longer than it does alone is polling for the other.
-    patience = 20 + 2 * pair.alone[caller].outcome.statement_count
+    patience = 20 + 2 * pair.alone[caller].clean.outcome.statement_count
     return min([patience, *(point - steps_so_far for point in schedule.preemptions if point > steps_so_far)])

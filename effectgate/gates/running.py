@@ -1,17 +1,18 @@
 """Take each case through the gates, as far as it passes. Each gate runs trials, then judges them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from effectgate.errors import CannotRun
 from effectgate.gates import faults, races
 from effectgate.judging import faults as judging_faults
+from effectgate.judging import known
 from effectgate.judging import races as judging_races
-from effectgate.judging.claims import Claims, learn
+from effectgate.judging.claims import Claims
 from effectgate.judging.clean import judge_effects, judge_response
 from effectgate.judging.findings import Doubt, Judgement, Overlap, Replay, Report, Result
 from effectgate.judging.history import History, Pair
-from effectgate.judging.known import accept_known
+from effectgate.judging.standards import learn
 from effectgate.suite.names import Shapes, misnamed
 from effectgate.suite.values import Case, Suite
 from effectgate.trials.benches import Bench
@@ -48,30 +49,37 @@ def run(lab: Lab, plan: Plan) -> Report:
     # Report a failed call first: it may be why the table is missing.
     if (mistake := misnamed(suite, shapes)) and all(result.goes_on for result in [*results, *helpers]):
         raise CannotRun(mistake)
-    examples = [result for result in [*results, *helpers] if result.case.positive and result.goes_on]
+    examples = [result for result in [*results, *helpers] if result.goes_on]
 
+    def accepted(results: Iterable[Result]) -> list[Result]:
+        return [known.accept(result, suite) for result in results]
+
+    results = accepted(results)
     if plan.gate.includes(Gate.EFFECTS):
-        results = [
+        results = accepted(
             r.then(judge_effects(r.case, r.clean, suite, lab.start)) if r.goes_on else r for r in results
-        ]
+        )
     if isinstance(plan.only, Clean):
         results = [r.then(Judgement(r.judgement.gate, replay=Replay(plan.only, r.clean))) for r in results]
     if plan.gate.includes(Gate.FAULTS):
-        results, claims = _faults_gate(lab, results, examples, plan.only)
+        results, histories, claims = _faults_gate(lab, results, examples, plan.only)
+        results = accepted(results)
         notes += faults.notes()
         if plan.gate.includes(Gate.RACES):
-            results = _races_gate(lab, results, claims, plan.only)
+            results = accepted(_races_gate(lab, results, histories, claims, plan.only))
             notes += [] if plan.only else [races.BOUND]
 
-    results = accept_known(results, suite, plan.gate, replaying=plan.only is not None)
-    masked = {f"{part}.{table.columns[n]}" for part, table in shapes for n in table.masked}
+    if plan.only is None:
+        results = known.with_stale_entries(results, suite)
+    masked = {f"{part}.{table.columns[n]}" for part, table in shapes for n in table.clocked}
+    masked |= {*suite.volatile, *(column for result in results for column in result.judgement.masked)}
     notes += [note for result in results for note in result.judgement.notes]
-    label, masks = suite.program.function.label, sorted({*masked, *suite.volatile})
-    return Report(label, plan.gate, results, masks, suite.ignore, list(dict.fromkeys(notes)))
+    label = suite.program.function.label
+    return Report(label, plan.gate, results, sorted(masked), suite.ignore, list(dict.fromkeys(notes)))
 
 
 def _response_gate(lab: Lab, plan: Plan) -> tuple[list[Result], list[Result]]:
-    """The chosen cases, then any others that must show what success looks like, or create a table."""
+    """The chosen cases, then any others that must show a success or a refusal, or create a table."""
     suite, ids = lab.suite, {case.id for case in plan.cases}
     linger = min(LINGER, lab.timeout / 2) if plan.gate.includes(Gate.EFFECTS) else 0
 
@@ -82,11 +90,10 @@ def _response_gate(lab: Lab, plan: Plan) -> tuple[list[Result], list[Result]]:
         return Result(case, trial, judge_response(case, trial, suite, lab.start))
 
     chosen = lab.pool.map(call_once, plan.cases)
-    needs_examples = plan.gate.includes(Gate.FAULTS) and suite.success is None
-    needs_tables = misnamed(suite, _shapes(lab, chosen))
-    others = [case for case in suite.cases if case.id not in ids]
+    needs_examples = plan.gate.includes(Gate.FAULTS) and suite.program.success is None
+    needs_others = needs_examples or misnamed(suite, _shapes(lab, chosen))
     return chosen, lab.pool.map(
-        call_once, [c for c in others if needs_tables or (needs_examples and c.positive)]
+        call_once, [case for case in suite.cases if needs_others and case.id not in ids]
     )
 
 
@@ -97,14 +104,17 @@ def _shapes(lab: Lab, results: Sequence[Result]) -> Shapes:
 
 def _faults_gate(
     lab: Lab, results: Sequence[Result], examples: Sequence[Result], only: TrialName | None
-) -> tuple[list[Result], Claims]:
+) -> tuple[list[Result], dict[str, History], Claims]:
+    def history_of(result: Result) -> History:
+        return History(result.case, result.clean, result.case.id in example_ids, lab.start.words)
+
     example_ids = {result.case.id for result in examples}
-    chosen = {r.case.id: History(r.case, r.clean, r.case.id in example_ids) for r in results if r.goes_on}
-    others = [History(r.case, r.clean, is_example=True) for r in examples if r.case.id not in chosen]
+    chosen = {result.case.id: history_of(result) for result in results if result.goes_on}
+    others = [history_of(result) for result in examples if result.case.id not in chosen]
     histories = {
         history.case.id: history for history in faults.sweep(lab, list(chosen.values()), others, only)
     }
-    claims = learn(list(histories.values()), lab.suite)
+    standards = learn(list(histories.values()), lab.suite)
 
     def judged(result: Result) -> Result:
         history = histories.get(result.case.id)
@@ -115,29 +125,39 @@ def _faults_gate(
             if isinstance(only, Faulted) and history.attempts
             else None
         )
-        return result.then(judging_faults.judge(history, claims, lab.suite)._replace(replay=replay))
+        return result.then(judging_faults.judge(history, standards, lab.suite)._replace(replay=replay))
 
-    return [judged(result) for result in results], claims
+    return [judged(result) for result in results], histories, standards.claims
 
 
-def _races_gate(lab: Lab, results: Sequence[Result], claims: Claims, only: TrialName | None) -> list[Result]:
-    racers = [result for result in results if result.goes_on]
+def _races_gate(
+    lab: Lab,
+    results: Sequence[Result],
+    histories: Mapping[str, History],
+    claims: Claims,
+    only: TrialName | None,
+) -> list[Result]:
+    racers = [histories[result.case.id] for result in results if result.goes_on]
     pairs = [
-        Pair((a.case, b.case), (a.clean, b.clean))
+        Pair((a, b))
         for n, a in enumerate(racers)
         for b in racers[n:]
-        if a.case.positive or b.case.positive
+        if any(each.case.positive or each.clean.state.changes for each in (a, b))
     ]
+    claimed = {
+        r.case.id: {f.claims_success for f in r.judgement.findings if f.gate is Gate.FAULTS} for r in results
+    }
+    search = races.Search(lab, claims, claimed)
     if isinstance(only, Raced):
         pairs = [pair for pair in pairs if pair.name_of(only.schedule) == only]
     paired = {case.id for pair in pairs for case in pair.cases}
 
     def race(pair: Pair) -> Judgement:
         if not isinstance(only, Raced):
-            return judging_races.judge(races.search(lab, pair, claims), claims, lab.suite)
-        history = races.replay(lab, pair, claims, only.schedule)
+            return judging_races.judge(*search.run(pair), lab.suite)
+        history, standard = search.replay(pair, only.schedule)
         replay = Overlap(only, history.plays[0]) if history.plays else None
-        return judging_races.judge(history, claims, lab.suite)._replace(replay=replay)
+        return judging_races.judge(history, standard, lab.suite)._replace(replay=replay)
 
     def raced(result: Result) -> Result:
         reason = None

@@ -2,10 +2,11 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from effectgate.judging.findings import Aftermath
-from effectgate.state.values import MAX_LISTED_ROWS, UNCHANGED, Cell, Change, Listing, Part, PartKind, State
+from effectgate.judging.masks import Masks
+from effectgate.state.values import MAX_LISTED_ROWS, Change, Listing, Part, PartKind, State
 from effectgate.trials.values import Trial
 from effectgate.worker.messages import Ending, Outcome
 from effectgate.worker.statements import Statement
@@ -14,13 +15,12 @@ MAX_BLAMED = 5
 SETUP_HINT = 'Only the schema differs. If the code creates its tables as it goes, create them in "setup".'
 
 
-def aftermath(trial: Trial, meant: State = UNCHANGED) -> Aftermath:
-    """With the state that was `meant`, it also says what is missing."""
+def aftermath(trial: Trial, missing: Mapping[Part, Change] | None = None) -> Aftermath:
     outcome, state = trial.outcome, trial.state
     errors = [statement for statement in outcome.statements if statement.error]
     failed = next(iter([statement for statement in errors if statement.under_fault] or errors), None)
     committed = commits_to_blame(outcome.statements, state)
-    return Aftermath(outcome, committed, failed, state.changes, _missing(meant, state), state.damage)
+    return Aftermath(outcome, committed, failed, state.changes, missing or {}, state.damage)
 
 
 def commits_to_blame(statements: Sequence[Statement], state: State) -> list[Statement]:
@@ -35,12 +35,15 @@ def setup_hint(state: State) -> str | None:
     return SETUP_HINT if {part.kind for part in state.changes} == {PartKind.SCHEMA} else None
 
 
-def _missing(meant: State, left: State) -> dict[Part, Change]:
-    def less(whole: Listing, some: Listing) -> Listing:
-        if whole.total > MAX_LISTED_ROWS:
-            return whole
-        rows = tuple((Counter(whole.rows) - Counter(some.rows)).elements())
-        return Listing(len(rows), rows)
+def missing_from(left: State, meant: State, masks: Masks) -> dict[Part, Change]:
+    """The changes that were meant, and were not made."""
+
+    def less(part: Part, change: Change, whole: Listing, some: Listing) -> Listing:
+        made, rows = Counter(masks.rows(part, change, some.rows)), []
+        for row, masked in zip(whole.rows, masks.rows(part, change, whole.rows)):
+            made[masked] -= 1
+            rows += [row] * (made[masked] < 0)
+        return whole if whole.total > MAX_LISTED_ROWS else Listing(len(rows), tuple(rows))
 
     missing = {}
     for part, change in meant.changes.items():
@@ -48,7 +51,8 @@ def _missing(meant: State, left: State) -> dict[Part, Change]:
             if made.digest == change.digest:
                 continue
             change = change._replace(
-                removed=less(change.removed, made.removed), added=less(change.added, made.added)
+                removed=less(part, change, change.removed, made.removed),
+                added=less(part, change, change.added, made.added),
             )
         if change.removed.total or change.added.total:
             missing[part] = change
@@ -67,30 +71,35 @@ def unjudgeable(outcome: Outcome, state: State) -> str | None:
     return None
 
 
-def instability(one: State, other: State, volatile: Sequence[str]) -> str:
-    """Why two runs without a fault differ, and what to add to the suite."""
+def instability(one: State, other: State, masks: Masks, volatile: Sequence[str]) -> str:
+    """Why two runs without a fault differ by more than times and tokens, and what to add to the suite."""
     columns, tables = [], []
-    for part in sorted({part for part, _ in one.key ^ other.key}, key=str):
+    for part in sorted({part for part, _ in masks.key(one) ^ masks.key(other)}, key=str):
         first, second = one.changes.get(part), other.changes.get(part)
-        varying = _varying_columns(first, second) if first and second else []
-        columns += [f"{part}.{column}" for column in varying]
+        names = _varying_columns(part, first, second, masks) if first and second else []
+        varying = [column for name in names if (column := f"{part}.{name}") not in volatile]
+        columns += varying
         if not varying:
             tables.append(str(part))
     advice = []
     if columns:
-        line = json.dumps([*volatile, *columns], ensure_ascii=False)
-        advice.append(f'in {", ".join(columns)}; if that is meant, put this in the suite: "volatile": {line}')
+        remedy = "make the code repeatable or, if that value need not be checked"
+        advice.append(f"in {', '.join(columns)}; {remedy}, {paste_volatile(volatile, columns)}")
     if tables:
         advice.append(f'in the rows of {", ".join(tables)}; make the code repeatable, or use "ignore"')
     return "clean runs differ " + ", and ".join(advice)
 
 
-def _varying_columns(first: Change, second: Change) -> list[str]:
-    if (first.removed, first.added.total) != (second.removed, second.added.total):
+def paste_volatile(volatile: Sequence[str], more: Sequence[str]) -> str:
+    return f'put this in the suite: "volatile": {json.dumps([*volatile, *more], ensure_ascii=False)}'
+
+
+def _varying_columns(part: Part, first: Change, second: Change, masks: Masks) -> list[str]:
+    if (first.removed, first.added.total, first.table) != (second.removed, second.added.total, second.table):
         return []
-
-    def cells(change: Change, column: int) -> Counter[Cell]:
-        return Counter(row[column] for row in change.added.rows)
-
-    columns = first.table.columns if first.table == second.table else ()
-    return [name for n, name in enumerate(columns) if cells(first, n) != cells(second, n)]
+    ones, others = (masks.rows(part, change, change.added.rows) for change in (first, second))
+    return [
+        name
+        for n, name in enumerate(first.table.columns)
+        if Counter(row[n] for row in ones) != Counter(row[n] for row in others)
+    ]

@@ -1,116 +1,107 @@
-"""Does a reply claim success? The suite's `success` says, or else the replies of clean runs do."""
+"""Does a reply claim success? The suite's `success` says, or else the table in `Claims.of` does."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import json
+import re
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from effectgate.judging import replies
-from effectgate.judging.blame import instability, unjudgeable
-from effectgate.judging.clean import has_the_literal_reply
-from effectgate.judging.findings import Doubt
-from effectgate.judging.history import History
-from effectgate.state.values import SCHEMA_TABLE
-from effectgate.suite.values import Json, Suite
-from effectgate.trials.names import Clean
-from effectgate.trials.values import Trial
-from effectgate.verdicts import Gate
+from effectgate.judging.masks import Leaves, Masks
+from effectgate.suite.values import Case, Json
 from effectgate.worker.messages import Ending, Outcome
+from effectgate.worker.replies import REPR, TYPE, same
+
+MARKERS = ("ok", "success", "status")
+ERRORS = ("error", "errors")
+MAX_MARK_LENGTH = 60
+
+Claim = bool | None  # True for success, False for failure, None if it is unclear
+
+
+class Example(NamedTuple):
+    """What one case replied in its clean runs."""
+
+    case: Case
+    masks: Masks
+    value: Json  # the first reply, as read
+    variants: Sequence[Leaves]  # each of them, apart from its times and tokens
+
+    def matches(self, value: Json) -> bool:
+        return self.masks.reply(value) in self.variants
 
 
 class Claims(NamedTuple):
-    success: Mapping[str, Json] | None
-    examples: Mapping[str, Sequence[Json]]  # replies that are successes, by positive case
-    rejections: frozenset[str] = frozenset()  # replies that no later example may make a success
+    successes: Sequence[Example]  # of positive cases
+    refusals: Sequence[Example]  # of negative ones
+    source: str = "app.py"  # where a function for `success` could go
 
-    def succeeded(self, outcome: Outcome) -> bool:
-        if outcome.ended is not Ending.RETURNED:
+    def of(self, outcome: Outcome) -> Claim:
+        """The first rule that fits decides. When a new reply is misread, ask rather than add a rule."""
+        value, stated = outcome.reading
+        if outcome.ended is not Ending.RETURNED or stated is not None:
+            return bool(stated)
+        if any(example.matches(value) for example in self.successes):
+            return True
+        if any(example.matches(value) for example in self.refusals):
             return False
-        if self.success is not None:
-            return replies.contains(outcome.reply, self.success)
-        return replies.spelled(outcome.reply) not in self.rejections and any(
-            replies.is_like(outcome.reply, examples) for examples in self.examples.values()
-        )
+        if marked := set(self._marks(value)):
+            return marked.pop() if len(marked) == 1 else None
+        clean = [example.value for example in self.successes]
+        if _has_error(value) and not any(map(_has_error, clean)):
+            return False
+        return False if not value and all(clean) else None
 
-    def with_next_number(self, case_id: str, outcome: Outcome) -> "Claims":
-        """A second caller gets the next id, or a lower balance. Other words may be a rejection."""
-        examples = self.examples.get(case_id, ())
-        plain = [replies.without_numbers(example) for example in examples]
-        if outcome.ended is Ending.RETURNED and replies.is_like(
-            replies.without_numbers(outcome.reply), plain
-        ):
-            return self._replace(examples={**self.examples, case_id: (*examples, outcome.reply)})
-        return self
+    def _marks(self, value: Json) -> Iterator[bool]:
+        def marks(examples: Sequence[Example], key: str) -> list[Json]:
+            return [replies.fields(e.value)[key] for e in examples if key in replies.fields(e.value)]
 
+        for key, mark in replies.fields(value).items():
+            if key in MARKERS and (clean := marks(self.successes, key)):
+                if not any(same(mark, other) for other in clean):
+                    yield False
+                elif not any(same(mark, other) for other in marks(self.refusals, key)):
+                    yield True  # a value that a refusal has too marks nothing
 
-def learn(histories: Sequence[History], suite: Suite) -> Claims:
-    examples = {
-        history.case.id: [
-            trial.outcome.reply
-            for trial in (history.clean, *history.repeats)
-            if not _ends_otherwise(history, trial, suite)
+    def question(self, outcome: Outcome, case: Case) -> str:
+        """Both replies, and the `success` that would settle an unclear one."""
+        value = outcome.reading.value
+        clean = next((e for e in self.successes if e.case.id == case.id), self.successes[0])
+        function = f'"success": "{self.source}:succeeded", a function of the reply that returns True or False'
+        remedy = f"Put this in the suite: {function}"
+        if marks := self._constants():
+            unclear, theirs = replies.leaves(value), replies.leaves(clean.value)
+            telling = [path for path in marks if unclear.get(path) != theirs[path]]
+            line = f'put this in the suite: "success": {_only(clean.value, (telling or marks)[0])}'
+            remedy = f"If it is a failure, {line}"
+            if not telling:
+                remedy = f"If it is a failure, add {function}. If a caller takes it for a success, {line}"
+        both = f"{replies.shown(value)} claims success, where a success is {replies.shown(clean.value)}"
+        return f"it is unclear whether {both}. {remedy}"
+
+    def _constants(self) -> list[replies.Path]:
+        """What every success holds, and could mark one: no id, amount or echo of the request."""
+        first = self.successes[0]
+        variants = [leaves for example in self.successes for leaves in example.variants]
+        request = set(replies.leaves(dict(first.case.arguments)).values())
+
+        def is_word(path: replies.Path, text: str) -> bool:
+            return path[-1] == "status_code" or bool(re.fullmatch(rf"\D{{1,{MAX_MARK_LENGTH}}}", text))
+
+        return [
+            path
+            for path, cell in replies.leaves(first.value).items()
+            if path and all(isinstance(key, str) and key not in (TYPE, REPR) for key in path)
+            if cell.value not in (None, "[]", "{}") and cell not in request and is_word(path, str(cell.value))
+            if all(leaves.get(path) == cell for leaves in variants)
         ]
-        for history in histories
-        if history.is_example
-    }
-    claims = Claims(suite.success, examples)
-    if suite.success is not None:  # it decides alone, so no rejection need be remembered
-        return claims
-    outcomes = [
-        trial.outcome
-        for history in histories
-        if history.attempts is not None and not doubts_about(history, claims, suite)
-        for trial in (history.clean, *(attempt.trial for attempt in history.attempts))
-    ]
-    rejections = [o.reply for o in outcomes if o.ended is Ending.RETURNED and not claims.succeeded(o)]
-    return claims._replace(rejections=frozenset(map(replies.spelled, rejections)))
 
 
-def doubts_about(history: History, claims: Claims, suite: Suite) -> list[Doubt]:
-    """Why the clean runs of this case are no standard to judge its other trials by."""
-    reason = next(_disagreements(history, suite), None)
-    doubts = [Doubt(Gate.FAULTS, reason, Clean(history.case.id))] if reason else []
-    if unseen := _unseen(history):
-        remedy = "the gate sees only Python's sqlite3 module in the call's own process; use --gate effects"
-        doubts.append(Doubt(Gate.FAULTS, f"{unseen}: {remedy}"))
-    elif claims.success is None and not claims.examples:
-        doubts.append(
-            Doubt(Gate.FAULTS, 'no positive case shows what success looks like; fix one, or set "success"')
-        )
-    return doubts
+def _has_error(value: Json) -> bool:
+    return any(replies.fields(value).get(key) for key in ERRORS)
 
 
-def _disagreements(history: History, suite: Suite) -> Iterator[str]:
-    first = history.clean
-    for again in history.repeats:
-        if reason := _ends_otherwise(history, again, suite):
-            yield reason
-        elif again.state.key != first.state.key:
-            yield instability(first.state, again.state, suite.volatile)
-        elif again.outcome.statement_count != first.outcome.statement_count:
-            yield (
-                "the code took another path in a second clean run, so a fault may miss its statement; "
-                "make it run the same statements each time"
-            )
-
-
-def _ends_otherwise(history: History, again: Trial, suite: Suite) -> str | None:
-    def manner(outcome: Outcome) -> tuple[object, ...]:
-        literal = has_the_literal_reply(outcome, history.case)
-        marked = suite.success and replies.contains(outcome.reply, suite.success)
-        return (outcome.ended, outcome.raised and outcome.raised.names, outcome.left_open, literal, marked)
-
-    if reason := unjudgeable(again.outcome, again.state):
-        return reason
-    if manner(again.outcome) != manner(history.clean.outcome):
-        return "clean runs differ in how they end; make the code repeatable"
-    return None
-
-
-def _unseen(history: History) -> str | None:
-    plan = history.plan
-    if history.case.positive and not plan.outcome.statements:
-        return "the call ran no statement that could be seen"
-    written = {name for statement in plan.outcome.statements for name in statement.writes}
-    for part, change in plan.state.changes.items():
-        if change.table.ordinary and part.file is None and written.isdisjoint((part.name, SCHEMA_TABLE)):
-            return f"{part} was changed by no statement that could be seen"
-    return None
+def _only(value: Json, path: replies.Path) -> str:
+    """The reply as JSON, with nothing but this one value."""
+    if not path:
+        return json.dumps(value, ensure_ascii=False)
+    return f"{{{json.dumps(path[0], ensure_ascii=False)}: {_only(value[path[0]], path[1:])}}}"

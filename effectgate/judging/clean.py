@@ -3,24 +3,27 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from effectgate.judging import replies
-from effectgate.judging.blame import aftermath, setup_hint, unjudgeable
+from effectgate.judging.blame import aftermath, paste_volatile, setup_hint, unjudgeable
 from effectgate.judging.findings import MEANINGS, Doubt, Finding, Judgement, Mismatch
-from effectgate.state.values import Change, Listing, Part, Row, Table, mask
-from effectgate.suite.values import ANY_REPLY, Case, Literals, Suite
+from effectgate.state.values import Change, Listing, Part, Row, Table
+from effectgate.state.words import Clock, blurred, words_of
+from effectgate.suite.values import ANY_REPLY, Case, Extent, Function, Literals, Suite
 from effectgate.trials.names import Clean
 from effectgate.trials.values import Start, Trial
 from effectgate.verdicts import Gate, Verdict
 from effectgate.worker.messages import Ending, Outcome
+from effectgate.worker.replies import same
 
+MIN_HINTED_LENGTH = 10  # of a word that may be a time or a token; a shorter one is more often an amount
 # Exceptions that more often come from the suite than from the code.
 SUITE_HINTS = {
     r"PathLike.*Connection": 'If the function takes a path, set "receives": "path".',
     r"'str' object has no attribute '(execute|cursor)": 'If it takes a connection, remove "receives".',
     r"no such table": 'Check that "setup" creates it, and that "database" is the file that the code opens.',
 }
+UNSTATED_SUCCESS_HINT = 'If that is meant, state its "response", or make the case positive with "state": {}.'
 
 
 def judge_response(case: Case, trial: Trial, suite: Suite, start: Start) -> Judgement:
@@ -28,13 +31,17 @@ def judge_response(case: Case, trial: Trial, suite: Suite, start: Start) -> Judg
     name, judgement = Clean(case.id), Judgement(Gate.RESPONSE, trials=1, notes=trial.state.notes)
     if reason := unjudgeable(trial.outcome, trial.state):
         return judgement._replace(doubts=[Doubt(Gate.RESPONSE, reason, name)])
-    if wrong := _mismatches(suite.start, start.rows, start.tables, {}):
-        message = 'the setup does not give the suite\'s "start"'
-        return judgement._replace(
-            findings=[Finding(Gate.RESPONSE, Verdict.WRONG_STATE, name, message, tables=wrong)]
+    if wrong := _mismatches(suite.start, start.rows, start.tables, {}, trial.clock):
+        finding = Finding(
+            Gate.RESPONSE, Verdict.WRONG_STATE, name, 'the setup does not give the suite\'s "start"'
         )
+        return judgement._replace(findings=[_with_mismatches(finding, wrong, start.tables, suite)])
     if _is_expected(trial.outcome, case):
-        return judgement
+        is_success = suite.program.success and trial.outcome.reading.claims_success
+        if case.positive or case.states_its_reply or not is_success:
+            return judgement
+        finding = _finding(case, trial, Verdict.WRONG_RESPONSE)
+        return judgement._replace(findings=[finding._replace(gate=Gate.RESPONSE, hint=UNSTATED_SUCCESS_HINT)])
     text = trial.outcome.raised.text if trial.outcome.raised else ""
     finding = Finding(
         Gate.RESPONSE,
@@ -43,6 +50,7 @@ def judge_response(case: Case, trial: Trial, suite: Suite, start: Start) -> Judg
         "the reply is not the expected one",
         aftermath(trial),
         expected_by=case,
+        extent=Extent(frozenset(map(str, trial.state.changes))),
         hint=next((hint for pattern, hint in SUITE_HINTS.items() if re.search(pattern, text)), None),
     )
     return judgement._replace(findings=[finding])
@@ -55,7 +63,7 @@ def _is_expected(outcome: Outcome, case: Case) -> bool:
 
 
 def has_the_literal_reply(outcome: Outcome, case: Case) -> bool:
-    return case.response is ANY_REPLY or replies.same(outcome.reply, case.response)
+    return case.response is ANY_REPLY or same(outcome.reply, case.response)
 
 
 def judge_effects(case: Case, trial: Trial, suite: Suite, start: Start) -> Judgement:
@@ -68,16 +76,18 @@ def judge_effects(case: Case, trial: Trial, suite: Suite, start: Start) -> Judge
                 'wait for it before replying, or list its table under "ignore"'
             )
             return Judgement(Gate.EFFECTS, doubts=[Doubt(Gate.EFFECTS, reason, Clean(case.id))])
-    findings = list(_wrong_effects(case, trial, start))
-    if case.positive and not findings and suite.success:
-        if not replies.contains(trial.outcome.reply, suite.success):
-            hint = f'The suite\'s "success" is {json.dumps(suite.success)}.'
-            findings.append(_finding(case, trial, Verdict.APPLIED)._replace(hint=hint))
+    findings = list(_wrong_effects(case, trial, suite, start))
+    if case.positive and not findings and trial.outcome.reading.claims_success is False:
+        hint = 'A case that must be rejected needs "kind": "negative".'
+        if success := suite.program.success:
+            stated = success.label if isinstance(success, Function) else success
+            hint = f'The suite\'s "success" is {json.dumps(stated)}.'
+        findings.append(_finding(case, trial, Verdict.APPLIED)._replace(hint=hint))
     notes = [f"still running when {case.id} replied: {running}"] if running else []
     return Judgement(Gate.EFFECTS, findings=findings, notes=notes)
 
 
-def _wrong_effects(case: Case, trial: Trial, start: Start) -> Iterator[Finding]:
+def _wrong_effects(case: Case, trial: Trial, suite: Suite, start: Start) -> Iterator[Finding]:
     def wrong_state(message: str) -> Finding:
         return _finding(case, trial, Verdict.WRONG_STATE, message)
 
@@ -90,9 +100,10 @@ def _wrong_effects(case: Case, trial: Trial, start: Start) -> Iterator[Finding]:
         shapes = {**start.tables, **state.tables}
         unlisted = [str(part) for part in state.changes if part.name_in_a_suite not in case.state]
         if wrong := _mismatches(
-            case.state, trial.reopened, shapes, state.changes, rejected=not case.positive
+            case.state, trial.reopened, shapes, state.changes, trial.clock, rejected=not case.positive
         ):
-            yield wrong_state("the reopened rows are not the expected ones")._replace(tables=wrong)
+            finding = wrong_state("the reopened rows are not the expected ones")
+            yield _with_mismatches(finding, wrong, shapes, suite)
         elif unlisted:
             yield wrong_state(f'{", ".join(unlisted)} changed, and "state" does not list it')
     elif state.changes and not case.positive:
@@ -106,9 +117,34 @@ def _wrong_effects(case: Case, trial: Trial, start: Start) -> Iterator[Finding]:
 
 def _finding(case: Case, trial: Trial, verdict: Verdict, message: str = "") -> Finding:
     message = message or MEANINGS[verdict]
-    return Finding(
-        Gate.EFFECTS, verdict, Clean(case.id), message, aftermath(trial), hint=setup_hint(trial.state)
+    finding = Finding(Gate.EFFECTS, verdict, Clean(case.id), message, aftermath(trial))
+    return finding._replace(
+        hint=setup_hint(trial.state), extent=Extent(frozenset(map(str, trial.state.changes)))
     )
+
+
+def _with_mismatches(
+    finding: Finding, wrong: Mapping[str, Mismatch], shapes: Mapping[Part, Table], suite: Suite
+) -> Finding:
+    """Only the suite can say that a literal is a placeholder. The code may really have to write it."""
+    columns = [
+        f"{part}.{name}"
+        for part, table in shapes.items()
+        if str(part) in wrong
+        for n, name in enumerate(table.columns)
+        if n not in table.volatile and _may_vary(wrong[str(part)], n)
+    ]
+    hint = f"If a literal stands for a time or a token, {paste_volatile(suite.volatile, columns)}"
+    extent = finding.extent._replace(missing=frozenset(wrong))
+    return finding._replace(tables=wrong, extent=extent, hint=hint if columns else finding.hint)
+
+
+def _may_vary(mismatch: Mismatch, column: int) -> bool:
+    expected, found = (
+        {row[column] for row in rows.rows if column < len(row)} if rows else set() for rows in mismatch
+    )
+    words = [word for cell in found - expected for word in words_of(cell)]
+    return any(len(word) >= MIN_HINTED_LENGTH and not word.isalpha() for word in words)
 
 
 def _mismatches(
@@ -116,6 +152,7 @@ def _mismatches(
     found: Mapping[str, Listing],
     shapes: Mapping[Part, Table],
     changes: Mapping[Part, Change],
+    clock: Clock,
     rejected: bool = False,
 ) -> dict[str, Mismatch]:
     parts = {str(part): part for part in shapes}
@@ -125,10 +162,10 @@ def _mismatches(
             return False
         change = changes.get(parts[name])
         # No mask may hide what a rejection changed, such as one password hash for another.
-        if change and rejected and _changes_only_masked_values(change):
+        if change and rejected and _changes_only_masked_values(change, clock):
             return False
         removed = change.removed.rows if change else ()
-        return _has_exactly(literals[name], found[name], shapes[parts[name]].masked, removed)
+        return _has_exactly(literals[name], found[name], shapes[parts[name]], removed, clock)
 
     return {
         name: Mismatch(Listing(len(rows), rows), found.get(name))
@@ -138,20 +175,32 @@ def _mismatches(
 
 
 def _has_exactly(
-    expected: Sequence[Row], found: Listing, masked: Sequence[int], removed: Sequence[Row]
+    expected: Sequence[Row], found: Listing, table: Table, removed: Sequence[Row], clock: Clock
 ) -> bool:
-    """Whether a table has just these rows. A volatile value need only be of the same type."""
+    """Whether a table has just these rows. Any value of the right type stands for a masked one."""
     wanted, present = Counter(expected), Counter(found.rows)
     absent, surplus = wanted - present, present - wanted
     # A row that is spelled as it was at the start must stay, so no mask may excuse its removal.
     if found.total != len(expected) or not absent.keys().isdisjoint(removed):
         return False
-    return _masked(absent.elements(), masked) == _masked(surplus.elements(), masked)
+    by_masks: dict[tuple[int, ...], Counter[Row]] = {}
+    for row in surplus.elements():
+        masked = blurred(row, table, clock)
+        by_masks.setdefault(tuple(n for n, cell in enumerate(row) if cell != masked[n]), Counter())[
+            masked
+        ] += 1
+    for columns in sorted(by_masks, key=len):
+        unmatched = by_masks[columns]
+        for row in list(absent.elements()):
+            if unmatched[masked := blurred(row, Table((), volatile=columns), clock)]:
+                unmatched[masked] -= 1
+                absent[row] -= 1
+    return not absent.total()
 
 
-def _changes_only_masked_values(change: Change) -> bool:
-    return _masked(change.removed.rows, change.table.masked) == Counter(change.added.rows)
-
-
-def _masked(rows: Iterable[Row], columns: Sequence[int]) -> Counter[Row]:
-    return Counter(mask(row, columns) for row in rows)
+def _changes_only_masked_values(change: Change, clock: Clock) -> bool:
+    table = change.table._replace(volatile=change.table.volatile + change.table.clocked)
+    removed, added = (
+        Counter(blurred(row, table, clock) for row in side.rows) for side in (change.removed, change.added)
+    )
+    return removed == added

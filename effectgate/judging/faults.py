@@ -1,10 +1,10 @@
 """Judge a sweep: under each fault, does the state that was left agree with the reply?"""
 
-from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from effectgate.judging.blame import aftermath, setup_hint, unjudgeable
-from effectgate.judging.claims import Claims, doubts_about
+from effectgate.judging.blame import aftermath, missing_from, setup_hint, unjudgeable
+from effectgate.judging.claims import Claim
 from effectgate.judging.findings import (
     MEANINGS,
     SUCCESS_HINT,
@@ -15,36 +15,68 @@ from effectgate.judging.findings import (
     Mark,
     Tally,
 )
-from effectgate.judging.history import Attempt, History, name_of
-from effectgate.state.values import MAX_LISTED_ROWS, UNCHANGED, StateKey
-from effectgate.suite.values import Suite
+from effectgate.judging.history import Attempt, History, Run, name_of
+from effectgate.judging.masks import Masks, stored_in
+from effectgate.judging.standards import Standards, doubts_about
+from effectgate.state.values import MAX_LISTED_ROWS
+from effectgate.suite.values import Extent, Suite
+from effectgate.trials.values import Trial
 from effectgate.verdicts import Gate, Status, Verdict
 from effectgate.worker.faults import KINDS
 from effectgate.worker.messages import Ending
 
-MAX_FINDINGS_OF_A_VERDICT = 20
 ABOUT_THE_CLAIM = (Verdict.LOST, Verdict.APPLIED, Verdict.WRONG_RESPONSE)
+WRONG_TOKEN = "the reply's token is not the one that was stored"
+WRONG_LINKS = "The rows are as after a clean run, but a token in them is not the same in each place."
 
 
-def verdicts_on(attempt: Attempt, history: History, claims: Claims) -> list[Verdict]:
-    """The verdicts on one trial. None is a pass, unless there is a doubt about it."""
-    outcome, left, after = attempt.trial.outcome, attempt.trial.state, history.clean.state
-    if left.unreadable or not (outcome.fault_fired or outcome.ended is Ending.DIED):
-        return []
-    positive, claims_success = history.case.positive, claims.succeeded(outcome)
-    answered = outcome.ended in (Ending.RETURNED, Ending.RAISED)
+class Ruling(NamedTuple):
+    """On one trial."""
+
+    verdicts: Sequence[Verdict] = ()  # those that hold, whatever an unclear reply claims
+    claim: Claim = False
+    hangs_on_the_claim: bool = False
+
+    @property
+    def passes(self) -> bool:
+        return not self.verdicts and not self.hangs_on_the_claim
+
+
+def rule_on(attempt: Attempt, history: History, standards: Standards) -> Ruling:
+    outcome = attempt.trial.outcome
+    if attempt.trial.state.unreadable or not (outcome.fault_fired or outcome.ended is Ending.DIED):
+        return Ruling()
+    claim = standards.claims.of(outcome)
+    answers = (True, False) if claim is None else (claim,)
+    found = [_verdicts(attempt.trial, answer, history, standards) for answer in answers]
+    return Ruling([verdict for verdict in found[0] if verdict in found[-1]], claim, found[0] != found[-1])
+
+
+def _verdicts(trial: Trial, claims_success: bool, history: History, standards: Standards) -> list[Verdict]:
+    masks, clean, positive = standards.masks[history.case.id], history.clean, history.case.positive
+    left, after = masks.key(trial.state), masks.key(clean.state)
+    answered = trial.outcome.ended in (Ending.RETURNED, Ending.RAISED)
     verdicts = []
-    if left.damage:
+    if trial.state.damage:
         verdicts.append(Verdict.CORRUPT)
-    elif left.key and left.key != after.key:
+    elif left and left != after:
         verdicts.append(Verdict.TORN)
-    elif positive and answered and after.key and claims_success != bool(left.key):
+    elif positive and answered and after and claims_success != bool(left):
         verdicts.append(Verdict.LOST if claims_success else Verdict.APPLIED)
-    if not positive and claims_success and not claims.succeeded(history.clean.outcome):
+    elif positive and claims_success and _has_another_token(trial, clean, masks):
         verdicts.append(Verdict.WRONG_RESPONSE)
-    if outcome.left_open:
+    if not positive and claims_success and not standards.claims.of(clean.outcome):
+        verdicts.append(Verdict.WRONG_RESPONSE)
+    if trial.outcome.left_open:
         verdicts.append(Verdict.LEFT_OPEN)
     return verdicts
+
+
+def _has_another_token(trial: Trial, clean: Trial, masks: Masks) -> bool:
+    ours, theirs = (masks.reply_in(Run.of(each), 0) for each in (trial, clean))
+    return any(
+        stored_in(ours.get(path, leaf)) != stored_in(leaf) for path, leaf in theirs.items() if stored_in(leaf)
+    )
 
 
 def _doubt_about(attempt: Attempt) -> str | None:
@@ -58,47 +90,72 @@ def _doubt_about(attempt: Attempt) -> str | None:
     return None
 
 
-def judge(history: History, claims: Claims, suite: Suite) -> Judgement:
-    attempts = history.attempts or ()
-    trials = len(history.repeats) + len(attempts)
-    if doubts := doubts_about(history, claims, suite):
-        return Judgement(Gate.FAULTS, trials, doubts=doubts)
+class Signature(NamedTuple):
+    """Trials that agree in this are one finding."""
 
-    groups: dict[tuple[Verdict, StateKey], list[Attempt]] = {}
+    verdict: Verdict
+    extent: Extent
+    claim: Claim
+
+
+def judge(history: History, standards: Standards, suite: Suite) -> Judgement:
+    attempts, masks = history.attempts or (), standards.masks[history.case.id]
+    judgement = Judgement(Gate.FAULTS, len(history.repeats) + len(attempts), masked=masks.columns)
+    if doubts := doubts_about(history, standards, suite):
+        return judgement._replace(doubts=doubts)
+
+    groups: dict[Signature, list[Attempt]] = {}
     marks: list[Mark] = []
+    question = None  # one is enough, since its answer settles every reply
     for attempt in attempts:
-        verdicts = verdicts_on(attempt, history, claims)
-        for verdict in verdicts:
-            groups.setdefault((verdict, attempt.trial.state.key), []).append(attempt)
-        if reason := None if verdicts else _doubt_about(attempt):
+        ruling = rule_on(attempt, history, standards)
+        for verdict in ruling.verdicts:
+            extent = masks.extent(attempt.trial.state, history.clean.state)
+            groups.setdefault(Signature(verdict, extent, ruling.claim), []).append(attempt)
+        reason = None if ruling.verdicts else _doubt_about(attempt)
+        if ruling.hangs_on_the_claim:
+            reason = question = question or standards.claims.question(attempt.trial.outcome, history.case)
+        if reason:
             doubts.append(Doubt(Gate.FAULTS, reason, name_of(history.case, attempt.fault)))
-        marks.append(verdicts[0] if verdicts else Status.INCONCLUSIVE if reason else Status.PASSED)
+        marks.append(next(iter(ruling.verdicts), Status.INCONCLUSIVE if reason else Status.PASSED))
 
-    findings, notes = [], [note for attempt in attempts for note in attempt.trial.state.notes]
-    counts = Counter[Verdict]()
-    for (verdict, _), group in groups.items():
-        counts[verdict] += 1
-        if counts[verdict] <= MAX_FINDINGS_OF_A_VERDICT:
-            findings.append(_finding(verdict, group, history, claims))
-        else:
-            limit = MAX_FINDINGS_OF_A_VERDICT
-            notes.append(f"only the first {limit} {verdict} findings of {history.case.id} are listed")
-    grid = _grid(history, attempts, marks) if findings and len(attempts) > 1 else ()
-    return Judgement(Gate.FAULTS, trials, findings, doubts, notes, grid)
+    findings = [_finding(signature, group, history, standards) for signature, group in groups.items()]
+    return judgement._replace(
+        findings=findings,
+        doubts=doubts,
+        notes=[note for attempt in attempts for note in attempt.trial.state.notes],
+        grid=_grid(history, attempts, marks) if findings and len(attempts) > 1 else (),
+    )
 
 
-def _finding(verdict: Verdict, group: Sequence[Attempt], history: History, claims: Claims) -> Finding:
-    fault, trial = group[0].fault, group[0].trial
-    left = aftermath(trial, history.clean.state if verdict in (Verdict.TORN, Verdict.LOST) else UNCHANGED)
-    guessed = claims.success is None and verdict in ABOUT_THE_CLAIM and trial.outcome.ended is Ending.RETURNED
+def _finding(
+    signature: Signature, group: Sequence[Attempt], history: History, standards: Standards
+) -> Finding:
+    (verdict, extent, claim), (fault, trial, *_) = signature, group[0]
+    masks, outcome, after = standards.masks[history.case.id], trial.outcome, history.clean.state
+    left = aftermath(
+        trial, missing_from(trial.state, after, masks) if verdict in (Verdict.TORN, Verdict.LOST) else {}
+    )
+    hint = setup_hint(trial.state)
+    if (
+        verdict in ABOUT_THE_CLAIM
+        and outcome.ended is Ending.RETURNED
+        and outcome.reading.claims_success is None
+    ):
+        hint = SUCCESS_HINT
+    elif verdict is Verdict.TORN and not left.missing and not missing_from(after, trial.state, masks):
+        hint = WRONG_LINKS
     return Finding(
         Gate.FAULTS,
         verdict,
         name_of(history.case, fault),
-        MEANINGS[verdict],
-        left._replace(killed=fault.target) if trial.outcome.ended is Ending.KILLED else left,
+        WRONG_TOKEN if verdict is Verdict.WRONG_RESPONSE and history.case.positive else MEANINGS[verdict],
+        left._replace(killed=fault.target) if outcome.ended is Ending.KILLED else left,
         tally=Tally(len(group), list(dict.fromkeys(attempt.fault.kind.column for attempt in group))),
-        hint=SUCCESS_HINT if guessed else setup_hint(trial.state),
+        hint=hint,
+        extent=extent,
+        claims_success=claim,
+        question=standards.claims.question(outcome, history.case) if claim is None else None,
     )
 
 

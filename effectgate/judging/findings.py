@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from effectgate.judging.history import Play
-from effectgate.state.values import Change, Listing, Part, State
-from effectgate.suite.values import Case
+from effectgate.judging.history import Play, Run
+from effectgate.state.values import Change, Listing, Part
+from effectgate.suite.values import Case, Extent, Json
 from effectgate.trials.names import Raced, TrialName
 from effectgate.trials.values import Trial
 from effectgate.verdicts import Gate, Status, Verdict
@@ -21,9 +21,7 @@ MEANINGS = {
     Verdict.CORRUPT: "the database is damaged",
     Verdict.RACE: "no serial order of the callers gives this state with these replies",
 }
-SUCCESS_HINT = (
-    'Success was guessed from the replies of clean runs. If the guess is wrong, set "success" in the suite.'
-)
+SUCCESS_HINT = 'The claim was read from the reply. If that reading is wrong, set "success" in the suite.'
 
 
 class Aftermath(NamedTuple):
@@ -36,13 +34,6 @@ class Aftermath(NamedTuple):
     missing: Mapping[Part, Change]
     damage: Sequence[str]
     killed: Statement | None = None
-
-
-class Run(NamedTuple):
-    """How one or two callers ended."""
-
-    outcomes: Sequence[Outcome | None]  # by caller; None for one that took no part
-    state: State
 
 
 class Overlap(NamedTuple):
@@ -59,7 +50,7 @@ class Mismatch(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """The trials that left the same state, and so are one finding."""
+    """The trials that are one finding."""
 
     trials: int
     columns: Sequence[str]  # of their faults
@@ -76,7 +67,11 @@ class Finding(NamedTuple):
     expected_by: Case | None = None  # if the reply is not the one that this case expects
     tables: Mapping[str, Mismatch] | None = None
     hint: str | None = None
+    extent: Extent = Extent()
+    claims_success: bool | None = False  # None if that is unclear
+    question: str | None = None  # what would make it clear
     known: str | None = None  # the reason why it is accepted
+    entry: Json = None  # for "known", to accept it
 
 
 class Doubt(NamedTuple):
@@ -110,6 +105,7 @@ class Judgement(NamedTuple):
     notes: Sequence[str] = ()
     grid: Sequence[GridRow] = ()
     replay: Replay | Overlap | None = None
+    masked: Sequence[str] = ()  # columns
 
     def then(self, later: "Judgement") -> "Judgement":
         """This and a later one together. A reason for doubt is given once."""
@@ -124,6 +120,7 @@ class Judgement(NamedTuple):
             (*self.notes, *later.notes),
             later.grid or self.grid,
             later.replay or self.replay,
+            (*self.masked, *later.masked),
         )
 
 
@@ -139,7 +136,7 @@ class Result(NamedTuple):
 
     @property
     def goes_on(self) -> bool:
-        return not self.judgement.findings and not self.judgement.doubts
+        return self.status is Status.PASSED
 
     @property
     def status(self) -> Status:

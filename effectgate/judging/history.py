@@ -1,15 +1,27 @@
 """What the faults and races gates ran, as values. Judging needs nothing else."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from effectgate.state.values import State
+from effectgate.state.words import Clock
 from effectgate.suite.values import Case
 from effectgate.trials.names import Faulted, Raced, Schedule
 from effectgate.trials.values import Trial
 from effectgate.worker.faults import Fault
 from effectgate.worker.messages import Outcome
 from effectgate.worker.statements import Statement
+
+
+class Run(NamedTuple):
+    """How one or two callers ended."""
+
+    outcomes: Sequence[Outcome | None]  # by caller; None for one that took no part
+    state: State
+
+    @classmethod
+    def of(cls, trial: Trial) -> "Run":
+        return cls((trial.outcome,), trial.state)
 
 
 class Attempt(NamedTuple):
@@ -26,7 +38,8 @@ class History(NamedTuple):
 
     case: Case
     clean: Trial
-    is_example: bool  # of success: it is positive, and passed the response gate
+    is_example: bool  # of a success or a refusal: it passed the response gate
+    held: Set[str] = frozenset()  # words of the start
     repeats: tuple[Trial, ...] = ()  # further clean runs
     attempts: tuple[Attempt, ...] | None = None  # None if it was not swept
 
@@ -34,6 +47,14 @@ class History(NamedTuple):
     def plan(self) -> Trial:
         """The clean run that faults are aimed by. Unlike the first, nothing was observed in it."""
         return self.repeats[0]
+
+    @property
+    def clean_runs(self) -> tuple[Trial, ...]:
+        return (self.clean, *self.repeats)
+
+    @property
+    def clock(self) -> Clock:
+        return max(trial.clock for trial in self.clean_runs)
 
 
 def name_of(case: Case, fault: Fault) -> Faulted:
@@ -48,6 +69,11 @@ class Play(NamedTuple):
     outcomes: Sequence[Outcome]  # by caller
     state: State
     trouble: str | None = None  # why it can't be judged
+    clock: Clock = Clock()
+
+    @property
+    def run(self) -> Run:
+        return Run(self.outcomes, self.state)
 
     @property
     def steps(self) -> list[tuple[int, Statement | None]]:
@@ -57,8 +83,11 @@ class Play(NamedTuple):
 
 
 class Pair(NamedTuple):
-    cases: tuple[Case, Case]
-    alone: tuple[Trial, Trial]  # the clean run of each
+    alone: tuple[History, History]  # for the clean runs of each
+
+    @property
+    def cases(self) -> tuple[Case, Case]:
+        return self.alone[0].case, self.alone[1].case
 
     @property
     def orders(self) -> tuple[Schedule, ...]:
@@ -74,6 +103,6 @@ class RaceHistory(NamedTuple):
 
     pair: Pair
     serial: tuple[Play, ...]  # both orders, and again each time that they were confirmed
-    plays: tuple[Play, ...] = ()  # those with the most preemptions that the search got to
+    plays: tuple[Play, ...] = ()  # those that did not plainly pass
     trials: int = 0
     stopped_at: int | None = None  # a number of schedules, if there were more than that

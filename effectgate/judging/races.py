@@ -1,124 +1,228 @@
 """Judge a race: do two interleaved callers end as they would one after the other?"""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from enum import IntEnum
 from typing import NamedTuple
 
-from effectgate.judging import replies
-from effectgate.judging.blame import instability
-from effectgate.judging.claims import Claims
-from effectgate.judging.findings import MEANINGS, SUCCESS_HINT, Doubt, Finding, Judgement, Overlap, Run
-from effectgate.judging.history import Pair, Play, RaceHistory
-from effectgate.state.values import UNCHANGED, State
-from effectgate.suite.values import Json, Suite
+from effectgate.judging import masks, replies
+from effectgate.judging.blame import instability, unjudgeable
+from effectgate.judging.claims import Claim, Claims
+from effectgate.judging.findings import MEANINGS, SUCCESS_HINT, Doubt, Finding, Judgement, Overlap
+from effectgate.judging.history import Pair, Play, RaceHistory, Run
+from effectgate.judging.known import entries_for
+from effectgate.judging.masks import Leaves, Masks, stored_in
+from effectgate.state.values import UNCHANGED
+from effectgate.suite.values import Extent, Suite
 from effectgate.trials.names import Schedule
 from effectgate.verdicts import Gate, Verdict
-from effectgate.worker.messages import Outcome
+from effectgate.worker.messages import Ending, Outcome
 
 BOTH_ORDERS = ("AB", "BA")
 
 
-class Standard(NamedTuple):
+class Fit(IntEnum):
+    """Whether a serial run explains a schedule. `min` is "and", and `max` is "or"."""
+
+    NO = 0
+    UNCLEAR = 1
+    YES = 2
+
+
+FAILS: Mapping[Claim, Fit] = {True: Fit.NO, None: Fit.UNCLEAR, False: Fit.YES}
+
+
+class Caller(NamedTuple):
+    """What the serial runs show of one caller's replies."""
+
+    may_lose: bool  # it is positive and writes, so it may fail cleanly with no lock in its way
+    by_chance: set[replies.Path]  # the parts that differ between runs that should be equal
+    by_order: set[replies.Path]  # the parts of a success that depend on the order
+    next_numbers: Sequence[Leaves]  # successes that differ from its clean reply in their numbers
+    excused: set[Claim]  # what it claimed in its known findings
+
+
+class Standard:
     """What a schedule is compared with."""
 
-    runs: Mapping[str, Sequence[Run]]  # by the callers that took part, in order; with repeats
-    claims: Claims
-    telling: Sequence[set[replies.Path]]  # by caller: the parts of its reply that depend on the order
+    def __init__(self, history: RaceHistory, claims: Claims, known: Mapping[str, set[Claim]]) -> None:
+        self.pair, self.claims = history.pair, claims
+        a, b = (each.clean_runs for each in self.pair.alone)
+        # By the callers that took part, in order. Each has its repeats.
+        self.runs = {
+            "": [Run((None, None), UNCHANGED)],
+            "A": [Run((trial.outcome, None), trial.state) for trial in a],
+            "B": [Run((None, trial.outcome), trial.state) for trial in b],
+        }
+        for play in history.serial:
+            self.runs.setdefault(BOTH_ORDERS[play.schedule.first], []).append(play.run)
+            if len(self.pair.orders) == 1:
+                self.runs.setdefault("BA", []).append(Run(play.outcomes[::-1], play.state))
+        clock = max([each.clock for each in self.pair.alone] + [play.clock for play in history.serial])
+        self.masks: Masks = masks.learn(list(self.runs.values()), self.pair.alone[0].held, clock)
+        self.callers = [self._caller(n, known.get(case.id, set())) for n, case in enumerate(self.pair.cases)]
 
+    def _caller(self, caller: int, excused: set[Claim]) -> Caller:
+        alone, other_alone = self.runs["AB"[caller]][0], self.runs["BA"[caller]][0]
+        may_lose = self.pair.cases[caller].positive and bool(alone.state.changes)
+        clean = _without_numbers(self._unlinked(alone, caller))
+        # The second caller did its work too, and got the next id or a lower balance.
+        seconds = [
+            self._unlinked(run, caller)
+            for run in self.runs.get(BOTH_ORDERS[1 - caller], ())
+            if may_lose and self.masks.key(run.state) != self.masks.key(other_alone.state)
+        ]
+        groups = [[run for run in runs if run.outcomes[caller]] for runs in self.runs.values()]
+        by_chance = {
+            p for runs in groups for p in _varying([self.masks.reply_in(run, caller) for run in runs])
+        }
+        successes = [
+            self.masks.reply_in(run, caller)
+            for runs in groups
+            for run in runs
+            if (outcome := run.outcomes[caller]) and self.claims.of(outcome) is not False
+        ]
+        stored = {path for leaves in successes for path in leaves if stored_in(leaves[path])}
+        next_numbers = [leaves for leaves in seconds if _without_numbers(leaves) == clean]
+        return Caller(may_lose, by_chance, (_varying(successes) | stored) - by_chance, next_numbers, excused)
 
-def standard_for(pair: Pair, serial: Sequence[Play], claims: Claims) -> Standard:
-    a, b = pair.alone
-    runs = {
-        "": [Run((None, None), UNCHANGED)],
-        "A": [Run((a.outcome, None), a.state)],
-        "B": [Run((None, b.outcome), b.state)],
-    }
-    learned = claims
-    for play in serial:
-        first, second = play.schedule.first, 1 - play.schedule.first
-        runs.setdefault(BOTH_ORDERS[first], []).append(Run(play.outcomes, play.state))
-        if len(pair.orders) == 1:
-            runs.setdefault("BA", []).append(Run(play.outcomes[::-1], play.state))
-        if play.state.key != pair.alone[first].state.key:  # the second did its work too
-            learned = learned.with_next_number(pair.cases[second].id, play.outcomes[second])
+    def _unlinked(self, run: Run, caller: int) -> Leaves:
+        outcome = run.outcomes[caller]
+        return self.masks.reply(outcome and outcome.reading.value)
 
-    def telling(caller: int) -> set[replies.Path]:
-        groups = [claims.examples.get(pair.cases[caller].id, ())]
-        for repeats in runs.values():
-            outcomes = [run.outcomes[caller] for run in repeats]
-            groups.append([outcome.reply for outcome in outcomes if outcome and learned.succeeded(outcome)])
-        by_chance = {path for group in groups for path in _varying(group)}
-        return _varying([reply for group in groups for reply in group]) - by_chance
+    def claim(self, run: Run, caller: int) -> Claim:
+        outcome = run.outcomes[caller]
+        claim = self.claims.of(outcome) if outcome else False
+        if claim is None and self._unlinked(run, caller) in self.callers[caller].next_numbers:
+            return True
+        return claim
 
-    return Standard(runs, learned, [telling(0), telling(1)])
-
-
-def _varying(examples: Sequence[Json]) -> set[replies.Path]:
-    leaves = [replies.leaves(example) for example in examples]
-    return {path for some in leaves for path in some if len({other.get(path) for other in leaves}) > 1}
-
-
-def verdict_on(play: Play, standard: Standard) -> Verdict | None:
-    def agrees(caller: int, serial: Outcome | None) -> bool:
-        outcome, succeeded = play.outcomes[caller], standard.claims.succeeded
-        if serial is None or not succeeded(serial):
-            return not succeeded(outcome)
-        ours, theirs = replies.leaves(outcome.reply), replies.leaves(serial.reply)
-        return succeeded(outcome) and all(
-            ours.get(path) == theirs.get(path) for path in standard.telling[caller]
+    def fit(self, play: Play) -> Fit:
+        """How well the best serial run explains this one."""
+        for caller, outcome in enumerate(play.outcomes):
+            if _met_a_lock(outcome) and self.claim(play.run, caller) in self.callers[caller].excused:
+                return Fit.YES  # that is its known finding again
+        if any(outcome.left_open for outcome in play.outcomes):
+            return Fit.NO
+        fits = (
+            min(self._reply_fit(play, runs[0], caller) for caller in (0, 1))
+            for runs in self.runs.values()
+            if self.masks.key(runs[0].state) == self.masks.key(play.state)
+            and runs[0].state.damage == play.state.damage
         )
+        return max(fits, default=Fit.NO)
 
-    if play.trouble:
-        return None
-    if any(outcome.left_open for outcome in play.outcomes):
-        return Verdict.LEFT_OPEN
-    explained = any(
-        run.state.key == play.state.key
-        and run.state.damage == play.state.damage
-        and all(agrees(caller, run.outcomes[caller]) for caller in (0, 1))
-        for repeats in standard.runs.values()
-        for run in repeats
-    )
-    return None if explained else Verdict.RACE
+    def _reply_fit(self, play: Play, serial: Run, caller: int) -> Fit:
+        about, outcome, in_order = self.callers[caller], play.outcomes[caller], serial.outcomes[caller]
+        ours, theirs = (self.masks.reply_in(run, caller) for run in (play.run, serial))
+        differing = _varying([ours, theirs]) - about.by_chance
+        if in_order and _manner(outcome) == _manner(in_order) and not differing:
+            return Fit.YES
+        if not about.may_lose and not _met_a_lock(outcome):
+            return Fit.NO
+        claims = {self.claim(play.run, caller), self.claim(serial, caller)}
+        if False in claims:
+            return min(FAILS[claim] for claim in claims)
+        if differing & about.by_order:
+            return Fit.NO if True in claims else Fit.UNCLEAR
+        return Fit.UNCLEAR if None in claims else Fit.YES
+
+    def is_suspect(self, play: Play) -> bool:
+        return play.trouble is not None or self.fit(play) is not Fit.YES
+
+    def extent(self, play: Play) -> Extent:
+        extents = [self.masks.extent(play.state, self.runs[order][0].state) for order in BOTH_ORDERS]
+        return min(extents, key=lambda extent: len(extent.missing))
 
 
-def doubt_about_serial(pair: Pair, serial: Sequence[Play], suite: Suite) -> Doubt | None:
+def _met_a_lock(outcome: Outcome) -> bool:
+    return any(statement.under_fault for statement in outcome.statements)
+
+
+def _manner(outcome: Outcome) -> tuple[object, ...]:
+    return outcome.ended, outcome.raised and outcome.raised.names, outcome.reading.claims_success
+
+
+def _varying(examples: Sequence[Leaves]) -> set[replies.Path]:
+    return {path for some in examples for path in some if len({other.get(path) for other in examples}) > 1}
+
+
+def _without_numbers(leaves: Leaves) -> str:
+    return re.sub(r"-?\d+", "1", repr(leaves))
+
+
+def doubt_about_serial(history: RaceHistory, standard: Standard, suite: Suite) -> Doubt | None:
     """Why the serial runs are no standard, if that is so."""
-    firsts: dict[Schedule, State] = {}
-    for play in serial:
+    pair = history.pair
+    for play in history.serial:
         if play.trouble:
             return _doubt(pair, play.trouble, play.schedule)
-        if play.state.key != firsts.setdefault(play.schedule, play.state).key:
-            return _doubt(pair, instability(firsts[play.schedule], play.state, suite.volatile))
+    for trial in (*pair.alone[0].repeats, *pair.alone[1].repeats):
+        if reason := unjudgeable(trial.outcome, trial.state):
+            return _doubt(pair, reason)
+    for first, *repeats in standard.runs.values():
+        for again in repeats:
+            if standard.masks.key(again.state) != standard.masks.key(first.state):
+                return _doubt(pair, instability(first.state, again.state, standard.masks, suite.volatile))
     return None
 
 
-def judge(history: RaceHistory, claims: Claims, suite: Suite) -> Judgement:
+def findings_in(history: RaceHistory, standard: Standard, suite: Suite) -> Iterator[tuple[Finding, bool]]:
+    """Each with whether the suite has an entry for it. The shortest come first, and a new one ends them."""
+    seen = set()
+    for play in sorted(history.plays, key=lambda play: (len(play.schedule.preemptions), len(play.order))):
+        if play.trouble or standard.fit(play) is not Fit.NO:
+            continue
+        verdict = Verdict.LEFT_OPEN if any(outcome.left_open for outcome in play.outcomes) else Verdict.RACE
+        if (signature := (verdict, standard.extent(play))) not in seen:
+            seen.add(signature)
+            is_listed = bool(entries_for(history.pair.cases[0].id, *signature, suite))
+            yield _finding(verdict, play, standard), is_listed
+            if not is_listed:
+                return
+
+
+def judge(history: RaceHistory, standard: Standard, suite: Suite) -> Judgement:
     """What is found belongs to the first case of the pair."""
-    pair, plays, judgement = history.pair, history.plays, Judgement(Gate.RACES, history.trials)
-    if doubt := doubt_about_serial(pair, history.serial, suite):
+    judgement = Judgement(Gate.RACES, history.trials, masked=standard.masks.columns)
+    if doubt := doubt_about_serial(history, standard, suite):
         return judgement._replace(doubts=[doubt])
-    standard = standard_for(pair, history.serial, claims)
-    if failing := [(play, verdict) for play in plays if (verdict := verdict_on(play, standard))]:
-        play, verdict = min(failing, key=lambda found: len(found[0].order))
-        return judgement._replace(findings=[_finding(verdict, pair, play, standard)])
-    if plays and plays[-1].trouble:
-        return judgement._replace(doubts=[_doubt(pair, plays[-1].trouble, plays[-1].schedule)])
-    if history.stopped_at is not None:
-        reason = f"the search stopped at {history.stopped_at:,} schedules; use smaller cases"
-        return judgement._replace(doubts=[_doubt(pair, reason)])
+    found = list(findings_in(history, standard, suite))
+    judgement = judgement._replace(findings=[finding for finding, _ in found])
+    if all(is_listed for _, is_listed in found) and (doubt := next(_doubts(history, standard), None)):
+        return judgement._replace(doubts=[doubt])
     return judgement
 
 
-def _finding(verdict: Verdict, pair: Pair, play: Play, standard: Standard) -> Finding:
-    serial_states = {repeats[0].state.key for repeats in standard.runs.values()}
+def _doubts(history: RaceHistory, standard: Standard) -> Iterator[Doubt]:
+    pair = history.pair
+    for play in history.plays:
+        if play.trouble:
+            yield _doubt(pair, play.trouble, play.schedule)
+        elif standard.fit(play) is Fit.UNCLEAR:
+            runs = [play.run, *(standard.runs[order][0] for order in BOTH_ORDERS)]
+            for run, caller in ((run, caller) for run in runs for caller in (0, 1)):
+                if (outcome := run.outcomes[caller]) and standard.claim(run, caller) is None:
+                    yield _doubt(pair, standard.claims.question(outcome, pair.cases[caller]), play.schedule)
+    if history.stopped_at is not None:
+        yield _doubt(pair, f"the search stopped at {history.stopped_at:,} schedules; use smaller cases")
+
+
+def _finding(verdict: Verdict, play: Play, standard: Standard) -> Finding:
+    serial_states = {standard.masks.key(runs[0].state) for runs in standard.runs.values()}
+    was_read = any(o.ended is Ending.RETURNED and o.reading.claims_success is None for o in play.outcomes)
     hint = None
     if not play.schedule.preemptions:
         hint = "This needs no overlap: it happens when one call follows the other."
-    elif standard.claims.success is None and play.state.key in serial_states:
-        hint = SUCCESS_HINT
-    name = pair.name_of(play.schedule)
+    elif standard.masks.key(play.state) in serial_states:
+        if not all(about.may_lose for about in standard.callers):
+            hint = "A read or a refusal that meets no lock must give the reply that a serial run gives."
+        elif was_read:
+            hint = SUCCESS_HINT
+    name = standard.pair.name_of(play.schedule)
     overlap = Overlap(name, play, [(order, standard.runs[order][0]) for order in BOTH_ORDERS])
-    return Finding(Gate.RACES, verdict, name, MEANINGS[verdict], overlap=overlap, hint=hint)
+    finding = Finding(Gate.RACES, verdict, name, MEANINGS[verdict], overlap=overlap, hint=hint)
+    return finding._replace(extent=standard.extent(play))
 
 
 def _doubt(pair: Pair, reason: str, schedule: Schedule | None = None) -> Doubt:

@@ -4,16 +4,19 @@ import json
 import math
 from collections.abc import Mapping
 
-from effectgate.judging.findings import Aftermath, Finding, GridRow, Overlap, Replay, Report, Result, Run
+from effectgate.judging.findings import Aftermath, Finding, GridRow, Overlap, Replay, Report, Result
+from effectgate.judging.history import Run
 from effectgate.state.values import MAX_LISTED_ROWS, Cell, Change, Listing, Long, Part
 from effectgate.suite.values import ANY_REPLY, Case, Json
 from effectgate.trials.names import CALLERS
 from effectgate.verdicts import Status
 from effectgate.worker.messages import Ending, Outcome
+from effectgate.worker.replies import same
 from effectgate.worker.statements import Statement
 
 FORMAT = 1
 WIDTH = 80
+MAX_VALUE_LENGTH = 1000
 
 Object = dict[str, Json]
 
@@ -99,6 +102,7 @@ def _finding(finding: Finding) -> Object:
             for name, (expected, found) in tables.items()
         },
         "known": finding.known,
+        "accept": finding.entry,
     }
     return _present(facts)
 
@@ -123,7 +127,7 @@ def _overlap(overlap: Overlap) -> Object:
         "callers": dict(zip(CALLERS, (name.case, name.partner))),
         "preemptions": len(play.schedule.preemptions),
         "schedule": [{"caller": CALLERS[caller], **_statement(s)} for caller, s in play.steps if s],
-        **_run(Run(play.outcomes, play.state)),
+        **_run(play.run),
         **_present({"serial": [{"order": order, **_run(run)} for order, run in overlap.serial]}),
     }
 
@@ -166,7 +170,8 @@ def _reply(outcome: Outcome) -> Object:
     if raised := outcome.raised:
         return {"raised": raised.names[0], "message": raised.text, "at": raised.line}
     if outcome.ended is Ending.RETURNED:
-        return {"returned": outcome.reply}
+        read = outcome.reading.value
+        return {"returned": outcome.reply} | ({} if same(read, outcome.reply) else {"read_as": read})
     return {"ended": str(outcome.ended), "exit_status": outcome.exit_status}
 
 
@@ -200,8 +205,8 @@ def _rows(listing: Listing) -> Json:
 
 def _cell(cell: Cell) -> Json:
     value = cell.value
-    if cell.is_masked:
-        return {"volatile": cell.type}
+    if isinstance(value, (str, bytes)) and len(value) > MAX_VALUE_LENGTH:
+        value = Long.of(value)
     if isinstance(value, Long):
         return {cell.type: value.length, "sha256": value.sha256}
     if isinstance(value, float) and math.isinf(value):

@@ -1,5 +1,6 @@
 """The report as text."""
 
+import json
 import shlex
 import subprocess
 import sys
@@ -14,8 +15,8 @@ from effectgate.judging.findings import (
     Replay,
     Report,
     Result,
-    Run,
 )
+from effectgate.judging.history import Run
 from effectgate.report import phrases
 from effectgate.report.phrases import counted, printable, shortened
 from effectgate.state.values import MAX_LISTED_ROWS
@@ -82,7 +83,7 @@ def case_lines(result: Result, command: Command) -> Lines:
         yield f"INCONCLUSIVE  {result.case.id}: {doubt.reason}"
         if doubt.trial:
             yield _replay_line(command, doubt)
-    if result.goes_on:
+    if not findings and not judgement.doubts:
         yield f"pass  {result.case.id}"
     if judgement.replay:
         yield from _replay(judgement.replay, has_findings=bool(findings))
@@ -113,6 +114,8 @@ def _finding(result: Result, finding: Finding, command: Command) -> Lines:
         yield _field("hint", finding.hint)
     if finding.verdict is not Verdict.STALE_KNOWN:
         yield _replay_line(command, finding)
+    if finding.entry:
+        yield _field("accept", json.dumps(finding.entry, ensure_ascii=False))
 
 
 def _blame(left: Aftermath) -> Lines:
@@ -126,7 +129,7 @@ def _overlap(overlap: Overlap) -> Lines:
     name, play = overlap.name, overlap.play
     yield _field("callers", f"A is {name.case}, B is {name.partner}")
     yield from _statements([(CALLERS[caller], s) for caller, s in play.steps if s], transcript=True)
-    yield from _run("got", Run(play.outcomes, play.state))
+    yield from _run("got", play.run)
     for order, run in overlap.serial:
         yield from _run(" then ".join(order), run)
 

@@ -32,7 +32,7 @@ def reply(outcome: Outcome) -> str:
         where = f"  {raised.line}" if raised.line else ""
         return f"raises {raised.names[0]}{': ' * bool(message)}{shortened(message)}{where}"
     if outcome.ended is Ending.RETURNED:
-        return _returned(outcome.reply)
+        return _as_read(outcome.reading.value) or _returned(outcome.reply)
     status = "" if outcome.exit_status is None else f" with status {outcome.exit_status}"
     return f"none: the process {'was ' * (outcome.ended is Ending.KILLED)}{outcome.ended}{status}"
 
@@ -41,6 +41,14 @@ def expected_reply(case: Case) -> str:
     if case.raises:
         return f"raises {case.raises}"
     return "a return, not an exception" if case.response is ANY_REPLY else _returned(case.response)
+
+
+def _as_read(value: Json) -> str | None:
+    """An object's repr may say nothing, as a response's does of its body."""
+    if not isinstance(value, dict) or TYPE not in value or set(value) <= {TYPE, REPR}:
+        return None
+    fields = {key: item for key, item in value.items() if key not in (TYPE, REPR)}
+    return f"{value[TYPE]} {shortened(json.dumps(fields, ensure_ascii=False))}"
 
 
 def _returned(value: Json) -> str:
@@ -62,7 +70,7 @@ def changes(changed: Mapping[Part, Change]) -> Iterator[str]:
 def _updates(change: Change) -> tuple[list[str], Listing, Listing]:
     """A phrase for each row that was removed and added under one primary key, and the other rows."""
     table = change.table
-    if not table.primary_key or max(change.removed.total, change.added.total) > MAX_LISTED_ROWS:
+    if not table.primary_key or not change.is_listed:
         return [], change.removed, change.added
 
     def key(row: Row) -> Row:
@@ -100,8 +108,6 @@ def _some(phrases: Sequence[str], separator: str) -> str:
 
 def _cell(cell: Cell) -> str:
     value = cell.value
-    if cell.is_masked:
-        return f"<{cell.type}>"
     if isinstance(value, Long):
         return f"<{cell.type} of length {value.length}>"
     text = f"x'{value.hex()}'" if isinstance(value, bytes) else "NULL" if value is None else repr(value)

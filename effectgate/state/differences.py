@@ -6,23 +6,40 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from effectgate.state.tables import Source, quote
-from effectgate.state.values import MAX_LISTED_ROWS, Change, Listing, Row, mask, row_of
+from effectgate.state.values import MAX_LISTED_ROWS, Change, Listing, Row, row_of
+from effectgate.state.words import Clock, blurred
 
 
-def change_between(database: sqlite3.Connection, old: Source | None, new: Source | None) -> Change:
+def change_between(
+    database: sqlite3.Connection, old: Source | None, new: Source | None, clock: Clock
+) -> Change:
     table = next(source.table for source in (new, old) if source)
-    totals, digest = [0, 0], 0
+    totals, digest, blurred_digest = [0, 0], 0, 0
     listed: tuple[list[Row], list[Row]] = ([], [])
+    may_vary = {*table.volatile, *table.clocked}
     for times, *values in _differences(database, old, new):
         added, times = times > 0, abs(times)
-        masked = table.masked if added else ()
         # A sum does not depend on order, and needs no memory. The hash is of text, since -1 and -2 share one.
-        digest += times * hash(f"{added}{mask(row_of(values), masked) if masked else values}")
+        digest += times * hash(f"{added}{values}")
+        if may_vary:
+            blurred_digest += times * hash(repr(blurred(row_of(values), table, clock) if added else values))
         totals[added] += times
         if room := MAX_LISTED_ROWS - len(listed[added]):
-            listed[added].extend([_shared(mask(row_of(values), masked))] * min(times, room))
+            listed[added].extend([_shared(row_of(values))] * min(times, room))
     gone, new_rows = (Listing(total, tuple(rows)) for total, rows in zip(totals, listed))
-    return Change(table, gone, new_rows, digest)
+    change = Change(table, gone, new_rows, digest)
+    if change.is_listed or not may_vary:
+        return change
+    # These rows can't be masked later. A value that stayed as it was must still count.
+    unchanged = [_unchanged(database, old, new, table.columns[n]) for n in sorted(may_vary)]
+    return change._replace(digest=hash((blurred_digest, *unchanged)))
+
+
+def _unchanged(database: sqlite3.Connection, old: Source | None, new: Source | None, column: str) -> int:
+    if not old or not new or not new.identity or (old.identity, old.table) != (new.identity, new.table):
+        return 0
+    same = " AND ".join(f"a.{name} IS b.{name}" for name in map(quote, (*new.identity, column)))
+    return int(database.execute(f"SELECT count(*) FROM {new.sql} a, {old.sql} b WHERE {same}").fetchone()[0])
 
 
 @functools.lru_cache(maxsize=10 * MAX_LISTED_ROWS)

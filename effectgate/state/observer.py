@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import time
 from collections import Counter
 from collections.abc import Collection, Mapping
 from contextlib import closing, suppress
@@ -9,12 +10,17 @@ from contextlib import closing, suppress
 from effectgate.state import files, tables
 from effectgate.state.differences import change_between
 from effectgate.state.values import Listing, Part, State, Table
+from effectgate.state.words import Clock
 
 
 class Observer:
     def __init__(self, database: str, volatile: Collection[str], ignore: Collection[str]) -> None:
         self.database, self.volatile, self.ignore = database, volatile, ignore
         self.remembered: dict[tuple[object, ...], State] = {}
+        self.began = time.time()
+
+    def clock(self) -> Clock:
+        return Clock(self.began, time.time(), time.localtime().tm_gmtoff)
 
     def state(self, folder: str, start: str, start_varies: bool = False) -> State:
         """How `folder` differs from `start`."""
@@ -73,7 +79,7 @@ class Observer:
                 changes = {}
                 for part in sorted(before | after, key=str):
                     if part.name_in_a_suite not in self.ignore:
-                        change = change_between(database, before.get(part), after.get(part))
+                        change = change_between(database, before.get(part), after.get(part), self.clock())
                         if change.removed.total or change.added.total:
                             changes[part] = change
                 return State(

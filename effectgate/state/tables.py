@@ -108,18 +108,17 @@ def _source(
         about.append((0, "rowid", "", 0, None, 1, 0))
     columns = tuple(column[1] for column in about)
     primary_key = tuple(n for n, column in enumerate(about) if column[5])
-    masked = tuple(
-        n
-        for n, column in enumerate(about)
-        if f"{part}.{column[1]}" in volatile or (column[4] and re.search(CLOCK_DEFAULT, column[4]))
-    )
+    declared = tuple(n for n, column in enumerate(columns) if f"{part}.{column}" in volatile)
+    clocked = tuple(n for n, column in enumerate(about) if column[4] and re.search(CLOCK_DEFAULT, column[4]))
     identity: tuple[str, ...] = ()
     if "_rowid_" not in map(str.lower, columns) and _can_read(database.cursor(), "_rowid_", table):
         identity = ("_rowid_",)
     elif re.search(r"(?i)WITHOUT\s+ROWID[\s\w,]*$", sql) and "COLLATE" not in sql.upper():
         identity = tuple(columns[n] for n in primary_key)
     ordinary = module is None
-    return Source(table, Table(columns, primary_key, masked, ordinary), identity if ordinary else ())
+    return Source(
+        table, Table(columns, primary_key, declared, clocked, ordinary), identity if ordinary else ()
+    )
 
 
 def _columns(cursor: sqlite3.Cursor, schema: str, name: str) -> list[Any]:

@@ -1,12 +1,12 @@
 """A state as values: its parts, their rows, and how they differ from the start."""
 
 import hashlib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
 MAX_LISTED_ROWS = 1000
-MAX_VALUE_LENGTH = 1000
+MAX_VALUE_LENGTH = 100_000
 SCHEMA_TABLE = "sqlite_master"
 TYPE_NAMES = {type(None): "null", int: "integer", float: "real", str: "text", bytes: "blob"}
 
@@ -19,17 +19,21 @@ class Long(NamedTuple):
     length: int
     sha256: str
 
+    @classmethod
+    def of(cls, value: str | bytes) -> "Long":
+        data = value.encode("utf-8", "surrogatepass") if isinstance(value, str) else value
+        return cls(len(value), hashlib.sha256(data).hexdigest())
+
 
 class Cell(NamedTuple):
     """A value with its type, since Python takes 1 and 1.0 for equal."""
 
     type: str
     value: Value | Long
-    is_masked: bool = False
 
-    def masked(self) -> "Cell":
+    def blurred(self) -> "Cell":
         """Only the type is kept, and whether the value is NULL or empty."""
-        return self if self.value in (None, "", b"") else Cell(self.type, None, True)
+        return self if self.value in (None, "", b"") else Cell(self.type, None)
 
 
 Row = tuple[Cell, ...]
@@ -40,14 +44,7 @@ def row_of(values: Iterable[Value]) -> Row:
 
 
 def _shortened(value: Value) -> Value | Long:
-    if not isinstance(value, (str, bytes)) or len(value) <= MAX_VALUE_LENGTH:
-        return value
-    data = value.encode("utf-8", "surrogatepass") if isinstance(value, str) else value
-    return Long(len(value), hashlib.sha256(data).hexdigest())
-
-
-def mask(row: Row, columns: Collection[int]) -> Row:
-    return tuple(cell.masked() if n in columns else cell for n, cell in enumerate(row))
+    return Long.of(value) if isinstance(value, (str, bytes)) and len(value) > MAX_VALUE_LENGTH else value
 
 
 class Listing(NamedTuple):
@@ -86,7 +83,8 @@ class Table(NamedTuple):
 
     columns: tuple[str, ...]
     primary_key: tuple[int, ...] = ()
-    masked: tuple[int, ...] = ()
+    volatile: tuple[int, ...] = ()  # as the suite says
+    clocked: tuple[int, ...] = ()  # they default to the current time
     ordinary: bool = False  # written by name: neither virtual nor made up for the comparison
 
 
@@ -95,6 +93,11 @@ class Change(NamedTuple):
     removed: Listing
     added: Listing
     digest: int  # of all the rows, listed or not
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether every row is at hand. If not, only the digest can be compared."""
+        return max(self.removed.total, self.added.total) <= MAX_LISTED_ROWS
 
 
 StateKey = frozenset[tuple[Part, int]]
@@ -111,7 +114,7 @@ class State(NamedTuple):
 
     @property
     def key(self) -> StateKey:
-        """Equal for equal states, and empty for the start."""
+        """Equal for equal states, and empty for the start. `Masks.key` allows for values that vary."""
         return frozenset((part, change.digest) for part, change in self.changes.items())
 
 

@@ -16,7 +16,9 @@ from effectgate.suite.values import (
     ANY_REPLY,
     Case,
     ExistingDatabase,
+    Extent,
     Function,
+    Json,
     Known,
     Literals,
     Program,
@@ -24,7 +26,7 @@ from effectgate.suite.values import (
     Settings,
     Suite,
 )
-from effectgate.verdicts import Gate, Verdict
+from effectgate.verdicts import VERDICT_GATES, Gate, Verdict
 
 FORMAT = 1
 DEFAULT_SUITE = os.path.join(KIT, "cases.json")
@@ -34,17 +36,7 @@ SUITE_KEYS = (
     *("success", "volatile", "ignore", "allow", "known", "cases"),
 )
 CASE_KEYS = ("id", "request", "seam", "response", "raises", "kind", "state")
-# The gate that a case must get through before a known finding with this verdict counts as gone.
-VERDICT_GATES = {
-    Verdict.WRONG_RESPONSE: Gate.RESPONSE,
-    Verdict.WRONG_STATE: Gate.EFFECTS,
-    Verdict.TORN: Gate.FAULTS,
-    Verdict.LOST: Gate.FAULTS,
-    Verdict.APPLIED: Gate.FAULTS,
-    Verdict.LEFT_OPEN: Gate.FAULTS,
-    Verdict.CORRUPT: Gate.FAULTS,
-    Verdict.RACE: Gate.RACES,
-}
+KNOWN_KEYS = ("case", "verdict", "kept", "missing", "claims", "reason", "gate")
 # SQLite passes over a value that it does not know, so a typo would go unseen.
 PRAGMA_VALUES = {
     "foreign_keys": ("ON", "OFF", "TRUE", "FALSE", "YES", "NO", "1", "0"),
@@ -62,11 +54,9 @@ def load(path: str | None, implementation: str | None) -> Suite:
     version.expect(type(version.value) is int and version.value >= 1, f"the number {FORMAT}")
     if version.value > FORMAT:
         version.refuse(f"format {version.value} is newer than format {FORMAT}; upgrade effectgate")
-    given = top.mapping(SUITE_KEYS, required=["cases"])
+    top.mapping(SUITE_KEYS, required=["cases"])
     folder = os.path.dirname(os.path.abspath(path))
 
-    success = top.get("success").mapping() if "success" in given else None
-    top.get("success").expect(success != {}, 'some keys and values, such as {"ok": true}')
     ignore = tuple(item.name() for item in top.get("ignore", []).array())
     cases = _cases(top.get("cases"), ignore)
     return Suite(
@@ -74,7 +64,6 @@ def load(path: str | None, implementation: str | None) -> Suite:
         program=_program(top, folder, implementation),
         setup=_setup(top.get("setup", []), folder),
         start=_tables(top.get("start", {}), ()),
-        success=success,
         volatile=tuple(item.name() for item in top.get("volatile", []).array()),
         ignore=ignore,
         known=tuple(_known(item, cases) for item in top.get("known", []).array()),
@@ -101,7 +90,16 @@ def _program(top: Field, folder: str, implementation: str | None) -> Program:
     allow = [item.choice("network", "subprocess", "files") for item in top.get("allow", []).array()]
     connection = _connection(top.get("connection", {}), folder)
     folders = (os.path.realpath(folder), os.path.realpath(os.getcwd()))
-    return Program(function, receives, connection, database.value, frozenset(allow), folders)
+    success = _success(top.get("success"), folder) if "success" in top.value else None
+    return Program(function, receives, connection, database.value, frozenset(allow), folders, success)
+
+
+def _success(field: Field, folder: str) -> Function | dict[str, Json]:
+    if isinstance(field.value, str) and ":" in field.value:
+        return _function(field, folder)
+    forms = 'some keys and values, such as {"ok": true}, or FILE.py:FUNCTION'
+    field.expect(isinstance(field.value, dict) and field.value, forms)
+    return field.mapping()
 
 
 def _implementation(field: Field, folder: str) -> Function:
@@ -232,10 +230,18 @@ def _value(field: Field) -> Value:
 
 
 def _known(field: Field, cases: Collection[Case]) -> Known:
-    field.mapping(("case", "verdict", "reason", "gate"), required=("case", "verdict", "reason"))
+    given = field.mapping(KNOWN_KEYS, required=("case", "verdict"))
     ids, case = [case.id for case in cases], field.get("case").text()
     if case not in ids:
         field.get("case").refuse(f"there is no case {case!r}; {suggest(case, ids)}")
     verdict = Verdict(field.get("verdict").choice(*map(str, VERDICT_GATES)))
     gate = Gate(field.get("gate", str(VERDICT_GATES[verdict])).choice(*map(str, Gate)))
-    return Known(case, verdict, field.get("reason").text(), gate)
+    extent = None
+    if given.keys() & {"kept", "missing"}:
+        field.mapping(required=Extent._fields)
+        extent = Extent(
+            *(frozenset(item.text() for item in field.get(key).array()) for key in Extent._fields)
+        )
+    field.get("claims", "success").choice("success")
+    reason = field.get("reason", "the suite lists it as known").text()
+    return Known(case, verdict, reason, gate, extent, claims_success="claims" in given)

@@ -31,6 +31,7 @@ class Program(NamedTuple):
     database: str
     allow: frozenset[str]
     folders: tuple[str, ...]  # the suite's and the working directory
+    success: Function | Mapping[str, Json] | None
 
 
 class Script(NamedTuple):
@@ -55,8 +56,19 @@ class Case(NamedTuple):
         return "positive" if self.positive else "negative"
 
     @property
+    def states_its_reply(self) -> bool:
+        return self.response is not ANY_REPLY or self.raises is not None
+
+    @property
     def arguments(self) -> Mapping[str, Json]:
         return {**self.request, **self.seam}
+
+
+class Extent(NamedTuple):
+    """The tables by which one finding is told from another of the same verdict."""
+
+    kept: frozenset[str] = frozenset()  # they differ from the state before the call
+    missing: frozenset[str] = frozenset()  # they differ from the state after it
 
 
 class Known(NamedTuple):
@@ -64,6 +76,8 @@ class Known(NamedTuple):
     verdict: Verdict
     reason: str
     gate: Gate
+    extent: Extent | None = None
+    claims_success: bool = False
 
 
 class Suite(NamedTuple):
@@ -71,7 +85,6 @@ class Suite(NamedTuple):
     program: Program
     setup: Script | Function | ExistingDatabase
     start: Literals
-    success: Mapping[str, Json] | None
     volatile: tuple[str, ...]
     ignore: tuple[str, ...]
     known: tuple[Known, ...]

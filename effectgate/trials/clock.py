@@ -4,12 +4,6 @@ import re
 import time
 from collections.abc import Iterable
 
-from effectgate.state.values import Row
-
-
-def texts_of(rows: Iterable[Row]) -> Iterable[str]:
-    return (str(cell.value) for row in rows for cell in row if not isinstance(cell.value, bytes))
-
 
 def wait_if_the_time_is_in(texts: Iterable[str]) -> None:
     """Wait for the next second, if any of these texts may hold the time in whole seconds."""

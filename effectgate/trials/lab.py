@@ -39,7 +39,8 @@ class Lab(NamedTuple):
         outcome = lineup.hosts[0].ask(call if self.start.imports_once else Go(), self.timeout)
         assert isinstance(outcome, Outcome)
         state = self.look(bench, name, lineup)
-        return Trial(outcome, state, self.observer.listings(bench.folder, listed or {}), bench.index)
+        reopened = self.observer.listings(bench.folder, listed or {})
+        return Trial(outcome, state, reopened, bench.index, self.observer.clock())
 
     def line_up(self, bench: Bench, calls: Sequence[Call]) -> Lineup:
         """Refill the folder. A call that waits for Go is brought up to that point."""

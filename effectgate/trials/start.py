@@ -7,11 +7,14 @@ from effectgate.errors import CannotRun
 from effectgate.state import files
 from effectgate.state.observer import Observer
 from effectgate.state.values import MAX_LISTED_ROWS
+from effectgate.state.words import words_of
 from effectgate.suite.names import misnamed
 from effectgate.suite.values import ExistingDatabase, Literals, Suite
 from effectgate.trials import clock, folders
 from effectgate.trials.benches import Bench, Pool
 from effectgate.trials.values import Start
+
+SAMPLED_ROWS = 100  # of each table, for the times and tokens that the start holds
 
 
 def prepare(suite: Suite, pool: Pool, observer: Observer, scratch: str) -> Start:
@@ -39,13 +42,14 @@ def prepare(suite: Suite, pool: Pool, observer: Observer, scratch: str) -> Start
         raise CannotRun(f"{suite.label}: setup: the database can't be read: {error}") from None
     if mistake := misnamed(suite._replace(cases=(), volatile=(), ignore=()), list(tables.items())):
         raise CannotRun(mistake)
-    limits = {str(part): MAX_LISTED_ROWS for part, table in tables.items() if table.masked}
-    rows = observer.listings(folder, limits | listing_limits(suite.start))
-    # Or else a call that sets a time would change nothing now, and something a second later.
-    clock.wait_if_the_time_is_in(
-        clock.texts_of(row for name in limits.keys() & rows for row in rows[name].rows)
+    samples = observer.listings(folder, dict.fromkeys(map(str, tables), SAMPLED_ROWS)).values()
+    words = frozenset(
+        word for rows in samples for row in rows.rows for cell in row for word in words_of(cell)
     )
-    return Start(folder, import_source, imports_once, tables, rows)
+    # Or else a call that sets a time would change nothing now, and something a second later.
+    clock.wait_if_the_time_is_in(words)
+    rows = observer.listings(folder, listing_limits(suite.start))
+    return Start(folder, import_source, imports_once, tables, rows, words)
 
 
 def listing_limits(literals: Literals) -> dict[str, int]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from effectgate.state.values import Listing, Part, State, Table
+from effectgate.state.words import Clock
 from effectgate.worker.messages import Outcome
 
 
@@ -15,6 +16,7 @@ class Start(NamedTuple):
     imports_once: bool  # calls are forked from a worker that has imported the code
     tables: Mapping[Part, Table]
     rows: Mapping[str, Listing]  # of the tables that the suite's "start" lists
+    words: frozenset[str] = frozenset()  # that the first rows of each table hold
 
     @property
     def changes_with_each_import(self) -> bool:
@@ -26,3 +28,4 @@ class Trial(NamedTuple):
     state: State
     reopened: Mapping[str, Listing]  # the tables that the call asked to observe
     bench: int = 0
+    clock: Clock = Clock()  # when it was over

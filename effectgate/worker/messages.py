@@ -7,6 +7,7 @@ from effectgate.state.values import Listing
 from effectgate.suite.values import Function, Json, Program, Script
 from effectgate.verdicts import Word
 from effectgate.worker.faults import Fault
+from effectgate.worker.reading import Reading
 from effectgate.worker.statements import Statement
 
 
@@ -76,7 +77,8 @@ class Observation(NamedTuple):
 class Outcome(NamedTuple):
     ended: Ending
     reply: Json = None
-    raised: Raised | None = None
+    raised: Raised | None = None  # also for sys.exit(0), which ends as a return
+    reading: Reading = Reading()
     statements: tuple[Statement, ...] = ()
     statement_count: int = 0
     fault_fired: bool = False

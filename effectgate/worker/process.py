@@ -14,13 +14,14 @@ import sys
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
+from types import AsyncGeneratorType
 from typing import Any, BinaryIO, NamedTuple, NoReturn
 
 from effectgate.errors import CannotRun, own_fault
 from effectgate.state.tables import listing, quote
 from effectgate.state.values import Listing
-from effectgate.suite.values import Function, Script, Settings
-from effectgate.worker import connections, replies, sleeps
+from effectgate.suite.values import Function, Json, Script, Settings
+from effectgate.worker import connections, reading, replies, sleeps
 from effectgate.worker.background import Background
 from effectgate.worker.faults import Reach
 from effectgate.worker.guards import Guard
@@ -49,6 +50,7 @@ MAX_ERROR_LENGTH = 1000
 class Loaded(NamedTuple):
     function: Callable[..., Any]
     connect: Callable[..., Any] | None
+    success: Callable[[Any], bool] | Mapping[str, Json] | None
 
 
 class Worker:
@@ -125,9 +127,30 @@ class Worker:
         silence(self.orders.fileno(), self.messages.fileno())
 
     def load(self) -> Loaded:
-        connection = self.program.connection
-        function = self.loader.load(self.program.function)
-        return Loaded(function, self.loader.load(connection) if type(connection) is Function else None)
+        connection, success = self.program.connection, self.program.success
+        return Loaded(
+            self.loader.load(self.program.function),
+            self.loader.load(connection) if type(connection) is Function else None,
+            self.load_success(success) if isinstance(success, Function) else success,
+        )
+
+    def load_success(self, named: Function) -> Callable[[Any], bool]:
+        function = self.loader.load(named)
+
+        def is_success(reply: Any) -> bool:
+            try:
+                answer = function(reply)
+                if answer is None or isinstance(answer, bool):
+                    return bool(answer)
+                problem = f"returned {replies.safely(repr, answer):.80}"
+            except BaseException as error:
+                problem = f"raised {self.loader.explain(error)}"
+            raise CannotRun(
+                f'{named.label}: "success" {problem} for the reply {replies.safely(repr, reply):.80}; '
+                "it must return True or False for every reply"
+            )
+
+        return is_success
 
     def import_for_forking(self) -> bool:
         """Import, and say whether a fork is now as good as a new process."""
@@ -194,29 +217,35 @@ class Worker:
         if call.observed_tables is not None and first and isinstance(first[0], sqlite3.Connection):
             observe = observer(first[0], call.observed_tables)
 
-        reply = raised = None
+        received = raised = None
         background = Background(self.probe, call.lingers)
         self.loader.enter(loaded.function)
         self.probe.start(interference)
         try:
-            reply = self._call_user_code(loaded.function, first, call.arguments, background)
+            received = self._call_user_code(loaded.function, first, call.arguments, background)
         except BaseException as error:
             raised = self.describe(error, loaded.function)
+            if reading.is_exit_zero(error):  # a new one, since the old one keeps the call's connections alive
+                received = reading.receive(SystemExit(0))
         self.loader.coroutine = None
         background.end_threads()
         self.probe.stop()  # first, since even repr() of a reply can run statements
 
         observation = observe() if observe else None
         suspects = [watch for watch in self.probe.watches if watch.is_left_open()]
-        reply = replies.encode(reply)
+        ended = Ending.RETURNED if received else Ending.RAISED
+        reply = replies.encode(received.reply) if received and not raised else None
+        read = received.read(loaded.success) if received else reading.Reading()
+        del received
         if suspects:  # a dropped connection keeps its transaction until it is collected
             gc.unfreeze()
             gc.collect()
             suspects = [watch for watch in suspects if watch.is_left_open()]
         opened_by = suspects[0].opened_by if suspects else None
-        outcome = self.outcome(Ending.RAISED if raised else Ending.RETURNED, interference)._replace(
+        outcome = self.outcome(ended, interference)._replace(
             reply=reply,
             raised=raised,
+            reading=read,
             left_open=bool(suspects),
             opened_by=opened_by.frozen() if opened_by else None,
             observation=observation,
@@ -231,20 +260,20 @@ class Worker:
         first: list[Any],
         arguments: Mapping[str, Any],
         background: Background,
-    ) -> Any:
+    ) -> reading.Received:
         reply = function(*first, **arguments)
-        if not hasattr(type(reply), "__await__"):
-            return reply
+        if not hasattr(type(reply), "__await__") and type(reply) is not AsyncGeneratorType:
+            return reading.receive(reply)
         import asyncio  # here, since it would double the start of every worker that has no use for it
 
         async def awaited() -> Any:
             try:
-                return await reply
+                return [item async for item in reply] if type(reply) is AsyncGeneratorType else await reply
             finally:
                 await background.wait_for_tasks()
 
         self.loader.coroutine = reply
-        return asyncio.run(awaited())
+        return reading.receive(asyncio.run(awaited()))
 
     def describe(self, error: BaseException, function: Callable[..., Any]) -> Raised:
         text = replies.safely(str, error)[:MAX_ERROR_LENGTH]

@@ -1,0 +1,99 @@
+"""What a case's clean runs teach, and when they are no standard to judge its other trials by."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from effectgate.judging import masks
+from effectgate.judging.blame import instability, unjudgeable
+from effectgate.judging.claims import Claims, Example
+from effectgate.judging.clean import UNSTATED_SUCCESS_HINT, has_the_literal_reply
+from effectgate.judging.findings import Doubt
+from effectgate.judging.history import History, Run
+from effectgate.state.values import SCHEMA_TABLE
+from effectgate.suite.values import Suite
+from effectgate.trials.names import Clean
+from effectgate.trials.values import Trial
+from effectgate.verdicts import Gate
+from effectgate.worker.messages import Ending, Outcome
+
+
+class Standards(NamedTuple):
+    masks: Mapping[str, masks.Masks]  # by case
+    claims: Claims
+
+
+def learn(histories: Sequence[History], suite: Suite) -> Standards:
+    learned, examples = {}, []
+    for history in histories:
+        runs = [Run.of(trial) for trial in history.clean_runs if not _ends_otherwise(history, trial)]
+        faulted = [Run.of(attempt.trial) for attempt in history.attempts or ()]
+        own = learned[history.case.id] = masks.learn(
+            [runs] if runs else [], history.held, history.clock, faulted
+        )
+        if history.is_example and history.clean.outcome.ended is Ending.RETURNED:
+            values = [outcome.reading.value for run in runs for outcome in filter(None, run.outcomes)]
+            examples.append(Example(history.case, own, values[0], list(map(own.reply, values))))
+    successes, refusals = ([e for e in examples if e.case.positive is kind] for kind in (True, False))
+    source = suite.program.function.label.rpartition(":")[0] or "app.py"
+    return Standards(learned, Claims(successes, refusals, source))
+
+
+def doubts_about(history: History, standards: Standards, suite: Suite) -> list[Doubt]:
+    case, claims, clean = history.case, standards.claims, history.clean.outcome
+    reason = next(_disagreements(history, standards.masks[case.id], suite), None)
+    doubts = [Doubt(Gate.FAULTS, reason, Clean(case.id))] if reason else []
+    if unseen := _unseen(history):
+        remedy = "the gate sees only Python's sqlite3 module in the call's own process; use --gate effects"
+        doubts.append(Doubt(Gate.FAULTS, f"{unseen}: {remedy}"))
+    elif suite.program.success is not None:
+        pass
+    elif not claims.successes:
+        reason = 'no positive case shows what success looks like; fix one, or set "success"'
+        doubts.append(Doubt(Gate.FAULTS, reason))
+    elif not case.positive and not case.states_its_reply and clean.reading.value is not None:
+        if claims.of(clean):
+            reason = (
+                f"this request must be rejected, and gets the reply of a success. {UNSTATED_SUCCESS_HINT}"
+            )
+            doubts.append(Doubt(Gate.FAULTS, reason, Clean(case.id)))
+    return doubts
+
+
+def _disagreements(history: History, own: masks.Masks, suite: Suite) -> Iterator[str]:
+    first = history.clean
+    for again in history.repeats:
+        if reason := _ends_otherwise(history, again):
+            yield reason
+        elif own.key(again.state) != own.key(first.state):
+            yield instability(first.state, again.state, own, suite.volatile)
+        elif again.outcome.statement_count != first.outcome.statement_count:
+            yield (
+                "the code took another path in a second clean run, so a fault may miss its statement; "
+                "make it run the same statements each time"
+            )
+
+
+def _ends_otherwise(history: History, again: Trial) -> str | None:
+    def manner(outcome: Outcome) -> tuple[object, ...]:
+        literal, raised = (
+            has_the_literal_reply(outcome, history.case),
+            outcome.raised and outcome.raised.names,
+        )
+        return (outcome.ended, raised, outcome.left_open, literal, outcome.reading.claims_success)
+
+    if reason := unjudgeable(again.outcome, again.state):
+        return reason
+    if manner(again.outcome) != manner(history.clean.outcome):
+        return "clean runs differ in how they end; make the code repeatable"
+    return None
+
+
+def _unseen(history: History) -> str | None:
+    plan = history.plan
+    if history.case.positive and not plan.outcome.statements:
+        return "the call ran no statement that could be seen"
+    written = {name for statement in plan.outcome.statements for name in statement.writes}
+    for part, change in plan.state.changes.items():
+        if change.table.ordinary and part.file is None and written.isdisjoint((part.name, SCHEMA_TABLE)):
+            return f"{part} was changed by no statement that could be seen"
+    return None

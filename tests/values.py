@@ -1,0 +1,71 @@
+"""Histories made of values, for the tests of judging."""
+
+import support  # noqa: F401
+
+from effectgate.judging import faults
+from effectgate.judging.history import Attempt, History
+from effectgate.judging.standards import learn
+from effectgate.state.values import UNCHANGED, Change, Listing, Part, State, Table, row_of
+from effectgate.state.words import Clock
+from effectgate.suite.values import ANY_REPLY, Case, Function, Program, Suite
+from effectgate.trials.values import Trial
+from effectgate.worker.faults import KINDS, Fault
+from effectgate.worker.messages import Ending, Outcome, Raised
+from effectgate.worker.reading import receive
+from effectgate.worker.statements import Statement
+
+T, TABLE = Part(None, "t"), Table(("x",), ordinary=True)
+WRITE = Statement(1, "INSERT", ("app.py:1",), writes=frozenset("tu"), commits=frozenset("t"))
+POSITIVE = Case("yes", True, {}, {}, ANY_REPLY, None, None)
+NEGATIVE = POSITIVE._replace(id="no", positive=False)
+PROGRAM = Program(Function("", "act", "app.py:act"), "connection", None, "app.db", frozenset(), (), None)
+SUITE = Suite("suite.json", PROGRAM, None, {}, (), (), (), (POSITIVE,))
+NOW = 1_800_000_000  # 2027-01-15 08:00:00 UTC
+CLOCK = Clock(NOW, NOW + 5)
+
+
+def change(added, removed=(), table=TABLE):
+    """A row of one value may be given as that value."""
+    gone, new = (
+        Listing(len(rows), tuple(row_of(row if isinstance(row, tuple) else [row]) for row in rows))
+        for rows in (removed, added)
+    )
+    return Change(table, gone, new, hash(repr((gone, new))))
+
+
+def state(*values, part=T, removed=(), table=TABLE):
+    return State({part: change(values, removed, table)}, {})
+
+
+def returns(reply, success=None):
+    reading = receive(reply).read(success)
+    return Outcome(Ending.RETURNED, reply, None, reading, (WRITE,), statement_count=1, fault_fired=True)
+
+
+BEFORE, AFTER, BETWEEN = UNCHANGED, state(1), state(2)
+OK, NO = returns("ok"), returns("no")
+RAISES = Outcome(Ending.RAISED, raised=Raised(("Error",), "", None), fault_fired=True)
+KILLED = Outcome(Ending.KILLED, fault_fired=True)
+
+
+def trial(outcome, left):
+    return Trial(outcome, left, {}, clock=CLOCK)
+
+
+def history(*attempts, case=POSITIVE, clean=OK, after=AFTER, again=None):
+    """Each attempt, and a second clean run that differs from the first, is an outcome with a state."""
+    made = tuple(Attempt(Fault(KINDS[0], WRITE), trial(*attempt), hit=1) for attempt in attempts)
+    return History(case, trial(clean, after), True, repeats=(trial(*again or (clean, after)),), attempts=made)
+
+
+def judged(swept):
+    """At the faults gate. A negative case is beside a positive one that replies "ok"."""
+    return faults.judge(swept, learn([swept, *[history()] * (not swept.case.positive)], SUITE), SUITE)
+
+
+def words(judgement):
+    return [str(finding.verdict) for finding in judgement.findings]
+
+
+def reasons(judgement):
+    return " ".join(doubt.reason for doubt in judgement.doubts)
