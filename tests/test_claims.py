@@ -70,6 +70,14 @@ class TableTest(unittest.TestCase):
     def test_an_empty_reply_is_a_failure_only_where_the_clean_one_was_not_empty(self):
         self.assertEqual(claims([None, False, 0, "", [], {}], 7), [False] * 6)
         self.assertEqual(claims([1, None, False], 0), [None] * 3)
+        self.assertEqual(claims([None], SystemExit(0)), [None])
+
+    def test_an_object_that_differs_only_in_private_is_no_success(self):
+        class Result:
+            def __init__(self, error):
+                self._error = error
+
+        self.assertEqual(claims([Result(None), Result("busy")], Result(None)), [True, None])
 
     def test_anything_else_is_unclear(self):
         self.assertEqual(claims([-1, 503, "error", [None], {"id": None}], 1), [None] * 5)

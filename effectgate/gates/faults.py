@@ -21,6 +21,8 @@ from effectgate.worker.statements import MAX_RECORDED_STATEMENTS
 MAX_TRIALS = 100_000
 MAX_TIMEOUTS = 3
 CONFIRMATIONS = 6  # so that even a coin toss in the code rarely passes for a finding
+# A retry or a second caller takes time. One slow clean run shows a value that only measures that.
+SLOWED_BY = 0.06
 
 
 def notes() -> list[str]:
@@ -53,7 +55,8 @@ def sweep(
     histories = with_repeats(lab, histories, [history for history in histories if history.attempts != ()])
     standards = learn([*histories, *rest], lab.suite)
     suspects = [h for h in histories if not all(rule_on(a, h, standards).passes for a in h.attempts or ())]
-    return [*with_repeats(lab, histories, suspects * CONFIRMATIONS), *rest]
+    histories = with_repeats(lab, histories, suspects, slowly=True)
+    return [*with_repeats(lab, histories, suspects * (CONFIRMATIONS - 1)), *rest]
 
 
 def _refuse_if_too_large(chosen: Sequence[History], kinds: Sequence[Kind], replaying: bool) -> None:
@@ -67,8 +70,9 @@ def _refuse_if_too_large(chosen: Sequence[History], kinds: Sequence[Kind], repla
         )
 
 
-def _clean_run(lab: Lab, bench: Bench, history: History) -> Trial:
-    return lab.run(bench, Clean(history.case.id), Call(history.case.arguments))
+def _clean_run(lab: Lab, bench: Bench, history: History, slowly: bool = False) -> Trial:
+    pause = slowly * SLOWED_BY / max(history.clean.outcome.statement_count, 1)
+    return lab.run(bench, Clean(history.case.id), Call(history.case.arguments, pause=pause))
 
 
 def _with_second_clean_runs(lab: Lab, histories: Sequence[History]) -> list[History]:
@@ -85,15 +89,18 @@ def _with_second_clean_runs(lab: Lab, histories: Sequence[History]) -> list[Hist
         rows.append(tuple(leaves(trial.outcome.reading.value).values()))
         return [word for row in rows for cell in row for word in words_of(cell)]
 
-    clock.wait_if_the_time_is_in(text for history in histories for text in written(history.clean))
+    words = [word for history in histories for word in written(history.clean)]
+    clock.wait_if_the_time_is_in(words, lab.observer.clock())
     second = {case: trial for share in lab.pool.map(run_share, benches) for case, trial in share.items()}
     return [history._replace(repeats=(second[history.case.id],)) for history in histories]
 
 
-def with_repeats(lab: Lab, histories: Sequence[History], again: Sequence[History]) -> list[History]:
+def with_repeats(
+    lab: Lab, histories: Sequence[History], again: Sequence[History], slowly: bool = False
+) -> list[History]:
     """The histories, with one more clean run for each time that `again` lists one."""
     repeats = {history.case.id: list(history.repeats) for history in histories}
-    for history, trial in zip(again, lab.pool.map(lambda bench, h: _clean_run(lab, bench, h), again)):
+    for history, trial in zip(again, lab.pool.map(lambda bench, h: _clean_run(lab, bench, h, slowly), again)):
         repeats[history.case.id].append(trial)
     return [history._replace(repeats=tuple(repeats[history.case.id])) for history in histories]
 

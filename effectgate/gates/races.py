@@ -80,7 +80,7 @@ class Search(NamedTuple):
 
     def _with_runs_alone(self, history: RaceHistory) -> RaceHistory:
         each = history.pair.alone[: len(history.pair.orders)]
-        alone = with_repeats(self.lab, each, each)
+        alone = with_repeats(self.lab, each, each, slowly=True)
         return history._replace(pair=Pair((alone[0], alone[-1])), trials=history.trials + len(each))
 
     def _with_serial_runs(self, history: RaceHistory) -> RaceHistory:

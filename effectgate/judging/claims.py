@@ -9,7 +9,8 @@ from effectgate.judging import replies
 from effectgate.judging.masks import Leaves, Masks
 from effectgate.suite.values import Case, Json
 from effectgate.worker.messages import Ending, Outcome
-from effectgate.worker.replies import REPR, TYPE, same
+from effectgate.worker.reading import EXIT
+from effectgate.worker.replies import TYPE, same
 
 MARKERS = ("ok", "success", "status")
 ERRORS = ("error", "errors")
@@ -49,7 +50,7 @@ class Claims(NamedTuple):
         clean = [example.value for example in self.successes]
         if _has_error(value) and not any(map(_has_error, clean)):
             return False
-        return False if not value and all(clean) else None
+        return False if _is_empty(value) and not any(map(_is_empty, clean)) else None
 
     def _marks(self, value: Json) -> Iterator[bool]:
         def marks(examples: Sequence[Example], key: str) -> list[Json]:
@@ -90,10 +91,15 @@ class Claims(NamedTuple):
         return [
             path
             for path, cell in replies.leaves(first.value).items()
-            if path and all(isinstance(key, str) and key not in (TYPE, REPR) for key in path)
+            if path and all(isinstance(key, str) and not key.startswith(("<", "_")) for key in path)
             if cell.value not in (None, "[]", "{}") and cell not in request and is_word(path, str(cell.value))
             if all(leaves.get(path) == cell for leaves in variants)
         ]
+
+
+def _is_empty(value: Json) -> bool:
+    """An exit with code 0 is, since a command that just returns ends with that code too."""
+    return not value or replies.fields(value).get(TYPE) == EXIT
 
 
 def _has_error(value: Json) -> bool:

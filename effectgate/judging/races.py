@@ -38,7 +38,7 @@ class Caller(NamedTuple):
     may_lose: bool  # it is positive and writes, so it may fail cleanly with no lock in its way
     by_chance: set[replies.Path]  # the parts that differ between runs that should be equal
     by_order: set[replies.Path]  # the parts of a success that depend on the order
-    next_numbers: Sequence[Leaves]  # successes that differ from its clean reply in their numbers
+    next_numbers: Sequence[Leaves]  # its clean reply, and successes that differ from that in their numbers
     excused: set[Claim]  # what it claimed in its known findings
 
 
@@ -65,7 +65,7 @@ class Standard:
     def _caller(self, caller: int, excused: set[Claim]) -> Caller:
         alone, other_alone = self.runs["AB"[caller]][0], self.runs["BA"[caller]][0]
         may_lose = self.pair.cases[caller].positive and bool(alone.state.changes)
-        clean = _without_numbers(self._unlinked(alone, caller))
+        clean = self._unlinked(alone, caller)
         # The second caller did its work too, and got the next id or a lower balance.
         seconds = [
             self._unlinked(run, caller)
@@ -83,7 +83,9 @@ class Standard:
             if (outcome := run.outcomes[caller]) and self.claims.of(outcome) is not False
         ]
         stored = {path for leaves in successes for path in leaves if stored_in(leaves[path])}
-        next_numbers = [leaves for leaves in seconds if _without_numbers(leaves) == clean]
+        next_numbers = [
+            r for r in (clean, *seconds) if may_lose and _without_numbers(r) == _without_numbers(clean)
+        ]
         return Caller(may_lose, by_chance, (_varying(successes) | stored) - by_chance, next_numbers, excused)
 
     def _unlinked(self, run: Run, caller: int) -> Leaves:

@@ -11,11 +11,13 @@ from effectgate.state.words import Clock, is_number, words_of
 MIN_TOKEN_LENGTH = 6
 LENGTH_SLACK = 2  # a random number has fewer digits now and then, in any base
 MIN_LINKED_DIGITS = 8  # shorter numbers in a volatile column may be equal by chance
-# Each alphabet of letters, after the narrower one that it includes.
-ALPHABETS = (("[a-f]", "[g-z]"), ("[A-F]", "[G-Z]"))
+# A token may hold these letters only if a sample holds one of those.
+ALPHABETS = {"[a-f]": "[a-z]", "[g-z]": "[g-z]", "[A-F]": "[A-Z]", "[G-Z]": "[G-Z]"}
+# Three or more letters between signs, unless they could be hex digits.
 STEM = re.compile(r"(?<![^\W_])(?![a-fA-F]+(?![^\W_]))[^\W\d_]{3,}(?![^\W_])")
 
 Cells = Set[Cell]  # of one column, in one run
+Span = tuple[float, float]  # of seconds since 1970
 
 
 class Time(NamedTuple):
@@ -44,12 +46,7 @@ class Shape(NamedTuple):
     @classmethod
     def of(cls, samples: Collection[str]) -> "Shape":
         text = "".join(samples)
-        unseen = [
-            letters
-            for narrow, wide in ALPHABETS
-            for letters, signs in ((narrow, f"{narrow}|{wide}"), (wide, wide))
-            if not re.search(signs, text)
-        ]
+        unseen = [letters for letters, evidence in ALPHABETS.items() if not re.search(evidence, text)]
         numbers = frozenset("." not in word for word in samples if is_number(word))
         return cls(frozenset(map(len, samples)), re.compile("|".join(unseen) or "(?!)"), numbers)
 
@@ -74,6 +71,26 @@ class Column(NamedTuple):
     unchanged: Cells = frozenset()  # its values at the start, in the rows that the call changed
 
 
+class Lesson(NamedTuple):
+    """What one group of runs shows of a column."""
+
+    agreed: Set[str]  # words that every run has
+    varying: Set[str]
+    spans: Sequence[Span]  # within which the varying times lie
+    tokens: Sequence[Set[str]]  # by run
+
+    @property
+    def shared(self) -> set[str]:
+        """Tokens that two runs have, but not all."""
+        counts = Counter(word for some in self.tokens for word in some)
+        return {word for word, count in counts.items() if 1 < count < len(self.tokens)}
+
+    @property
+    def stems(self) -> set[str]:
+        by_run = [set(STEM.findall(" ".join(some))) for some in self.tokens]
+        return set.intersection(*by_run) if len(by_run) > 1 else set()
+
+
 class Variation:
     def __init__(
         self,
@@ -84,55 +101,54 @@ class Variation:
         clock: Clock,
     ) -> None:
         """Learn from this column's cells. The arguments are otherwise those of `masks.learn`."""
-        self.column, self.clock, self.is_blurred = column, clock, False
+        self.column, self.clock, self.held, self.replaced = column, clock, held, _words(column.unchanged)
         self.holds_blobs = any(cell.type == "blob" for runs in groups for cells in runs for cell in cells)
-        self.held, self.replaced = held, _words(column.unchanged)
-        self.spans: list[tuple[float, float]] = []
-        self.stems: set[str] = set()
-        agreed, varying, samples = set[str](), set[str](), list[Counter[str]]()
-        for runs in groups:
-            words = [_words(cells) - self.replaced for cells in runs]
-            common = set.intersection(*words)
-            # In a volatile column, an id or a time may vary where no clean run shows it.
-            fixed = {word for word in common if not (column.is_volatile and re.search(r"\d", word))}
-            fresh = [{word for word in some - fixed if word not in held} for some in words]
-            agreed |= fixed if len(runs) > 1 else set()
-            varying = varying.union(*fresh)
-            samples.append(self._learn_from(fresh, common))
-        self.spans = _merged(self.spans)
+        lessons = list(map(self._lesson, groups))
+        self.spans = _merged(span for lesson in lessons for span in lesson.spans)
+        self.stems = _union(lesson.stems for lesson in lessons)
 
+        shared = _union(lesson.shared for lesson in lessons)
         # Chance does not give a word such as "pending" twice.
-        plain = Counter(word for cells in others for word in _words(cells) if _is_plain(word))
-        plain.update(word for counts in samples for word in counts.elements() if _is_plain(word))
-        self.fixed = (agreed - varying) | {word for word, count in plain.items() if count > 1}
-        tokens = {word for counts in samples for word in counts} - self.fixed
+        under_faults = Counter(word for cells in others for word in _words(cells))
+        self.fixed = set(filter(_is_plain, shared | {word for word, n in under_faults.items() if n > 1}))
+        self.fixed |= _union(each.agreed for each in lessons) - _union(each.varying for each in lessons)
+        tokens = _union(some for lesson in lessons for some in lesson.tokens) - self.fixed
         self.shape = Shape.of(tokens) if tokens else None
         # A token that two runs share follows the clock or the import, so two callers may share it too.
-        self.is_linked = not any(
-            1 < counts[word] < len(runs) for counts, runs in zip(samples, groups) for word in counts
-        )
-        self.is_blurred = column.is_volatile and any(
-            len({frozenset(unlinked(self.mask(cell)) for cell in cells) for cells in runs}) > 1
-            for runs in groups
-        )
+        self.is_linked = not shared
 
-    def _learn_from(self, fresh: Sequence[set[str]], common: Set[str]) -> Counter[str]:
-        """Note the times among one group's words. The result counts the runs that hold each token."""
+        self.is_blurred = False
+        if column.is_volatile:  # the suite says that it varies, so what still differs is masked whole
+            masked = [{frozenset(unlinked(self.mask(c)) for c in cells) for cells in runs} for runs in groups]
+            self.is_blurred = any(len(kinds) > 1 for kinds in masked)
+
+    def _lesson(self, runs: Sequence[Cells]) -> Lesson:
+        words = [{w for w in _words(cells) if not self._is_of_the_start(w)} for cells in runs]
+        common = set.intersection(*words)
+        # In a volatile column, an id or a time may vary where no clean run shows it.
+        agreed = {word for word in common if not (self.column.is_volatile and re.search(r"\d", word))}
+        fresh = [some - agreed for some in words]
+        spans, times = self._times_among(fresh, common)
+        tokens = [set(filter(self._may_be_token, some - times)) for some in fresh]
+        if self.holds_blobs and not _differ_throughout(tokens):
+            tokens = []
+        return Lesson(agreed if len(runs) > 1 else set(), _union(fresh), spans, tokens)
+
+    def _times_among(self, fresh: Sequence[Set[str]], common: Set[str]) -> tuple[list[Span], set[str]]:
         length = self.clock.now - self.clock.began
-        moments = {word: moment for some in fresh for word in some if (moment := self.clock.moment_of(word))}
-        reach = {w: length + (1 if w in common else moment.resolution) for w, moment in moments.items()}
-        times: set[str] = set()
+        moments = {word: moment for word in _union(fresh) if (moment := self.clock.moment_of(word))}
+        # A date that was seen to tick has moved by a whole day.
+        reach = {word: length + 1 + m.resolution * (word not in common) for word, m in moments.items()}
+        spans, times = [], set[str]()
         for low, high in _merged((m.seconds - reach[w], m.seconds + reach[w]) for w, m in moments.items()):
             within = {word for word, moment in moments.items() if low <= moment.seconds <= high}
             if all(within & some for some in fresh):  # or else it is a random number that looks like a time
-                self.spans.append((low, high))
+                spans.append((low, high))
                 times |= within
-        tokens = [{word for word in some - times if self._may_be_token(word)} for some in fresh]
-        if self.holds_blobs and not _differ_throughout(tokens):
-            return Counter()
-        if len(tokens) > 1:
-            self.stems |= set.intersection(*(set(STEM.findall(" ".join(some))) for some in tokens))
-        return Counter(word for some in tokens for word in some)
+        return spans, times
+
+    def _is_of_the_start(self, word: str) -> bool:
+        return word in self.held or word in self.replaced
 
     def _may_be_token(self, word: str) -> bool:
         if is_number(word):  # one that replaces a number of the start's may be a balance
@@ -153,7 +169,7 @@ class Variation:
 
     def _mask_word(self, word: str) -> str | Time | Token:
         moment, number = self.clock.moment_of(word), is_number(word)
-        if word not in self.held and word not in self.replaced:
+        if not self._is_of_the_start(word):
             if moment and self.column.is_clocked and self.clock.is_current(word):
                 return Time(-1)
             for n, (low, high) in enumerate(self.spans):
@@ -185,8 +201,12 @@ def _words(cells: Cells) -> set[str]:
     return {word for cell in cells for word in words_of(cell)}
 
 
-def _merged(spans: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:
-    merged: list[tuple[float, float]] = []
+def _union(sets: Iterable[Set[str]]) -> set[str]:
+    return set[str]().union(*sets)
+
+
+def _merged(spans: Iterable[Span]) -> list[Span]:
+    merged: list[Span] = []
     for low, high in sorted(spans):
         if merged and low <= merged[-1][1]:
             low, high = merged[-1][0], max(high, merged.pop()[1])

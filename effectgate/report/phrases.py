@@ -45,9 +45,9 @@ def expected_reply(case: Case) -> str:
 
 def _as_read(value: Json) -> str | None:
     """An object's repr may say nothing, as a response's does of its body."""
-    if not isinstance(value, dict) or TYPE not in value or set(value) <= {TYPE, REPR}:
+    if not isinstance(value, dict) or TYPE not in value or REPR in value:
         return None
-    fields = {key: item for key, item in value.items() if key not in (TYPE, REPR)}
+    fields = {key: item for key, item in value.items() if not key.startswith(("<", "_"))}
     return f"{value[TYPE]} {shortened(json.dumps(fields, ensure_ascii=False))}"
 
 

@@ -13,7 +13,11 @@ JULIAN_DAY_OF_1970 = 2440587.5
 # A time of day wraps around here, counted from the run's start. Code rarely adds so odd a span.
 TIME_OF_DAY_WRAPS_AFTER = 13 * 3600 + 17 * 60
 
-TIMESTAMP = r"(?:\d{4}-\d\d-\d\d[T ]|(?<![\d:]))\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?(?![\d:])"
+# Python's logging writes a comma before the milliseconds.
+TIMESTAMP = (
+    r"(?:\d{4}-\d\d-\d\d[T ]|(?<![\d:]))\d\d:\d\d(?::\d\d(?:\.\d+|,\d{3}(?= |$))?)?"
+    r"(?:Z|[+-]\d\d:?\d\d)?(?![\d:])"
+)
 # Not at every sign: base64 and URL-safe tokens hold + / - _ at random, and may end in =.
 SEPARATOR = r"""[\s"'`()\[\]{}<>,&;|:?]|=(?=\w)"""
 BOUNDARY = re.compile(f"({TIMESTAMP}|{SEPARATOR})", re.ASCII)
@@ -22,7 +26,7 @@ EPOCH = re.compile(r"([1-4]\d{9})((?:\d{3}){0,3})(\.\d+)?", re.ASCII)
 JULIAN_DAY = re.compile(r"24\d{5}\.\d+", re.ASCII)
 CALENDAR = re.compile(
     r"(?:(?P<year>(?:19|2\d)\d\d)-?(?P<month>\d\d)-?(?P<day>\d\d)(?:[T _-]?(?=\d)|$)|(?=\d\d:))"
-    r"(?:(?P<hour>\d\d):?(?P<minute>\d\d)(?::?(?P<second>\d\d)(?:\.\d+)?)?"
+    r"(?:(?P<hour>\d\d):?(?P<minute>\d\d)(?::?(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?"
     r"(?:Z|(?P<zone_hours>[+-]\d\d):?(?P<zone_minutes>\d\d))?)?",
     re.ASCII,
 )
@@ -30,7 +34,7 @@ CALENDAR = re.compile(
 
 class Moment(NamedTuple):
     seconds: float  # since 1970, taking a time with no zone for UTC
-    resolution: int = 1
+    resolution: int  # in seconds; 0 if it is finer
 
 
 class Clock(NamedTuple):
@@ -42,9 +46,9 @@ class Clock(NamedTuple):
 
     def moment_of(self, word: str) -> Moment | None:
         if found := EPOCH.fullmatch(word):
-            return Moment(int(found[1]))
+            return Moment(int(found[1]), 0 if found[2] or found[3] else 1)
         if JULIAN_DAY.fullmatch(word):
-            return Moment((float(word) - JULIAN_DAY_OF_1970) * DAY)
+            return Moment((float(word) - JULIAN_DAY_OF_1970) * DAY, 0)
         if found := CALENDAR.fullmatch(word):
             with suppress(ValueError):  # there is no such day or hour
                 return self._from_the_calendar({k: int(v) for k, v in found.groupdict().items() if v})
@@ -53,12 +57,15 @@ class Clock(NamedTuple):
     def _from_the_calendar(self, fields: dict[str, int]) -> Moment:
         hours, minutes = fields.pop("zone_hours", 0), fields.pop("zone_minutes", 0)
         zone = 3600 * hours + 60 * (-minutes if hours < 0 else minutes)
+        resolution = 1 if "second" in fields else 60 if "hour" in fields else DAY
+        if fields.pop("fraction", None) is not None:
+            resolution = 0
         full = {"year": 1970, "month": 1, "day": 1} | fields
         seconds = datetime(**full, tzinfo=timezone.utc).timestamp() - zone
         if "year" not in fields:
             last = self.began + TIME_OF_DAY_WRAPS_AFTER
             seconds = last - (last - seconds) % DAY
-        return Moment(seconds, 1 if "second" in fields else 60 if "hour" in fields else DAY)
+        return Moment(seconds, resolution)
 
     def is_current(self, word: str) -> bool:
         """Whether this is a time within the run, in UTC or in local time."""

@@ -1,13 +1,13 @@
 """Two quick runs agree on a time in whole seconds, so a value that varies can look constant."""
 
-import re
 import time
 from collections.abc import Iterable
 
+from effectgate.state.words import Clock
 
-def wait_if_the_time_is_in(texts: Iterable[str]) -> None:
-    """Wait for the next second, if any of these texts may hold the time in whole seconds."""
-    recent = "|".join(str(int(time.time() - age) // 1000) for age in (0, 1000))
-    pattern = re.compile(rf"\d\d:\d\d:\d\d(?![.\d])|\b({recent})\d{{3}}\b(?!\.\d\d)")
-    if any(map(pattern.search, texts)):
-        time.sleep(1.02 - time.time() % 1)
+
+def wait_if_the_time_is_in(words: Iterable[str], clock: Clock) -> None:
+    """Wait for the next second if a word may be this one, give or take some minutes or days."""
+    moments = filter(None, map(clock.moment_of, words))
+    if any(m.resolution == 1 and round(m.seconds) % 60 == int(clock.now) % 60 for m in moments):
+        time.sleep(max(int(clock.now) + 1.02 - time.time(), 0))

@@ -47,7 +47,7 @@ def prepare(suite: Suite, pool: Pool, observer: Observer, scratch: str) -> Start
         word for rows in samples for row in rows.rows for cell in row for word in words_of(cell)
     )
     # Or else a call that sets a time would change nothing now, and something a second later.
-    clock.wait_if_the_time_is_in(words)
+    clock.wait_if_the_time_is_in(words, observer.clock())
     rows = observer.listings(folder, listing_limits(suite.start))
     return Start(folder, import_source, imports_once, tables, rows, words)
 

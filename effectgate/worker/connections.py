@@ -45,8 +45,9 @@ def _fetching(method: Callable[..., Any]) -> Any:
             try:
                 return method(self, *args, **kwargs)
             except sqlite3.DatabaseError as error:
-                if is_news(error):
-                    watch.fail(error, -1)
+                with watch.probe.interfering():
+                    if is_news(error):
+                        watch.fail(error, -1)
                 raise
 
     return fetch

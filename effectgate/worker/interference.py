@@ -1,5 +1,6 @@
 """The hooks through which a call is disturbed, as its statements start."""
 
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -41,6 +42,14 @@ class Interference:
 
     def lift(self) -> None:
         """The call is over."""
+
+
+class Pauses(Interference):
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+
+    def starting(self, statement: Draft) -> None:
+        time.sleep(self.seconds)
 
 
 class Turns(Interference):

@@ -28,6 +28,7 @@ class Call(NamedTuple):
     fault: Fault | None = None
     takes_turns: bool = False
     observed_tables: tuple[str, ...] | None = None  # given: record what the connection sees
+    pause: float = 0  # seconds before each statement
     lingers: float = 0  # seconds to wait for what is still running after the reply
 
 

@@ -88,9 +88,9 @@ class Probe:
 
     def record(self, sql: str, in_transaction: bool) -> Draft:
         lines = self.current_lines() if self.count < MAX_RECORDED_STATEMENTS else ()
-        with self.lock, self.interfering() as interference:
+        with self.lock:
             statement = Draft(self.count + 1, sql[:MAX_SQL_LENGTH], lines, in_transaction)
-            interference.starting(statement)
+            self.interference.starting(statement)
             self.count += 1
             if self.count <= MAX_RECORDED_STATEMENTS:
                 self.statements.append(statement)
@@ -193,10 +193,11 @@ class Watch:
             self.users_trace(sql)
 
     def begin(self, sql: str) -> None:
-        if self._record(sql) and (connection := self.connection()):
-            self.skip_busy_timeout()
-            if self.probe.expires:
-                NativeConnection.set_authorizer(connection, self.authorize)
+        with self.probe.interfering():
+            if self._record(sql) and (connection := self.connection()):
+                self.skip_busy_timeout()
+                if self.probe.expires:
+                    NativeConnection.set_authorizer(connection, self.authorize)
 
     def _record(self, sql: str) -> Draft | None:
         self.finish()
@@ -271,14 +272,16 @@ class Watch:
             try:
                 return method(target, *args, **kwargs)
             except sqlite3.DatabaseError as error:
-                if is_news(error):
-                    if not self.denied and (self.compiled or not self.started):  # it was never traced
-                        self.begin(args[0] if name.startswith("execute") and args else name)
-                    # A with block whose COMMIT fails goes on to a ROLLBACK.
-                    self.fail(error, 0 if name == "__exit__" else -1)
+                with self.probe.interfering():
+                    if is_news(error):
+                        if not self.denied and (self.compiled or not self.started):  # it was never traced
+                            self.begin(args[0] if name.startswith("execute") and args else name)
+                        # A with block whose COMMIT fails goes on to a ROLLBACK.
+                        self.fail(error, 0 if name == "__exit__" else -1)
                 raise
             finally:
-                self.finish()
+                with self.probe.interfering():
+                    self.finish()
 
     def fail(self, error: sqlite3.Error, which: int) -> None:
         if not self.started or not self.probe.recording:
@@ -290,8 +293,7 @@ class Watch:
             self._imitate(failure, error)
         statement.error, statement.commits = f"{type(error).__name__}: {error}", frozenset()
         if isinstance(error, sqlite3.OperationalError):
-            with self.probe.interfering() as interference:
-                interference.failed(statement)
+            self.probe.interference.failed(statement)
         if statement.under_fault:
             sleeps.skip_next()
         if self.rows_after_error:
@@ -302,7 +304,7 @@ class Watch:
         error.__class__, error.args = sqlite3.OperationalError, (failure.message,)
         vars(error).update(sqlite_errorcode=failure.code, sqlite_errorname=failure.name)
         if failure.rolls_back and (connection := self.connection()) and connection.in_transaction:
-            with self.unseen(), self.probe.interfering():
+            with self.unseen():
                 NativeCursor(connection).execute("ROLLBACK")
 
 

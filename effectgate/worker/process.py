@@ -25,7 +25,7 @@ from effectgate.worker import connections, reading, replies, sleeps
 from effectgate.worker.background import Background
 from effectgate.worker.faults import Reach
 from effectgate.worker.guards import Guard
-from effectgate.worker.interference import Interference, Turns
+from effectgate.worker.interference import Interference, Pauses, Turns
 from effectgate.worker.loader import Loader
 from effectgate.worker.messages import (
     Call,
@@ -131,26 +131,8 @@ class Worker:
         return Loaded(
             self.loader.load(self.program.function),
             self.loader.load(connection) if type(connection) is Function else None,
-            self.load_success(success) if isinstance(success, Function) else success,
+            reading.checked(self.loader, success) if isinstance(success, Function) else success,
         )
-
-    def load_success(self, named: Function) -> Callable[[Any], bool]:
-        function = self.loader.load(named)
-
-        def is_success(reply: Any) -> bool:
-            try:
-                answer = function(reply)
-                if answer is None or isinstance(answer, bool):
-                    return bool(answer)
-                problem = f"returned {replies.safely(repr, answer):.80}"
-            except BaseException as error:
-                problem = f"raised {self.loader.explain(error)}"
-            raise CannotRun(
-                f'{named.label}: "success" {problem} for the reply {replies.safely(repr, reply):.80}; '
-                "it must return True or False for every reply"
-            )
-
-        return is_success
 
     def import_for_forking(self) -> bool:
         """Import, and say whether a fork is now as good as a new process."""
@@ -206,7 +188,7 @@ class Worker:
         first = []
         if receives != "nothing":
             first = [self.connect(loaded) if receives == "connection" else self.path]
-        interference = Interference()
+        interference = Pauses(call.pause) if call.pause else Interference()
         if call.fault:
             interference = call.fault.kind.injection(call.fault, Reach(self.probe.databases, self.die))
         if imported_now or call.takes_turns:

@@ -7,8 +7,10 @@ from contextlib import suppress
 from types import GeneratorType
 from typing import Any, NamedTuple
 
-from effectgate.suite.values import Json
-from effectgate.worker.replies import REPR, TYPE, encode, same
+from effectgate.errors import CannotRun
+from effectgate.suite.values import Function, Json
+from effectgate.worker.loader import Loader
+from effectgate.worker.replies import REPR, TYPE, encode, safely, same
 
 HTTP, EXIT = "HTTP response", "exit"
 ABSENT = object()
@@ -39,7 +41,7 @@ class Received(NamedTuple):
 
 def receive(reply: Any) -> Received:
     """This is part of the call, since a generator or a streamed body runs statements as it is read."""
-    if type(reply) is GeneratorType:
+    if type(reply) in (GeneratorType, map, filter):
         return Received(list(reply))
     if issubclass(type(reply), SystemExit):
         return Received(reply, {TYPE: EXIT, "exit_code": 0})
@@ -49,6 +51,26 @@ def receive(reply: Any) -> Received:
     if {"status_code", "headers"} <= set(dir(type(reply))) | set(_own_attributes(reply)):
         return Received(reply, _http_summary(reply))
     return Received(reply)
+
+
+def checked(loader: Loader, named: Function) -> Callable[[Any], bool]:
+    """The function that `success` names. An answer that is no yes or no must not pass for one."""
+    function = loader.load(named)
+
+    def is_success(reply: Any) -> bool:
+        try:
+            answer = function(reply)
+            if answer is None or isinstance(answer, bool):
+                return bool(answer)
+            problem = f"returned {safely(repr, answer):.80}"
+        except BaseException as error:
+            problem = f"raised {loader.explain(error)}"
+        raise CannotRun(
+            f'{named.label}: "success" {problem} for the reply {safely(repr, reply):.80}; '
+            "it must return True or False for every reply"
+        )
+
+    return is_success
 
 
 def is_exit_zero(error: BaseException) -> bool:

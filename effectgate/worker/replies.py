@@ -81,8 +81,11 @@ def _attributes(value: Any) -> dict[str, object]:
 
 
 def _flags(value: object) -> dict[str, object]:
-    """`ok` and `success`, where the class computes them or gives a default."""
+    """`ok` and `success`, and whether each private attribute is set: a method may tell the caller that."""
     flags: dict[str, object] = {}
+    with suppress(Exception):
+        private = {name: item for name, item in vars(value).items() if re.fullmatch("_.*[^_]", name)}
+        flags |= {name: type(item).__module__ != "builtins" or bool(item) for name, item in private.items()}
     for name in ("ok", "success"):
         with suppress(Exception):
             if hasattr(type(value), name) and isinstance(flag := getattr(value, name), bool):
