@@ -13,17 +13,16 @@ import sqlite3
 import sys
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from types import AsyncGeneratorType
 from typing import Any, BinaryIO, NamedTuple, NoReturn
 
 from effectgate.errors import CannotRun, own_fault
-from effectgate.state.tables import listing, quote
-from effectgate.state.values import Listing
 from effectgate.suite.values import Function, Json, Script, Settings
 from effectgate.worker import connections, reading, replies, sleeps
 from effectgate.worker.background import Background
 from effectgate.worker.faults import Reach
+from effectgate.worker.given import connect_with, observer
 from effectgate.worker.guards import Guard
 from effectgate.worker.interference import Interference, Pauses, Turns
 from effectgate.worker.loader import Loader
@@ -35,13 +34,11 @@ from effectgate.worker.messages import (
     Greeting,
     Import,
     Message,
-    Observation,
     Outcome,
     Raised,
     Refusal,
     Waiting,
 )
-from effectgate.worker.native import NativeCursor
 from effectgate.worker.probe import Probe
 
 MAX_ERROR_LENGTH = 1000
@@ -285,40 +282,6 @@ class Worker:
         with self.sending:
             self.send(self.outcome(Ending.KILLED, self.probe.interference))
             os.kill(os.getpid(), signal.SIGTERM if sys.platform == "win32" else signal.SIGKILL)
-
-
-def connect_with(path: str, settings: Settings) -> sqlite3.Connection:
-    options: dict[str, Any] = {"isolation_level": settings.isolation_level}
-    if sys.version_info >= (3, 12):  # Python has announced that its default will change
-        options["autocommit"] = sqlite3.LEGACY_TRANSACTION_CONTROL
-    connection: sqlite3.Connection = sqlite3.connect(path, **options)
-    for name, value in settings.pragmas.items():
-        literal = quote(value, "'")
-        connection.execute(f"PRAGMA {quote(name)} = {literal}").fetchall()
-    return connection
-
-
-def observer(connection: sqlite3.Connection, tables: tuple[str, ...]) -> Callable[[], Observation]:
-    """Read the settings now. The result reads the rest once the call is over."""
-    watch = connections.watch_of(connection)
-
-    def rows() -> dict[str, Listing]:
-        found = {}
-        for table in tables:
-            with watch.unseen(), suppress(sqlite3.Error, ValueError):
-                found[table] = listing(NativeCursor(connection), table)
-        return found
-
-    autocommit = getattr(connection, "autocommit", -1)
-    settings: dict[str, Any] = {
-        "isolation_level": connection.isolation_level,
-        "autocommit": autocommit if isinstance(autocommit, bool) else "legacy",
-    }
-    for name in ("foreign_keys", "journal_mode", "synchronous"):
-        with watch.unseen(), suppress(sqlite3.Error):
-            settings[name] = replies.encode(NativeCursor(connection).execute(f"PRAGMA {name}").fetchone()[0])
-    watch.rows_after_error = rows
-    return lambda: Observation(settings, watch.connection() is not None and connection.in_transaction, rows())
 
 
 def silence(*descriptors: int) -> None:

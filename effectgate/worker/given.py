@@ -1,0 +1,48 @@
+"""The connection that the function is given: how it is opened, and what it sees."""
+
+import sqlite3
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from effectgate.state.tables import listing, quote
+from effectgate.state.values import Listing
+from effectgate.suite.values import Settings
+from effectgate.worker import connections, replies
+from effectgate.worker.messages import Observation
+from effectgate.worker.native import NativeCursor
+
+
+def connect_with(path: str, settings: Settings) -> sqlite3.Connection:
+    options: dict[str, Any] = {"isolation_level": settings.isolation_level}
+    if sys.version_info >= (3, 12):  # Python has announced that its default will change
+        options["autocommit"] = sqlite3.LEGACY_TRANSACTION_CONTROL
+    connection: sqlite3.Connection = sqlite3.connect(path, **options)
+    for name, value in settings.pragmas.items():
+        literal = quote(value, "'")
+        connection.execute(f"PRAGMA {quote(name)} = {literal}").fetchall()
+    return connection
+
+
+def observer(connection: sqlite3.Connection, tables: tuple[str, ...]) -> Callable[[], Observation]:
+    """Read the settings now. The result reads the rest once the call is over."""
+    watch = connections.watch_of(connection)
+
+    def rows() -> dict[str, Listing]:
+        found = {}
+        for table in tables:
+            with watch.unseen(), suppress(sqlite3.Error, ValueError):
+                found[table] = listing(NativeCursor(connection), table)
+        return found
+
+    autocommit = getattr(connection, "autocommit", -1)
+    settings: dict[str, Any] = {
+        "isolation_level": connection.isolation_level,
+        "autocommit": autocommit if isinstance(autocommit, bool) else "legacy",
+    }
+    for name in ("foreign_keys", "journal_mode", "synchronous"):
+        with watch.unseen(), suppress(sqlite3.Error):
+            settings[name] = replies.encode(NativeCursor(connection).execute(f"PRAGMA {name}").fetchone()[0])
+    watch.rows_after_error = rows
+    return lambda: Observation(settings, watch.connection() is not None and connection.in_transaction, rows())
