@@ -41,6 +41,12 @@ def both(db):
     with db:
         db.execute(TAKE)
         db.execute(NOTE)
+def save(db, note="x"):
+    try:
+        with db:
+            return db.execute("INSERT INTO orders (note) VALUES (?)", [note]).lastrowid
+    except sqlite3.Error:
+        return None
 """
 ATOMIC = "def act(db): both(db)"
 TORN = """
@@ -57,6 +63,9 @@ def act(db):
         (quantity,) = db.execute("SELECT quantity FROM stock").fetchone()
         db.execute("UPDATE stock SET quantity = ?", (quantity + 1,))
 """
+LIBRARIES = "aiosqlite click django flask httpx peewee requests sqlalchemy sqlite_utils starlette tenacity"
+HAS_LIBRARIES = all(map(importlib.util.find_spec, LIBRARIES.split()))
+needs_libraries = unittest.skipUnless(HAS_LIBRARIES, "needs tests/specimens/libraries/requirements.txt")
 linux_only = unittest.skipUnless(sys.platform == "linux", "needs Linux")
 
 

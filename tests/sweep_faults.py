@@ -121,6 +121,25 @@ class ReachTest(ProjectTest):
 
 
 class NoFalseAlarmTest(ProjectTest):
+    @needs_312
+    def test_closing_or_dropping_a_connection_that_is_always_in_a_transaction(self):
+        code = "def act(path):\n db = sqlite3.connect(path, autocommit=False)\n try: both(db)\n finally: %s"
+        for ending in ("db.close()", "del db"):
+            self.assert_passes(code % ending, "races", receives="path")
+
+    @unittest.skipIf(sys.version_info < (3, 11), "deserialize came with Python 3.11")
+    def test_a_copy_in_memory(self):
+        self.assert_passes("def act(db): sqlite3.connect(':memory:').deserialize(db.serialize()); both(db)")
+
+    def test_a_child_that_multiprocessing_spawns(self):
+        code = """
+            import multiprocessing
+            def act(db):
+                with multiprocessing.get_context("spawn").Pool(1) as pool: pool.apply(time.sleep, [0])
+                both(db)
+        """
+        self.assert_passes(code, "effects", allow=["subprocess"])
+
     def test_retrying_for_ever_with_a_long_busy_timeout(self):
         code = """
             def act(path):

@@ -104,6 +104,56 @@ class RacesTest(ProjectTest):
         self.assert_needs_the_lock(code)
         self.assert_needs_the_lock(code, success={"ok": True})
 
+    def test_a_torn_read(self):
+        code = """
+            def act(db, counts=False):
+                if not counts:
+                    return both(db)
+                with db:
+                    %s
+                    left = db.execute("SELECT quantity FROM stock").fetchall()[0][0]
+                    return {"ok": True, "total": left + len(db.execute("SELECT * FROM orders").fetchall())}
+        """
+        cases = [{"id": "total", "request": {"counts": True}, "state": {}}, {"id": "sell"}]
+        self.assertIn("A read", self.assert_needs_the_lock(code, cases=cases)["hint"])
+
+    def test_two_refusals_that_count_their_attempts(self):
+        code = COUNTER.replace("act(db):", "act(db, allowed=False):\n    if allowed: return save(db)")
+        refusal = {"id": "no", "kind": "negative", "state": {"stock": [["tea", 11]]}}
+        finding = self.assert_needs_the_lock(
+            code, cases=[{"id": "yes", "request": {"allowed": True}}, refusal]
+        )
+        self.assertEqual(finding["callers"], {"A": "no", "B": "no"})
+
+    def test_the_loser_under_optimistic_locking(self):
+        code = """
+            def act(db):
+                (seen,) = db.execute("SELECT quantity FROM stock").fetchone()
+                with db:
+                    return {"ok": db.execute(TAKE + " WHERE quantity = ?", [seen]).rowcount == 1}
+        """
+        self.assert_passes(code, "races")
+
+    def test_a_lock_that_a_later_read_takes_comes_too_late(self):
+        code = """
+            def act(db):
+                ((quantity,),) = db.execute("SELECT quantity FROM stock").fetchall()
+                with db:
+                    db.execute("BEGIN")
+                    db.execute("SELECT * FROM orders").fetchall()
+                    db.execute("UPDATE stock SET quantity = ?", [quantity - 1])
+        """
+        self.assert_finds("race", code, "races")
+
+    def test_a_token_that_only_the_second_caller_writes(self):
+        code = """
+            def act(db):
+                with db:
+                    if not db.execute(TAKE + " WHERE quantity = 10").rowcount:
+                        db.execute("INSERT INTO orders (note) VALUES (?)", [os.urandom(8).hex()])
+        """
+        self.assertEqual(self.assert_passes(code, "races")["masked"], ["orders.note"])
+
     def test_a_transaction_left_open_by_the_loser(self):
         code = """
             def act(db):

@@ -1,16 +1,13 @@
 """Programs with known answers, through every gate."""
 
-import importlib.util
 import json
-import unittest
 
-from support import KIT, ProjectTest, findings, verdicts
+from support import KIT, ProjectTest, findings, needs_libraries, verdicts
 
 from effectgate.verdicts import Gate
 
 GATES = list(map(str, Gate))
 SPECIMENS = KIT / "tests" / "specimens"
-LIBRARIES = ("django", "sqlalchemy", "peewee", "sqlite_utils")
 
 
 class SpecimenTest(ProjectTest):
@@ -41,9 +38,7 @@ class TransfersTest(SpecimenTest):
         self.assertEqual((status, report["passed"]), (0, 7))
 
 
-@unittest.skipUnless(
-    all(map(importlib.util.find_spec, LIBRARIES)), "needs tests/specimens/libraries/requirements.txt"
-)
+@needs_libraries
 class LibrariesTest(SpecimenTest):
     python_flags = ()
 

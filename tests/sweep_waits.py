@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-from support import ATOMIC, KIT, ProjectTest, linux_only
+from support import ATOMIC, KIT, ProjectTest, linux_only, needs_libraries
 
 
 class WaitTest(ProjectTest):
@@ -19,6 +19,52 @@ class WaitTest(ProjectTest):
         setup = ["CREATE TABLE seen (at DEFAULT CURRENT_TIMESTAMP)", "INSERT INTO seen DEFAULT VALUES"]
         code = "def act(db): db.executescript('UPDATE seen SET at = CURRENT_TIMESTAMP')"
         self.assertEqual(self.assert_passes(code, setup=setup)["masked"], ["seen.at"])
+
+    def test_a_write_after_the_reply_is_no_pass(self):
+        code = """
+            import asyncio, threading
+            def later(): time.sleep(0.2); save(sqlite3.connect("app.db"))
+            async def soon(): await asyncio.sleep(0.2); save(sqlite3.connect("app.db"))
+            async def act(db): db.executescript(TAKE); %s
+        """
+        for start in ("threading.Thread(target=later, daemon=True).start()", "asyncio.create_task(soon())"):
+            self.assert_doubts("wrote after the reply, at app.py:", code % start)
+            self.assert_passes(code % start, ignore=["orders"])
+
+    def test_a_pass_names_the_threads_that_were_still_running(self):
+        code = ATOMIC + "; threading.Thread(target=time.sleep, args=[600], name='pulse', daemon=True).start()"
+        notes = self.assert_passes("import threading\n" + code)["notes"]
+        self.assertEqual(notes, ["still running when one replied: pulse"])
+
+    def test_a_thread_that_waits_for_another_keeps_its_sleeps(self):
+        code = """
+            import threading
+            def act(path):
+                done = []
+                def work():
+                    db = sqlite3.connect(path)
+                    done.append(save(db) or time.sleep(600) or save(db))
+                threading.Thread(target=work).start()
+                for _ in range(50):
+                    time.sleep(0.1)
+                    if done: return done[0]
+        """
+        self.assert_passes(code, receives="path")
+
+    @needs_libraries
+    def test_the_back_off_of_tenacity_and_one_over_aiosqlite(self):
+        self.python_flags = ()
+        retry = "from tenacity import *\n@retry(wait=wait_exponential(60), stop=stop_after_attempt(5))\n"
+        self.assert_passes(retry + ATOMIC, "races")
+        code = """
+            import aiosqlite, asyncio
+            async def act(path):
+                async with aiosqlite.connect(path) as db:
+                    while True:
+                        try: return await db.executescript(TAKE) and None
+                        except sqlite3.OperationalError: await asyncio.sleep(600)
+        """
+        self.assert_passes(code, receives="path")
 
     @linux_only
     def test_colour_and_progress_only_on_a_terminal(self):

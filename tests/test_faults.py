@@ -5,7 +5,7 @@ import shlex
 import subprocess
 from unittest import mock
 
-from support import KIT, SCHEMA, TORN, ProjectTest, doubts, findings, linux_only, rows, verdicts
+from support import ATOMIC, KIT, SCHEMA, TORN, ProjectTest, doubts, findings, linux_only, rows, verdicts
 
 from effectgate.worker.faults import KINDS
 
@@ -25,7 +25,7 @@ class VerdictTest(ProjectTest):
         kills = [row["faults"]["kill"] for row in report["cases"][0]["grid"]]
         self.assertEqual(kills, ["pass"] * 3 + ["torn"] * 3)
 
-    def test_lost_mentions_the_guess_at_success(self):
+    def test_lost_says_that_the_claim_was_read_from_the_reply(self):
         code = "def act(db):\n try: both(db)\n except sqlite3.Error: pass"
         self.assertIn('"success"', self.assert_finds("lost", code)["hint"])
 
@@ -78,6 +78,34 @@ class VerdictTest(ProjectTest):
             def act(db): insist(db, TAKE), insist(db, NOTE)
         """
         self.assertEqual(self.assert_finds("torn", code, connection=AUTOCOMMIT)["faults"], ["kill"])
+
+
+class FullDiskTest(ProjectTest):
+    def test_a_write_and_a_commit_each_fail_with_sqlites_own_words(self):
+        code = """
+            def act(db):
+                try: both(db)
+                except sqlite3.OperationalError as error:
+                    if str(error) != "database or disk is full": raise
+        """
+        self.project(code)
+        grid = self.report(1)["cases"][0]["grid"]
+        self.assertEqual([row["faults"]["disk"] for row in grid], ["pass", "lost", "lost", "lost"])
+
+    def test_it_rolls_the_transaction_back_as_a_really_full_database_does(self):
+        code = """
+            def act(db):
+                with db:
+                    db.execute(TAKE)
+                    try: db.execute("INSERT INTO log VALUES (zeroblob(100000))")
+                    except sqlite3.OperationalError: pass
+                    db.execute(NOTE)
+        """
+        suite = {"setup": [*SCHEMA, "CREATE TABLE log (x)"], "ignore": ["log"]}
+        finding = self.assert_finds("torn", code, connection={"pragmas": {"journal_mode": "WAL"}}, **suite)
+        self.project(code, connection={"pragmas": {"max_page_count": 6}}, **suite)
+        really_full = self.report(0, gate="effects")["cases"][0]["changes"]
+        self.assertEqual((finding["trial"], finding["kept"]), ("one/full/3", really_full))
 
 
 class ReachTest(ProjectTest):
@@ -163,6 +191,15 @@ class KindsTest(ProjectTest):
         self.assertRegex(text, r"(?s)^FAIL  one: torn.*\(own\).*--only one/new-held/\d.*#  own ")
 
     @linux_only
+    def test_a_callback_that_crashes_is_no_pass(self):
+        self.copy_tool()
+        self.project(ATOMIC)
+        self.edit("effectgate/worker/probe.py", "self.last_sql = sql", "self.last_sql = 1 / 0")
+        self.assertIn(
+            "effectgate itself", self.python("-m", "effectgate", "run", "--suite", "suite.json").stderr
+        )
+
+    @linux_only
     def test_a_kind_that_crashes_is_no_pass(self):
         done = self.run_with_a_new_kind("1 / 0")
         self.assertEqual(done.returncode, 2)
@@ -221,6 +258,15 @@ class NoFalseAlarmTest(ProjectTest):
                     db.execute("INSERT INTO orders (note) VALUES (?)", (tick,))
         """
         self.assert_doubts("clean runs differ in orders.note", code, allow=["files"])
+
+    def test_no_error_is_aimed_at_a_statement_that_touches_no_database_unless_it_is_named(self):
+        statements = ["SELECT last_insert_rowid()", "PRAGMA foreign_keys", "BEGIN", "ROLLBACK"]
+        self.assert_passes(f"def act(db): both(db); list(map(db.execute, {statements}))")
+        self.assertEqual(verdicts(self.report(1, "--only", "one/error/5")), {"applied"})
+
+    def test_a_back_off_takes_no_time(self):
+        code = "class Retry: wait = time.sleep\ndef act(db):\n while not save(db): Retry().wait(600)"
+        self.assert_passes(code)
 
     def test_an_open_transaction_in_memory_loses_nothing(self):
         code = """

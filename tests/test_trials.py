@@ -123,6 +123,20 @@ class TrialTest(ProjectTest):
         """
         self.assert_passes(code, "effects", receives="path")
 
+    @linux_only
+    def test_each_call_gets_the_permissions_that_the_setup_gave(self):
+        code = f"""
+            def create(path):
+                sqlite3.connect(path).executescript({";".join(SCHEMA)!r})
+                os.mkdir("keys", 0o710), os.close(os.open("keys/private", os.O_CREAT, 0o600))
+            def act(db):
+                modes = [os.stat(name).st_mode & 0o777 for name in ("keys", "keys/private")]
+                both(db), os.chmod("keys", 0o777), os.chmod("keys/private", 0o666)
+                return modes
+        """
+        cases = [{"id": n, "response": [0o710, 0o600]} for n in "ab"]
+        self.assert_passes(code, "effects", setup="app.py:create", cases=cases)
+
     def test_a_seed_set_at_import_holds(self):
         code = "import random\nrandom.seed(1)\ndef act(db): both(db); return random.random()"
         self.assert_passes(code, "effects", cases=[{"id": "a", "response": 0.13436424411240122}])
@@ -150,7 +164,7 @@ class TrialTest(ProjectTest):
         self.assertEqual(finding["reply"], {"ended": "died", "exit_status": 0})
 
     def test_an_import_that_fails_names_the_line(self):
-        for code, words in (("1 / 0", "(at app.py:8)"), ("sys.exit(0)", "SystemExit"), ("os._exit(7)", "7")):
+        for code, words in (("1 / 0", "(at app.py:14)"), ("sys.exit(0)", "SystemExit"), ("os._exit(7)", "7")):
             self.project(code)
             self.assert_refused(self.run_cases(), "import", words)
 
