@@ -1,9 +1,13 @@
 """The faults gate on many ways to write the same thing."""
 
+import json
 import sys
 import unittest
+from unittest import mock
 
-from support import ATOMIC, SCHEMA, TORN, ProjectTest
+from support import ATOMIC, KIT, SCHEMA, TORN, ProjectTest, findings, linux_only
+
+from effectgate.worker.faults import KINDS
 
 needs_312 = unittest.skipIf(sys.version_info < (3, 12), "autocommit came with Python 3.12")
 
@@ -168,6 +172,106 @@ class NoFalseAlarmTest(ProjectTest):
         self.assert_passes(code)
         self.assert_passes(code, success={"ok": True})
         self.assert_finds("lost", code.replace("Result(False)", "Result(True)"))
+
+
+class KindsTest(ProjectTest):
+    def test_each_kind_of_fault_alone_tears_the_readmes_example(self):
+        shop = KIT / "examples" / "shop"
+        arguments = ["--suite", shop / "suite.json", "--cases", "in-stock", "--json"]
+        arguments += ["--implementation", shop / "shop.py:place_order_in_two_steps"]
+        for kind in [kind for kind in KINDS if not kind.lacking()]:
+            with self.subTest(kind.name), mock.patch("effectgate.gates.faults.KINDS", [kind]):
+                (finding,) = findings(json.loads(self.command(*arguments).stdout))
+                self.assertEqual((finding["verdict"], finding["faults"]), ("torn", [kind.column]))
+                self.assertRegex(finding["trial"], f"^in-stock/{kind.name}(-held)?/")
+
+    def run_with_a_new_kind(self, apply):
+        """Added as docs/design.md says, and then left as the only one."""
+        self.copy_tool()
+        self.project(TORN)
+        with open(self.folder / "effectgate" / "worker" / "faults.py", "a", encoding="utf-8") as file:
+            file.write(
+                f"class New(Disk):\n def apply(self): return {apply}\nKINDS = (Kind('new', 'own', New),)"
+            )
+        return self.python("-m", "effectgate", "run", "--suite", "suite.json")
+
+    @linux_only
+    def test_a_new_kind_needs_only_its_class_and_its_row(self):
+        text = self.run_with_a_new_kind("super().apply()").stdout
+        self.assertRegex(text, r"(?s)^FAIL  one: torn.*\(own\).*--only one/new-held/\d.*#  own ")
+
+    @linux_only
+    def test_a_callback_that_crashes_is_no_pass(self):
+        self.copy_tool()
+        self.project(ATOMIC)
+        self.edit("effectgate/worker/probe.py", "self.last_sql = sql", "self.last_sql = 1 / 0")
+        self.assertIn(
+            "effectgate itself", self.python("-m", "effectgate", "run", "--suite", "suite.json").stderr
+        )
+
+    @linux_only
+    def test_a_kind_that_crashes_is_no_pass(self):
+        done = self.run_with_a_new_kind("1 / 0")
+        self.assertEqual(done.returncode, 2)
+        self.assertIn("a fault in effectgate itself: ZeroDivisionError", done.stderr)
+
+
+class PlatformTest(ProjectTest):
+    def test_without_the_expiry_only_the_error_fault_is_missing(self):
+        self.copy_tool()
+        self.edit("effectgate/worker/native.py", "seen.count(sqlite3.SQLITE_INSERT) == 3", "False")
+        self.project("def act(db):\n for _ in 'ab':\n  with db: db.execute(TAKE)")
+        report = json.loads(self.python("-m", "effectgate", "run", "--suite", "suite.json", "--json").stdout)
+        self.assertIn("the error fault was not run", report["notes"][0])
+        self.assertEqual(findings(report)[0]["committed_at"], self.line_of("with db: db.execute"))
+        self.assertEqual([e["number"] for e in report["cases"][0]["trace"] if "commits" in e], [3, 6])
+
+    def test_a_kill_that_leaves_a_hot_journal_is_rolled_back(self):
+        code = """
+            def act(db):
+                with db:
+                    db.execute("INSERT INTO orders (note) VALUES (zeroblob(1000000))")
+                    assert os.path.getsize("app.db") > 500000  # uncommitted pages are in the file
+                    db.execute(TAKE)
+        """
+        self.assert_passes(code, connection={"pragmas": {"cache_size": 1}})
+
+    def test_threads_may_share_a_connection(self):
+        code = """
+            import concurrent.futures
+            def act(path):
+                db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+                with concurrent.futures.ThreadPoolExecutor(4) as pool:
+                    list(pool.map(lambda n: db.execute(f"SELECT {n}, ?", (n,)).fetchall(), range(500)))
+                db.execute(TAKE)
+        """
+        self.assertEqual(self.assert_passes(code, "effects", receives="path")["cases"][0]["statements"], 501)
+
+
+class InconclusiveTest(ProjectTest):
+    def test_work_that_the_tool_cannot_see(self):
+        script = "import sqlite3; sqlite3.connect('app.db').executescript('DELETE FROM stock')"
+        code = f"import subprocess\ndef act(path): subprocess.run([sys.executable, '-c', {script!r}])"
+        suite = {"receives": "path", "allow": ["subprocess"]}
+        self.assert_doubts("ran no statement", code, **suite)
+        self.assert_doubts(
+            "changed by no statement", code + "; sqlite3.connect(path).execute('SELECT 1')", **suite
+        )
+
+    def test_another_path(self):
+        code = f"""
+            def act(db):
+                os.mkdir(os.path.join({str(self.root)!r}, os.urandom(8).hex()))
+                if len(os.listdir({str(self.root)!r})) <= 4:
+                    db.execute("SELECT 1")
+                both(db)
+        """
+        self.assert_doubts("another path", code, "--jobs", "1", allow=["files"])
+
+    def test_a_sweep_that_is_too_large_is_refused(self):
+        code = "def act(db):\n with db: db.executemany('INSERT INTO orders VALUES (?, 1)', zip(range(10000)))"
+        self.project(code)
+        self.assert_refused(self.run_cases(), "limit is 100,000", "runs 10,002 statements")
 
 
 class JobsTest(ProjectTest):

@@ -63,3 +63,11 @@ class KnownTest(ProjectTest):
         code = TORN.replace("(db)", "(db, allowed=True)") + "    return allowed"
         self.project(code, cases=cases, known=entry("wrong-state"))
         self.assertEqual(verdicts(self.report(1, "--cases", "one")), {"wrong-state", "torn"})
+
+    def test_it_excuses_no_other_case(self):
+        self.project(TORN, known=entry("torn"), cases=[{"id": "one"}, {"id": "two"}])
+        self.assertEqual([case["status"] for case in self.report(1)["cases"]], ["passed", "failed"])
+
+    def test_an_entry_is_stale_once_its_gate_has_been_passed(self):
+        self.assert_passes(ATOMIC, known=entry("race") + entry("left-open", gate="races"))
+        self.assertEqual([f["verdict"] for f in findings(self.report(1, gate="races"))], ["stale-known"] * 2)

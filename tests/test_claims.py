@@ -1,4 +1,4 @@
-"""What a reply claims, on values alone: each row of the table in docs/faults.md."""
+"""What a reply claims, on values alone: each row of the table in docs/replies.md."""
 
 import dataclasses
 import datetime

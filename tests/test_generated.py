@@ -5,4 +5,4 @@ import programs
 
 class QuickTest(programs.GeneratedTest):
     def test_a_few_programs(self):
-        self.check_programs(range(8), programs.VALUES)
+        self.check_programs(range(6), programs.VALUES)

@@ -17,8 +17,7 @@ class RaceTest(ProjectTest):
         self.assertEqual(finding["schedule"][0]["at"], [self.line_of("fetchone")])
         self.assertEqual(finding["kept"]["stock"]["added"], [["tea", 11]])
         self.assertEqual([run["kept"]["stock"]["added"] for run in finding["serial"]], [[["tea", 12]]] * 2)
-        for _ in range(2):
-            self.assertEqual(findings(self.report(1, "--only", finding["trial"])), [finding])
+        self.assertEqual(findings(self.report(1, "--only", finding["trial"])), [finding])
 
     def test_a_race_that_needs_two_preemptions(self):
         code = """

@@ -89,7 +89,7 @@ class MistakeTest(ProjectTest):
             (one(state={"stock": [["tea"]]}), "sku, quantity"),
             (one(request={"sku": 1}, raises="Exception"), "unexpected keyword argument 'sku'"),
             ({"receives": "nothing"}, '"receives"'),
-            ({"implementation": "app.py:akt"}, "defines: both, act"),
+            ({"implementation": "app.py:akt"}, "defines: both, save, act"),
             ({"implementation": "nowhere:act"}, "No module named 'nowhere'"),
             ({"setup": [*SCHEMA, "INSERT INTO none VALUES (1)"]}, "setup[3]: setup failed"),
             ({"setup": ["BEGIN", *SCHEMA]}, "add a COMMIT"),

@@ -18,14 +18,6 @@ class KnownTest(ProjectTest):
         )
         self.assertIn("KNOWN  one: torn", self.run_cases().stdout)
 
-    def test_it_excuses_no_other_case(self):
-        self.project(TORN, known=known("torn"), cases=[{"id": "one"}, {"id": "two"}])
-        self.assertEqual([case["status"] for case in self.report(1)["cases"]], ["passed", "failed"])
-
-    def test_an_entry_is_stale_once_its_gate_has_been_passed(self):
-        self.assert_passes(ATOMIC, known=known("race") + known("left-open", gate="races"))
-        self.assertEqual([f["verdict"] for f in findings(self.report(1, gate="races"))], ["stale-known"] * 2)
-
 
 class JunitTest(ProjectTest):
     def read_junit(self, *arguments):
