@@ -130,6 +130,8 @@ class TokenTest(unittest.TestCase):
             (pickles, []),
         ):
             self.assertIsNone(matching([], clean, removed=removed), clean)
+        carts = [base64.b64encode(b'{"count": 1, "at": %f}' % (NOW + n)).decode() for n in (0.25, 1.5)]
+        self.assertIsNone(matching([], carts))
         self.assertEqual(matching([734902], [523417, 918263], removed=[None]), [734902])
 
     def test_every_usual_token_matches_after_as_many_clean_runs_as_confirm_a_finding(self):
@@ -142,6 +144,9 @@ class TokenTest(unittest.TestCase):
             lambda: "ORD-" + "".join(chance.choices("ABCDEFGHJKLMNPQRSTUVWXYZ23456789", k=6)),
             lambda: f"{chance.randrange(10**6):06}",
             lambda: f"{chance.getrandbits(64):x}",
+            lambda: (
+                "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiJhbm4ifQ." + base64.b64encode(chance.randbytes(32)).decode()
+            ),
             lambda: chance.getrandbits(63),
             lambda: chance.getrandbits(32),
             lambda: chance.randbytes(16),

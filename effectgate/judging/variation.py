@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence, Set
+from itertools import takewhile
+from operator import eq
 from typing import NamedTuple
 
 from effectgate.state.values import Cell
@@ -11,6 +13,8 @@ from effectgate.state.words import Clock, is_number, words_of
 MIN_TOKEN_LENGTH = 6
 LENGTH_SLACK = 2  # a random number has fewer digits now and then, in any base
 MIN_LINKED_DIGITS = 8  # shorter numbers in a volatile column may be equal by chance
+MIN_SIGNATURE_LENGTH = 40  # a text that differs in this much is a token, whatever else it holds
+ENCODED = re.compile(r"[0-9A-Za-z]{20}")
 # A token may hold these letters only if a sample holds one of those.
 ALPHABETS = {"[a-f]": "[a-z]", "[g-z]": "[g-z]", "[A-F]": "[A-Z]", "[G-Z]": "[G-Z]"}
 # Three or more letters between signs, unless they could be hex digits.
@@ -130,7 +134,7 @@ class Variation:
         fresh = [some - agreed for some in words]
         spans, times = self._times_among(fresh, common)
         tokens = [set(filter(self._may_be_token, some - times)) for some in fresh]
-        if self.holds_blobs and not _differ_throughout(tokens):
+        if _is_encoded_data(tokens, self.holds_blobs):
             tokens = []
         return Lesson(agreed if len(runs) > 1 else set(), _union(fresh), spans, tokens)
 
@@ -214,8 +218,14 @@ def _merged(spans: Iterable[Span]) -> list[Span]:
     return merged
 
 
-def _differ_throughout(tokens: Sequence[set[str]]) -> bool:
-    """A blob that differs in only a few bytes is data with a time in it, such as a pickle."""
-    firsts = {min(some) for some in tokens if some}
-    one, other = min(firsts, default=""), max(firsts, default="")
-    return 2 * sum(a != b for a, b in zip(one, other)) >= len(one)
+def _is_encoded_data(tokens: Sequence[Set[str]], are_blobs: bool) -> bool:
+    """Such as a pickle, or JSON in base64, with a time inside. A mask would hide all the rest of it."""
+    longest = sorted({max(some, key=lambda word: (len(word), word)) for some in tokens if some})
+    if len(longest) < 2:
+        return are_blobs
+    one, other = longest[0], longest[-1]
+    if are_blobs:
+        return 2 * sum(a != b for a, b in zip(one, other)) < len(one)
+    start, end = (len(list(takewhile(bool, map(eq, one[::step], other[::step])))) for step in (1, -1))
+    fixed = f"{one[:start]} {one[len(one) - end :]}"
+    return len(one) - start - end < MIN_SIGNATURE_LENGTH and ENCODED.search(fixed) is not None
