@@ -9,6 +9,7 @@ from support import ATOMIC, KIT, SCHEMA, TORN, ProjectTest, findings, linux_only
 
 from effectgate.worker.faults import KINDS
 
+AUTOCOMMIT = {"isolation_level": None}
 needs_312 = unittest.skipIf(sys.version_info < (3, 12), "autocommit came with Python 3.12")
 
 
@@ -172,6 +173,62 @@ class NoFalseAlarmTest(ProjectTest):
         self.assert_passes(code)
         self.assert_passes(code, success={"ok": True})
         self.assert_finds("lost", code.replace("Result(False)", "Result(True)"))
+
+
+class StatementTest(ProjectTest):
+    """Every statement is reached, and the right one is blamed."""
+
+    def failed_statements(self, code, **suite):
+        self.project(code, **suite)
+        count = self.report(0, gate="effects")["cases"][0]["statements"]
+        failed = []
+        for number in range(1, count + 1):
+            done = self.run_cases("--json", "--only", f"one/error/{number}")
+            trace = json.loads(done.stdout)["cases"][0]["replay"]["trace"] if done.stdout else []
+            failed += [(event["number"], event["sql"].strip()) for event in trace if "error" in event]
+        return failed
+
+    def test_rows_and_scripts_are_statements_but_triggers_and_fts_are_not(self):
+        setup = [*SCHEMA, "CREATE TRIGGER g AFTER INSERT ON orders BEGIN UPDATE stock SET quantity = 0; END"]
+        setup += ["CREATE VIRTUAL TABLE f USING fts5(x)"]
+        code = """
+            def connect(path):
+                db = sqlite3.connect(path)
+                db.execute("SELECT * FROM f")  # a first use reads its settings, in statements that do count
+                return db
+            def act(db):
+                with db:
+                    db.executemany("INSERT INTO orders (note) VALUES (?)", [(1,), (1,)])
+                    db.execute("INSERT INTO f VALUES ('a b')")
+                db.executescript("SELECT 1; SELECT 1")
+        """
+        insert = "INSERT INTO orders (note) VALUES (1)"
+        expected = [(1, "BEGIN"), (2, insert), (3, insert), (4, "INSERT INTO f VALUES ('a b')")]
+        expected += [(6, "SELECT 1;"), (7, "SELECT 1")]
+        self.assertEqual(self.failed_statements(code, setup=setup, connection="app.py:connect"), expected)
+
+    def test_an_injected_error_is_an_operational_error(self):
+        code = """
+            def act(db):
+                try: db.execute(TAKE); db.commit()
+                except sqlite3.OperationalError: db.rollback(); raise
+        """
+        self.assert_passes(code)
+
+    def test_a_commit_that_fails_in_silence(self):
+        code = 'def act(db): db.execute("INSERT INTO orders (note) VALUES (1), (2) RETURNING id")'
+        self.assertEqual(self.assert_finds("lost", code, connection=AUTOCOMMIT)["faults"][0], "lock")
+
+    def test_a_commit_to_an_ignored_table_is_not_blamed(self):
+        code = """
+            def act(db):
+                db.execute("INSERT INTO log VALUES (1)")
+                db.execute("DELETE FROM orders")
+                db.execute(TAKE)
+                db.execute(NOTE)
+        """
+        suite = {"setup": [*SCHEMA, "CREATE TABLE log (x)"], "ignore": ["log"], "connection": AUTOCOMMIT}
+        self.assertEqual(self.assert_finds("torn", code, **suite)["committed_at"], self.line_of("(TAKE)"))
 
 
 class KindsTest(ProjectTest):

@@ -7,6 +7,11 @@ from mutants import SOURCE, MutantTest
 
 TREE = ast.parse(SOURCE)
 FLIPPED = {ast.Lt: ast.LtE, ast.LtE: ast.Lt, ast.Is: ast.IsNot}
+COMMIT = 'connection.execute("COMMIT")'
+
+
+def after_the_commit(sql):
+    return COMMIT, f"{COMMIT}; connection.execute({sql!r})"
 
 
 def mutate(node):
@@ -46,3 +51,16 @@ class EveryMutantTest(MutantTest):
                         seen.append(self.judge_alike(source, version))
         self.assertGreater(len(seen), 50)
         self.assertEqual(set().union(*seen), {"wrong-response", "wrong-state", "left-open"})
+
+    def test_they_judge_other_endings_and_extra_writes_alike(self):
+        for (old, new), expected in [
+            ((COMMIT, "connection.commit(); print('done'); connection.close()"), set()),
+            ((COMMIT, "raise SystemExit(0)"), {"wrong-response"}),
+            (('"transfer_id": transfer_id', '"transfer_id": transfer_id == 1'), {"wrong-response"}),
+            (after_the_commit("UPDATE accounts SET balance_cents = 6250"), {"wrong-state"}),
+            (after_the_commit("INSERT INTO transfers VALUES (9, 'bob', 'alice', 1)"), {"wrong-state"}),
+            (after_the_commit("CREATE INDEX extra ON transfers (source_id)"), {"wrong-state"}),
+            (after_the_commit("PRAGMA user_version = 1"), {"wrong-state"}),
+        ]:
+            with self.subTest(new):
+                self.assertEqual(self.judge_alike(SOURCE.replace(old, new), "corrected"), expected)

@@ -9,22 +9,11 @@ COMMIT, ROLLBACK = 'connection.execute("COMMIT")', 'connection.execute("ROLLBACK
 EXPERIMENT = ("--implementation", "corrected", "--gate", "effects")
 
 
-def after_the_commit(sql):
-    return COMMIT, f"{COMMIT}; connection.execute({sql!r})"
-
-
 class AgreementTest(MutantTest):
     def test_the_script_and_the_tool_judge_mutants_alike(self):
         for (old, new), expected in [
             ((ROLLBACK, COMMIT), {"wrong-state"}),
             ((ROLLBACK, "pass"), {"left-open"}),
-            ((COMMIT, "connection.commit(); print('done'); connection.close()"), set()),
-            ((COMMIT, "raise SystemExit(0)"), {"wrong-response"}),
-            (('"transfer_id": transfer_id', '"transfer_id": transfer_id == 1'), {"wrong-response"}),
-            (after_the_commit("UPDATE accounts SET balance_cents = 6250"), {"wrong-state"}),
-            (after_the_commit("INSERT INTO transfers VALUES (9, 'bob', 'alice', 1)"), {"wrong-state"}),
-            (after_the_commit("CREATE INDEX extra ON transfers (source_id)"), {"wrong-state"}),
-            (after_the_commit("PRAGMA user_version = 1"), {"wrong-state"}),
         ]:
             with self.subTest(new):
                 self.assertEqual(self.judge_alike(SOURCE.replace(old, new), "corrected"), expected)
