@@ -36,20 +36,16 @@ class WaitTest(ProjectTest):
         notes = self.assert_passes("import threading\n" + code)["notes"]
         self.assertEqual(notes, ["still running when one replied: pulse"])
 
-    def test_a_thread_that_waits_for_another_keeps_its_sleeps(self):
+    def test_only_the_thread_that_met_the_failure_skips_a_sleep(self):
         code = """
             import threading
-            def act(path):
-                done = []
-                def work():
-                    db = sqlite3.connect(path)
-                    done.append(save(db) or time.sleep(600) or save(db))
-                threading.Thread(target=work).start()
-                for _ in range(50):
-                    time.sleep(0.1)
-                    if done: return done[0]
+            def act(db):
+                while not save(db):
+                    other = threading.Thread(target=time.sleep, args=[0.001])
+                    other.start(), other.join()
+                    time.sleep(600)
         """
-        self.assert_passes(code, receives="path")
+        self.assert_passes(code)
 
     @needs_libraries
     def test_the_back_off_of_tenacity_and_one_over_aiosqlite(self):

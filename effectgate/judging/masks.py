@@ -11,8 +11,6 @@ from effectgate.state.values import Cell, Change, Part, Row, State, StateKey
 from effectgate.state.words import Clock
 from effectgate.suite.values import Extent, Json
 
-LINKING_ROUNDS = 2  # the second tells apart tokens whose rows differ only in how their other tokens link
-
 MaskedRow = tuple[Cell | Masked, ...]
 Leaves = Mapping[replies.Path, Cell | Masked]
 Links = Mapping[str, int]  # for each token of a state, a number that stands for the places where it occurs
@@ -101,26 +99,17 @@ class Masks:
             for side, listing in enumerate((change.removed, change.added))
             for row in listing.rows
         ]
-        names = [list(_names(row)) for _, _, row in rows]
-        counts = Counter(name for some in names for name in some)
-        links: dict[str, int] = {}
-
-        def digests() -> list[int]:
-            def link(name: str) -> object:
-                return links.get(name) if counts[name] > 1 else None
-
-            return [hash(repr((part, side, [_relinked(c, link) for c in row]))) for part, side, row in rows]
-
-        for _ in range(LINKING_ROUNDS if counts else 0):
-            places: dict[str, int] = defaultdict(int)
-            for digest, some in zip(digests(), names):
-                for position, name in enumerate(some):
-                    places[name] += hash((digest, position))
-            links = dict(places)
-        sums: dict[Part, int] = defaultdict(int)
-        for (part, _, _), digest in zip(rows, digests()):
-            sums[part] += digest
-        return frozenset((dict(state.key) | sums).items()), links
+        places: dict[str, list[int]] = defaultdict(list)
+        for part, side, row in rows:
+            digest = hash(repr((part, side, list(map(unlinked, row)))))
+            for position, name in enumerate(_names(row)):
+                places[name].append(hash((digest, position)))
+        links = {name: sum(some) for name, some in places.items()}
+        twins = {name: link for name, link in links.items() if len(places[name]) > 1}
+        digests: dict[Part, int] = defaultdict(int)
+        for part, side, row in rows:
+            digests[part] += hash(repr((side, [_relinked(cell, twins.get) for cell in row])))
+        return frozenset((dict(state.key) | digests).items()), links
 
 
 def learn(groups: Sequence[Sequence[Run]], held: Set[str], clock: Clock, others: Sequence[Run] = ()) -> Masks:
