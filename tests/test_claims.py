@@ -117,6 +117,11 @@ class ReadingTest(unittest.TestCase):
         expected = [{"ok": True, "id": str(uuid.UUID(int=1))}, {"at": "2027-01-02", "success": False}]
         self.assertEqual(read, [*expected, {"<repr>": "<State.PAID: 1>"}])
 
+    def test_a_record_of_a_request_is_no_response(self):
+        record = Response(404)
+        record.headers = "Server: x"
+        self.assertIsNone(returns(record).reading.claims_success)
+
     def test_success_may_name_the_reading_the_body_or_any_attribute(self):
         response = Response(201, '{"state": "paid", "order": {"id": 1}}', "/thanks")
         marks = [{"status_code": 201}, {"location": "/thanks"}, {"json": {"order": {"id": 1}}}]

@@ -84,7 +84,8 @@ def _own_attributes(value: object) -> Mapping[str, Any]:
 
 
 def _http_summary(response: Any) -> dict[str, Json] | None:
-    if (body := _body(response)) is None or not isinstance(response.status_code, int):
+    is_response = isinstance(response.status_code, int) and hasattr(response.headers, "get")
+    if not is_response or (body := _body(response)) is None:  # such as a row that records a request
         return None
     location = response.headers.get("Location")
     summary = {TYPE: HTTP, "status_code": int(response.status_code), "location": encode(location)}
