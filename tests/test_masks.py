@@ -83,6 +83,11 @@ class TokenTest(unittest.TestCase):
         values = [f"img/{C}.png", f"tmp/{C}.png", f"img/{C}.tmp"]
         self.assertEqual(matching(values, [f"img/{A}.png", f"img/{B}.png"]), values[:1])
 
+    def test_so_does_a_serial_number_inside_it(self):
+        values = [f"INV-1-{C}", f"INV-2-{C}"]
+        self.assertEqual(matching(values, [f"INV-1-{A}", f"INV-1-{B}"]), values[:1])
+        self.assertEqual(matching(values, [f"INV-1-{A}", f"INV-1-{B}"], table=VOLATILE), values)
+
     def test_a_token_of_the_start_is_compared_as_it_is(self):
         self.assertEqual(matching([C, D], [A, B], held=[D]), [C])
         self.assertEqual(matching([C, D], [A, B], removed=[D], table=VOLATILE), [C])
@@ -147,6 +152,7 @@ class TokenTest(unittest.TestCase):
             lambda: (
                 "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiJhbm4ifQ." + base64.b64encode(chance.randbytes(32)).decode()
             ),
+            lambda: "1-" + base64.urlsafe_b64encode(chance.randbytes(9)).decode() + "-1.png",
             lambda: chance.getrandbits(63),
             lambda: chance.getrandbits(32),
             lambda: chance.randbytes(16),

@@ -3,24 +3,26 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence, Set
-from itertools import takewhile
+from itertools import count, takewhile
 from operator import eq
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from effectgate.state.values import Cell
 from effectgate.state.words import Clock, is_number, words_of
 
 MIN_TOKEN_LENGTH = 6
-LENGTH_SLACK = 2  # a random number has fewer digits now and then, in any base
+MIN_FITTING_LENGTH = 4
+MAX_LENGTH_SLACK = 3  # a random number has fewer digits now and then, in any base
 MIN_LINKED_DIGITS = 8  # shorter numbers in a volatile column may be equal by chance
 MIN_SIGNATURE_LENGTH = 40  # a text that differs in this much is a token, whatever else it holds
 ENCODED = re.compile(r"[0-9A-Za-z]{20}")
 # A token may hold these letters only if a sample holds one of those.
 ALPHABETS = {"[a-f]": "[a-z]", "[g-z]": "[g-z]", "[A-F]": "[A-Z]", "[G-Z]": "[G-Z]"}
-# Three or more letters between signs, unless they could be hex digits.
-STEM = re.compile(r"(?<![^\W_])(?![a-fA-F]+(?![^\W_]))[^\W\d_]{3,}(?![^\W_])")
+MAX_TOKENS_FOR_SHORT_STEMS = 4  # among more, two runs may have a short one in common by chance
 
+Item = TypeVar("Item")
 Cells = Set[Cell]  # of one column, in one run
+Stem = tuple[int, str]  # a part of a token, and its place from the left or, if negative, from the right
 Span = tuple[float, float]  # of seconds since 1970
 
 
@@ -29,7 +31,7 @@ class Time(NamedTuple):
 
 
 class Token(NamedTuple):
-    stems: tuple[str, ...] = ()  # its fixed parts, such as "ord" and "png" in ord_8f3k2a.png
+    stems: tuple[Stem, ...] = ()  # its fixed parts, such as INV, 7 and pdf in INV-7-8f3k2a.pdf
     identity: object = None  # equal for the same token in two places; None if that means nothing
 
 
@@ -55,11 +57,11 @@ class Shape(NamedTuple):
         return cls(frozenset(map(len, samples)), re.compile("|".join(unseen) or "(?!)"), numbers)
 
     def fits(self, word: str, exactly: bool) -> bool:
-        if len(word) < MIN_TOKEN_LENGTH - LENGTH_SLACK or len(set(filter(str.isalnum, word))) < 2:
+        if len(word) < MIN_FITTING_LENGTH or len(set(filter(str.isalnum, word))) < 2:
             return False  # 0, -1, a status code or a row of zeros
         if is_number(word) and ("." not in word) in self.numbers and not exactly:
             return True
-        slack = 0 if exactly or _is_plain(word) else LENGTH_SLACK
+        slack = 0 if exactly or _is_plain(word) else min(len(word) // 3, MAX_LENGTH_SLACK)
         return any(abs(len(word) - n) <= slack for n in self.lengths) and not self.foreign.search(word)
 
 
@@ -87,12 +89,7 @@ class Lesson(NamedTuple):
     def shared(self) -> set[str]:
         """Tokens that two runs have, but not all."""
         counts = Counter(word for some in self.tokens for word in some)
-        return {word for word, count in counts.items() if 1 < count < len(self.tokens)}
-
-    @property
-    def stems(self) -> set[str]:
-        by_run = [set(STEM.findall(" ".join(some))) for some in self.tokens]
-        return set.intersection(*by_run) if len(by_run) > 1 else set()
+        return {word for word, runs in counts.items() if 1 < runs < len(self.tokens)}
 
 
 class Variation:
@@ -109,7 +106,7 @@ class Variation:
         self.holds_blobs = any(cell.type == "blob" for runs in groups for cells in runs for cell in cells)
         lessons = list(map(self._lesson, groups))
         self.spans = _merged(span for lesson in lessons for span in lesson.spans)
-        self.stems = _union(lesson.stems for lesson in lessons)
+        self.stems = self._fixed_stems(lessons)
 
         shared = _union(lesson.shared for lesson in lessons)
         # Chance does not give a word such as "pending" twice.
@@ -150,6 +147,16 @@ class Variation:
                 spans.append((low, high))
                 times |= within
         return spans, times
+
+    def _fixed_stems(self, lessons: Sequence[Lesson]) -> set[Stem]:
+        fixed, varying = set[Stem](), set[Stem]()
+        for lesson in lessons:
+            by_run = [_union(map(_stems, some)) for some in lesson.tokens]
+            if len(by_run) > 1:
+                common, few = set.intersection(*by_run), len(lesson.tokens[0]) <= MAX_TOKENS_FOR_SHORT_STEMS
+                fixed |= {stem for stem in common if few or len(stem[1]) > 2}
+                varying |= _union(by_run) - common
+        return {stem for stem in fixed - varying if not (self.column.is_volatile and stem[1].isdigit())}
 
     def _is_of_the_start(self, word: str) -> bool:
         return word in self.held or word in self.replaced
@@ -192,7 +199,7 @@ class Variation:
         is_measure = is_number(word) and "." in word
         # Django stores a UUID without the dashes that its reply has.
         identity = "".join(filter(str.isalnum, word.lower())) if self.is_linked and not is_measure else None
-        return Token(tuple(stem for stem in STEM.findall(word) if stem in self.stems), identity)
+        return Token(tuple(sorted(_stems(word) & self.stems)), identity)
 
 
 def unlinked(cell: Cell | Masked) -> Cell | Masked:
@@ -205,8 +212,21 @@ def _words(cells: Cells) -> set[str]:
     return {word for cell in cells for word in words_of(cell)}
 
 
-def _union(sets: Iterable[Set[str]]) -> set[str]:
-    return set[str]().union(*sets)
+def _stems(word: str) -> set[Stem]:
+    """The parts at either end that are all letters or all digits. Further in, a sign may be random."""
+    parts = re.split(r"[\W_]", word)
+    if len(parts) == 1 or is_number(word):
+        return set()
+    ends = (zip(count(), parts), zip(count(-1, -1), reversed(parts)))
+    return {stem for end in ends for stem in takewhile(_is_tidy, end) if stem[1]}
+
+
+def _is_tidy(stem: Stem) -> bool:
+    return stem[1].isalpha() or stem[1].isdigit() or not stem[1]
+
+
+def _union(sets: Iterable[Set[Item]]) -> set[Item]:
+    return set[Item]().union(*sets)
 
 
 def _merged(spans: Iterable[Span]) -> list[Span]:

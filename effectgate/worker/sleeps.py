@@ -70,7 +70,8 @@ class _AsyncioFinder:
 
             def execute_and_patch(module: ModuleType) -> None:
                 execute(module)
-                _patch_asyncio(module)
+                if module.__name__ == name:  # one loader may serve a whole zip file
+                    _patch_asyncio(module)
 
             vars(spec.loader)["exec_module"] = execute_and_patch
         return spec
