@@ -48,7 +48,8 @@ def receive(reply: Any) -> Received:
     if any(cls.__module__ == "click.testing" for cls in type(reply).__mro__):
         return Received(reply, {TYPE: EXIT, "exit_code": reply.exit_code})
     # The class is asked first: a lazy object may run statements for any name that is asked of it.
-    if {"status_code", "headers"} <= set(dir(type(reply))) | set(_own_attributes(reply)):
+    own = _own_attributes(reply)
+    if all(name in own or hasattr(type(reply), name) for name in ("status_code", "headers")):
         return Received(reply, _http_summary(reply))
     return Received(reply)
 
