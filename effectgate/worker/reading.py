@@ -1,7 +1,6 @@
 """Read a reply as its caller would: a generator by its items, a response by its status and body."""
 
 import json
-import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from types import GeneratorType
@@ -105,7 +104,9 @@ def _body(response: Any) -> bytes | None:
     if hasattr(response, "getvalue"):  # Django, streamed or not
         return bytes(response.getvalue())
     if hasattr(response, "body_iterator"):  # Starlette's stream
-        return sys.modules["asyncio"].run(_joined(response.body_iterator))  # type: ignore[no-any-return]
+        import asyncio  # here, since it would double the start of every worker
+
+        return asyncio.run(_joined(response.body_iterator))
     body = getattr(response, "content", getattr(response, "body", None))  # httpx and requests; Starlette
     return body if isinstance(body, bytes) else None
 
