@@ -8,7 +8,7 @@ from effectgate.judging.faults import rule_on
 from effectgate.judging.history import Attempt, History, name_of
 from effectgate.judging.replies import leaves
 from effectgate.judging.standards import doubts_about, learn
-from effectgate.state.words import blurred, words_of
+from effectgate.state.words import blurred, words_in
 from effectgate.trials import clock
 from effectgate.trials.benches import Bench
 from effectgate.trials.lab import Lab
@@ -83,11 +83,11 @@ def _with_second_clean_runs(lab: Lab, histories: Sequence[History]) -> list[Hist
         share = [history for history in histories if (history.clean.bench + 1) % len(benches) == bench.index]
         return {history.case.id: _clean_run(lab, bench, history) for history in share}
 
-    def written(trial: Trial) -> list[str]:
+    def written(trial: Trial) -> set[str]:
         changes = trial.state.changes.values()
         rows = [blurred(row, change.table, trial.clock) for change in changes for row in change.added.rows]
         rows.append(tuple(leaves(trial.outcome.reading.value).values()))
-        return [word for row in rows for cell in row for word in words_of(cell)]
+        return words_in(cell for row in rows for cell in row)
 
     words = [word for history in histories for word in written(history.clean)]
     clock.wait_if_the_time_is_in(words, lab.observer.clock())

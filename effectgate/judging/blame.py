@@ -39,11 +39,13 @@ def missing_from(left: State, meant: State, masks: Masks) -> dict[Part, Change]:
     """The changes that were meant, and were not made."""
 
     def less(part: Part, change: Change, whole: Listing, some: Listing) -> Listing:
+        if whole.total > MAX_LISTED_ROWS:
+            return whole
         made, rows = Counter(masks.rows(part, change, some.rows)), []
         for row, masked in zip(whole.rows, masks.rows(part, change, whole.rows)):
             made[masked] -= 1
             rows += [row] * (made[masked] < 0)
-        return whole if whole.total > MAX_LISTED_ROWS else Listing(len(rows), tuple(rows))
+        return Listing(len(rows), tuple(rows))
 
     missing = {}
     for part, change in meant.changes.items():

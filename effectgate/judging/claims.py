@@ -8,7 +8,7 @@ from typing import NamedTuple
 from effectgate.judging import replies
 from effectgate.judging.masks import Leaves, Masks
 from effectgate.suite.values import Case, Json
-from effectgate.worker.messages import Ending, Outcome
+from effectgate.worker.messages import Outcome
 from effectgate.worker.reading import EXIT
 from effectgate.worker.replies import TYPE, same
 
@@ -34,12 +34,12 @@ class Example(NamedTuple):
 class Claims(NamedTuple):
     successes: Sequence[Example]  # of positive cases
     refusals: Sequence[Example]  # of negative ones
-    source: str = "app.py"  # where a function for `success` could go
+    source: str  # where a function for `success` could go
 
     def of(self, outcome: Outcome) -> Claim:
         """The first rule that fits decides. When a new reply is misread, ask rather than add a rule."""
         value, stated = outcome.reading
-        if outcome.ended is not Ending.RETURNED or stated is not None:
+        if not outcome.needs_the_table_of_claims:
             return bool(stated)
         if any(example.matches(value) for example in self.successes):
             return True
@@ -72,7 +72,8 @@ class Claims(NamedTuple):
         if marks := self._constants():
             unclear, theirs = replies.leaves(value), replies.leaves(clean.value)
             telling = [path for path in marks if unclear.get(path) != theirs[path]]
-            line = f'put this in the suite: "success": {_only(clean.value, (telling or marks)[0])}'
+            mark = json.dumps(_only(clean.value, (telling or marks)[0]), ensure_ascii=False)
+            line = f'put this in the suite: "success": {mark}'
             remedy = f"If it is a failure, {line}"
             if not telling:
                 remedy = f"If it is a failure, add {function}. If a caller takes it for a success, {line}"
@@ -106,8 +107,6 @@ def _has_error(value: Json) -> bool:
     return any(replies.fields(value).get(key) for key in ERRORS)
 
 
-def _only(value: Json, path: replies.Path) -> str:
-    """The reply as JSON, with nothing but this one value."""
-    if not path:
-        return json.dumps(value, ensure_ascii=False)
-    return f"{{{json.dumps(path[0], ensure_ascii=False)}: {_only(value[path[0]], path[1:])}}}"
+def _only(value: Json, path: replies.Path) -> Json:
+    """The reply, with nothing but this one value."""
+    return {path[0]: _only(value[path[0]], path[1:])} if path else value

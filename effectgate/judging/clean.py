@@ -47,7 +47,7 @@ def judge_response(case: Case, trial: Trial, suite: Suite, start: Start) -> Judg
         "the reply is not the expected one",
         aftermath(trial),
         expected_by=case,
-        extent=Extent(frozenset(map(str, trial.state.changes))),
+        extent=Extent(trial.state.changed),
         hint=next((hint for pattern, hint in SUITE_HINTS.items() if re.search(pattern, text)), None),
     )
     return judgement._replace(findings=[finding])
@@ -115,6 +115,4 @@ def _wrong_effects(case: Case, trial: Trial, suite: Suite, start: Start) -> Iter
 def _finding(case: Case, trial: Trial, verdict: Verdict, message: str = "") -> Finding:
     message = message or MEANINGS[verdict]
     finding = Finding(Gate.EFFECTS, verdict, Clean(case.id), message, aftermath(trial))
-    return finding._replace(
-        hint=setup_hint(trial.state), extent=Extent(frozenset(map(str, trial.state.changes)))
-    )
+    return finding._replace(hint=setup_hint(trial.state), extent=Extent(trial.state.changed))

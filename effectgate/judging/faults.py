@@ -137,11 +137,7 @@ def _finding(
         trial, missing_from(trial.state, after, masks) if verdict in (Verdict.TORN, Verdict.LOST) else {}
     )
     hint = setup_hint(trial.state)
-    if (
-        verdict in ABOUT_THE_CLAIM
-        and outcome.ended is Ending.RETURNED
-        and outcome.reading.claims_success is None
-    ):
+    if verdict in ABOUT_THE_CLAIM and outcome.needs_the_table_of_claims:
         hint = SUCCESS_HINT
     elif verdict is Verdict.TORN and not left.missing and not missing_from(after, trial.state, masks):
         hint = WRONG_LINKS

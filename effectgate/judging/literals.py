@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from effectgate.judging.blame import paste_volatile
 from effectgate.judging.findings import Finding, Mismatch
 from effectgate.state.values import Change, Listing, Part, Row, Table
-from effectgate.state.words import Clock, blurred, words_of
+from effectgate.state.words import Clock, blurred, words_in
 from effectgate.suite.values import Literals, Suite
 
 MIN_HINTED_LENGTH = 10  # of a word that may be a time or a token; a shorter one is more often an amount
@@ -32,8 +32,7 @@ def _may_vary(mismatch: Mismatch, column: int) -> bool:
     expected, found = (
         {row[column] for row in rows.rows if column < len(row)} if rows else set() for rows in mismatch
     )
-    words = [word for cell in found - expected for word in words_of(cell)]
-    return any(len(word) >= MIN_HINTED_LENGTH and not word.isalpha() for word in words)
+    return any(len(word) >= MIN_HINTED_LENGTH and not word.isalpha() for word in words_in(found - expected))
 
 
 def mismatches(
@@ -75,9 +74,8 @@ def _has_exactly(
     by_masks: dict[tuple[int, ...], Counter[Row]] = {}
     for row in surplus.elements():
         masked = blurred(row, table, clock)
-        by_masks.setdefault(tuple(n for n, cell in enumerate(row) if cell != masked[n]), Counter())[
-            masked
-        ] += 1
+        columns = tuple(n for n, cell in enumerate(row) if cell != masked[n])
+        by_masks.setdefault(columns, Counter())[masked] += 1
     for columns in sorted(by_masks, key=len):
         unmatched = by_masks[columns]
         for row in list(absent.elements()):

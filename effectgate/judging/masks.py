@@ -53,7 +53,7 @@ class Masks:
 
         parts = {part for part, _ in self.key(left) ^ self.key(after)}
         missing = {part for part in parts if contents(left, part) != contents(after, part)} or parts
-        return Extent(frozenset(map(str, left.changes)), frozenset(map(str, missing)))
+        return Extent(left.changed, frozenset(map(str, missing)))
 
     def reply(self, value: Json) -> Leaves:
         """A reply, apart from its times and tokens."""

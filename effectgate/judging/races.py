@@ -16,7 +16,7 @@ from effectgate.state.values import UNCHANGED
 from effectgate.suite.values import Extent, Suite
 from effectgate.trials.names import Schedule
 from effectgate.verdicts import Gate, Verdict
-from effectgate.worker.messages import Ending, Outcome
+from effectgate.worker.messages import Outcome
 
 BOTH_ORDERS = ("AB", "BA")
 
@@ -118,7 +118,7 @@ class Standard:
         about, outcome, in_order = self.callers[caller], play.outcomes[caller], serial.outcomes[caller]
         ours, theirs = (self.masks.reply_in(run, caller) for run in (play.run, serial))
         differing = _varying([ours, theirs]) - about.by_chance
-        if in_order and _manner(outcome) == _manner(in_order) and not differing:
+        if in_order and outcome.manner == in_order.manner and not differing:
             return Fit.YES
         if not about.may_lose and not _met_a_lock(outcome):
             return Fit.NO
@@ -141,12 +141,9 @@ def _met_a_lock(outcome: Outcome) -> bool:
     return any(statement.under_fault for statement in outcome.statements)
 
 
-def _manner(outcome: Outcome) -> tuple[object, ...]:
-    return outcome.ended, outcome.raised and outcome.raised.names, outcome.reading.claims_success
-
-
 def _varying(examples: Sequence[Leaves]) -> set[replies.Path]:
-    return {path for some in examples for path in some if len({other.get(path) for other in examples}) > 1}
+    paths = {path for some in examples for path in some}
+    return {path for path in paths if len({some.get(path) for some in examples}) > 1}
 
 
 def _without_numbers(leaves: Leaves) -> str:
@@ -212,14 +209,13 @@ def _doubts(history: RaceHistory, standard: Standard) -> Iterator[Doubt]:
 
 def _finding(verdict: Verdict, play: Play, standard: Standard) -> Finding:
     serial_states = {standard.masks.key(runs[0].state) for runs in standard.runs.values()}
-    was_read = any(o.ended is Ending.RETURNED and o.reading.claims_success is None for o in play.outcomes)
     hint = None
     if not play.schedule.preemptions:
         hint = "This needs no overlap: it happens when one call follows the other."
     elif standard.masks.key(play.state) in serial_states:
         if not all(about.may_lose for about in standard.callers):
             hint = "A read or a refusal that meets no lock must give the reply that a serial run gives."
-        elif was_read:
+        elif any(outcome.needs_the_table_of_claims for outcome in play.outcomes):
             hint = SUCCESS_HINT
     name = standard.pair.name_of(play.schedule)
     overlap = Overlap(name, play, [(order, standard.runs[order][0]) for order in BOTH_ORDERS])

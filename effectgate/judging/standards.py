@@ -39,24 +39,25 @@ def learn(histories: Sequence[History], suite: Suite) -> Standards:
 
 
 def doubts_about(history: History, standards: Standards, suite: Suite) -> list[Doubt]:
-    case, claims, clean = history.case, standards.claims, history.clean.outcome
+    case = history.case
     reason = next(_disagreements(history, standards.masks[case.id], suite), None)
     doubts = [Doubt(Gate.FAULTS, reason, Clean(case.id))] if reason else []
     if unseen := _unseen(history):
         remedy = "the gate sees only Python's sqlite3 module in the call's own process; use --gate effects"
         doubts.append(Doubt(Gate.FAULTS, f"{unseen}: {remedy}"))
-    elif suite.program.success is not None:
-        pass
-    elif not claims.successes:
-        reason = 'no positive case shows what success looks like; fix one, or set "success"'
-        doubts.append(Doubt(Gate.FAULTS, reason))
-    elif not case.positive and not case.states_its_reply and clean.reading.value is not None:
-        if claims.of(clean):
-            reason = (
-                f"this request must be rejected, and gets the reply of a success. {UNSTATED_SUCCESS_HINT}"
-            )
-            doubts.append(Doubt(Gate.FAULTS, reason, Clean(case.id)))
+    elif suite.program.success is None and (doubt := _doubt_about_success(history, standards.claims)):
+        doubts.append(doubt)
     return doubts
+
+
+def _doubt_about_success(history: History, claims: Claims) -> Doubt | None:
+    case, clean = history.case, history.clean.outcome
+    if not claims.successes:
+        return Doubt(Gate.FAULTS, 'no positive case shows what success looks like; fix one, or set "success"')
+    if case.positive or case.states_its_reply or clean.reading.value is None or not claims.of(clean):
+        return None
+    reason = f"this request must be rejected, and gets the reply of a success. {UNSTATED_SUCCESS_HINT}"
+    return Doubt(Gate.FAULTS, reason, Clean(case.id))
 
 
 def _disagreements(history: History, own: masks.Masks, suite: Suite) -> Iterator[str]:
@@ -75,11 +76,7 @@ def _disagreements(history: History, own: masks.Masks, suite: Suite) -> Iterator
 
 def _ends_otherwise(history: History, again: Trial) -> str | None:
     def manner(outcome: Outcome) -> tuple[object, ...]:
-        literal, raised = (
-            has_the_literal_reply(outcome, history.case),
-            outcome.raised and outcome.raised.names,
-        )
-        return (outcome.ended, raised, outcome.left_open, literal, outcome.reading.claims_success)
+        return outcome.manner, outcome.left_open, has_the_literal_reply(outcome, history.case)
 
     if reason := unjudgeable(again.outcome, again.state):
         return reason

@@ -8,7 +8,7 @@ from operator import eq
 from typing import NamedTuple, TypeVar
 
 from effectgate.state.values import Cell
-from effectgate.state.words import Clock, is_number, words_of
+from effectgate.state.words import Clock, is_number, words_in, words_of
 
 MIN_TOKEN_LENGTH = 6
 MIN_FITTING_LENGTH = 4
@@ -102,7 +102,7 @@ class Variation:
         clock: Clock,
     ) -> None:
         """Learn from this column's cells. The arguments are otherwise those of `masks.learn`."""
-        self.column, self.clock, self.held, self.replaced = column, clock, held, _words(column.unchanged)
+        self.column, self.clock, self.held, self.replaced = column, clock, held, words_in(column.unchanged)
         self.holds_blobs = any(cell.type == "blob" for runs in groups for cells in runs for cell in cells)
         lessons = list(map(self._lesson, groups))
         self.spans = _merged(span for lesson in lessons for span in lesson.spans)
@@ -110,7 +110,7 @@ class Variation:
 
         shared = _union(lesson.shared for lesson in lessons)
         # Chance does not give a word such as "pending" twice.
-        under_faults = Counter(word for cells in others for word in _words(cells))
+        under_faults = Counter(word for cells in others for word in words_in(cells))
         self.fixed = set(filter(_is_plain, shared | {word for word, n in under_faults.items() if n > 1}))
         self.fixed |= _union(each.agreed for each in lessons) - _union(each.varying for each in lessons)
         tokens = _union(some for lesson in lessons for some in lesson.tokens) - self.fixed
@@ -124,7 +124,7 @@ class Variation:
             self.is_blurred = any(len(kinds) > 1 for kinds in masked)
 
     def _lesson(self, runs: Sequence[Cells]) -> Lesson:
-        words = [{w for w in _words(cells) if not self._is_of_the_start(w)} for cells in runs]
+        words = [{w for w in words_in(cells) if not self._is_of_the_start(w)} for cells in runs]
         common = set.intersection(*words)
         # In a volatile column, an id or a time may vary where no clean run shows it.
         agreed = {word for word in common if not (self.column.is_volatile and re.search(r"\d", word))}
@@ -206,10 +206,6 @@ def unlinked(cell: Cell | Masked) -> Cell | Masked:
     if not isinstance(cell, Masked):
         return cell
     return Masked(cell.type, tuple(Token(w.stems) if isinstance(w, Token) else w for w in cell.words))
-
-
-def _words(cells: Cells) -> set[str]:
-    return {word for cell in cells for word in words_of(cell)}
 
 
 def _stems(word: str) -> set[Stem]:

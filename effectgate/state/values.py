@@ -113,6 +113,11 @@ class State(NamedTuple):
     notes: tuple[str, ...] = ()
 
     @property
+    def changed(self) -> frozenset[str]:
+        """The parts that differ from the start, as reports and suite files spell them."""
+        return frozenset(map(str, self.changes))
+
+    @property
     def key(self) -> StateKey:
         """Equal for equal states, and empty for the start. `Masks.key` allows for values that vary."""
         return frozenset((part, change.digest) for part, change in self.changes.items())

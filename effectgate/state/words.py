@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime, timezone
 from typing import NamedTuple
@@ -94,6 +95,10 @@ def words_of(cell: Cell) -> tuple[str, ...]:
     if value is None or isinstance(value, Long):
         return ()
     return (value.hex() if isinstance(value, bytes) else repr(value),)
+
+
+def words_in(cells: Iterable[Cell]) -> set[str]:
+    return {word for cell in cells for word in words_of(cell)}
 
 
 @functools.lru_cache(maxsize=1000)

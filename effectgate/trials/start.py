@@ -7,7 +7,7 @@ from effectgate.errors import CannotRun
 from effectgate.state import files
 from effectgate.state.observer import Observer
 from effectgate.state.values import MAX_LISTED_ROWS
-from effectgate.state.words import words_of
+from effectgate.state.words import words_in
 from effectgate.suite.names import misnamed
 from effectgate.suite.values import ExistingDatabase, Literals, Suite
 from effectgate.trials import clock, folders
@@ -43,9 +43,7 @@ def prepare(suite: Suite, pool: Pool, observer: Observer, scratch: str) -> Start
     if mistake := misnamed(suite._replace(cases=(), volatile=(), ignore=()), list(tables.items())):
         raise CannotRun(mistake)
     samples = observer.listings(folder, dict.fromkeys(map(str, tables), SAMPLED_ROWS)).values()
-    words = frozenset(
-        word for rows in samples for row in rows.rows for cell in row for word in words_of(cell)
-    )
+    words = frozenset(words_in(cell for rows in samples for row in rows.rows for cell in row))
     # Or else a call that sets a time would change nothing now, and something a second later.
     clock.wait_if_the_time_is_in(words, observer.clock())
     rows = observer.listings(folder, listing_limits(suite.start))

@@ -91,5 +91,15 @@ class Outcome(NamedTuple):
     exit_status: int | None = None  # if it died
     timeout: float = 0  # if it timed out
 
+    @property
+    def manner(self) -> tuple[object, ...]:
+        """How it ended, leaving out the reply's value and the exception's text."""
+        return self.ended, self.raised and self.raised.names, self.reading.claims_success
+
+    @property
+    def needs_the_table_of_claims(self) -> bool:
+        """It returned, and neither the suite, a status nor an exit code says what that claims."""
+        return self.ended is Ending.RETURNED and self.reading.claims_success is None
+
 
 Message = Waiting | Refusal | Exited | Outcome
