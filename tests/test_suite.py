@@ -3,13 +3,16 @@
 import copy
 import json
 import random
+import sqlite3
 import unittest
+from unittest import mock
 
-from support import ATOMIC, KIT, SCHEMA, ProjectTest
+from support import ATOMIC, KIT, SCHEMA, ProjectTest, rows
 
 from effectgate.errors import CannotRun
 from effectgate.suite.fields import MAX_BYTES
 from effectgate.suite.reader import load
+from effectgate.suite.scripts import split
 from effectgate.trials import names
 from effectgate.worker.faults import KINDS
 
@@ -47,6 +50,10 @@ class MistakeTest(ProjectTest):
             ({"setup": "schema.sql"}, "no file 'schema.sql'"),
             ({"setup": "app.py"}, "FILE.py:FUNCTION or a SQLite database"),
             ({"setup": "CREATE TABLE t (x)"}, "a list of SQL statements"),
+            ({"setup": ["schema.sql", "seed.sql"]}, "setup[0]: 'schema.sql' names a file"),
+            ({"setup": ["SELECT 1", "app.py:create"]}, 'write "setup": "app.py:create"'),
+            ({"setup": ["suite.json"]}, "names a file"),
+            ({"setup": [".read schema.sql"]}, "setup[0]: .read is a command of the sqlite3 shell"),
             ({"database": "../real.db"}, "bare file name"),
             ({"receives": "conn"}, '"connection" or "path"'),
             ({"receives": "path", "connection": {}}, "has no effect"),
@@ -205,3 +212,58 @@ class SavedFileTest(ProjectTest):
         self.write("schema.sql", f"CREATE TABLE t (x);\n{trigger}\n\n-- why\nINSRT INTO t VALUES (1);")
         self.project(ATOMIC, setup="schema.sql")
         self.assert_refused(self.run_cases(), "schema.sql: line 7", "INSRT")
+
+    def test_a_dot_command_is_named(self):
+        self.write("schema.sql", "SELECT\n.5;\n-- for reading\n.headers on\nCREATE TABLE t (x);")
+        self.project(ATOMIC, setup="schema.sql")
+        self.assert_refused(
+            self.run_cases(), "schema.sql: line 4: .headers is a command of the sqlite3 shell"
+        )
+
+    def test_what_the_shell_prints_for_a_schema(self):
+        made = """
+            CREATE TABLE t (id INTEGER PRIMARY KEY AUTOINCREMENT, s UNIQUE);
+            CREATE VIRTUAL TABLE words USING fts5(s);
+            CREATE TABLE "titles_content" (s);
+            CREATE VIRTUAL TABLE titles USING fts5(s, content=titles_content);
+            ANALYZE;
+        """
+        code = """
+            def act(db):
+                db.executescript("INSERT INTO t (s) VALUES (1); INSERT INTO words VALUES ('a')")
+                return sorted(name for (name,) in db.execute("SELECT name FROM sqlite_master"))
+        """
+        # VACUUM lists a virtual table after its own tables. Older shells add IF NOT EXISTS.
+        for n, (last, spelling) in enumerate([("", "TABLE '"), ("VACUUM", "TABLE IF NOT EXISTS '")]):
+            source = sqlite3.connect(self.root / f"{n}.db")
+            source.executescript(made + last)
+            source.close()
+            schema = rows(self.root / f"{n}.db", "SELECT name, sql FROM sqlite_master")
+            printed = "".join(f"{sql};\n" for _, sql in schema if sql).replace("TABLE '", spelling)
+            self.assertIn("CREATE TABLE sqlite_sequence(name,seq);", printed)
+            self.write("schema.sql", printed)
+            names = sorted(name for name, _ in schema if not name.startswith("sqlite_stat"))
+            self.assert_passes(code, "effects", setup="schema.sql", cases=[{"id": "a", "response": names}])
+
+
+class SplitTest(unittest.TestCase):
+    def test_sqlite_reads_each_character_once(self):
+        values = ",".join(["('fish &amp; chips')"] * 16_000)
+        trigger = "CREATE TRIGGER g AFTER INSERT ON t BEGIN " + "UPDATE t SET s = 1 WHERE s IS NULL; " * 5000
+        for text in (f"INSERT INTO t VALUES {values};", trigger + "END;", trigger, f"[{values};"):
+            with mock.patch("sqlite3.complete_statement", wraps=sqlite3.complete_statement) as asked:
+                self.assertEqual([sql for _, sql in split(text) if sql], [text.lstrip()])
+            self.assertLess(sum(len(call.args[0]) for call in asked.call_args_list), 2 * len(text))
+
+    def test_a_statement_ends_where_sqlite_says_so(self):
+        pieces = [*";;;'\"`[]\n-*/", "--", "/*", "*/", " END", " CREATE TRIGGER ", " EXPLAIN ", "x"]
+        generator = random.Random(1)
+        for _ in range(3000):
+            text, start, ends = "".join(generator.choices(pieces, k=14)), 0, []
+            for end in range(1, len(text) + 1):
+                if text[end - 1] == ";" and sqlite3.complete_statement(text[start:end]):
+                    ends.append(text[start:end])
+                    start = end
+            found = [sql for _, sql in split(text)]
+            self.assertEqual(len(found), len(ends) + 1, text)
+            self.assertTrue(all(map(str.endswith, [*ends, text], found)), text)

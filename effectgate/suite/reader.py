@@ -5,13 +5,14 @@ import json
 import os
 import re
 import sqlite3
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import closing
 from typing import cast
 
 from effectgate.launch import KIT
 from effectgate.state.values import Value, row_of
 from effectgate.suite.fields import Field, not_unicode, read_bytes, read_json, suggest
+from effectgate.suite.scripts import script_of, split
 from effectgate.suite.values import (
     ANY_REPLY,
     Case,
@@ -148,7 +149,7 @@ def _connection(field: Field, folder: str) -> Function | Settings:
 
 def _setup(field: Field, folder: str) -> Script | Function | ExistingDatabase:
     if isinstance(field.value, list):
-        return Script(tuple((str(i), sql) for i in field.array() for _, sql in _split(i.name())))
+        return script_of((str(item), sql) for item in field.array() for _, sql in split(_sql(item, folder)))
     forms = "a list of SQL statements, a .sql file, FILE.py:FUNCTION or a SQLite database"
     field.expect(isinstance(field.value, str), forms)
     name = field.name()
@@ -166,18 +167,19 @@ def _setup(field: Field, folder: str) -> Script | Function | ExistingDatabase:
         raise not_unicode(name, error) from None
     if "\0" in text:
         field.refuse(f"{name} is not SQL text; a database's name must not end in .sql")
-    return Script(tuple((f"{name}: line {line}", sql) for line, sql in _split(text)))
+    return script_of((f"{name}: line {line}", sql) for line, sql in split(text))
 
 
-def _split(script: str) -> Iterator[tuple[int, str]]:
-    """Each statement and the line where it starts, so that an error can point to it."""
-    start, line = 0, 1
-    for end in re.finditer(r";|\Z", script):
-        sql = script[start : end.end()]
-        if not end[0] or sqlite3.complete_statement(sql):
-            comments = re.match(r"(?:\s+|--[^\n]*|/\*.*?\*/)*", sql, re.DOTALL)
-            yield line + (comments[0].count("\n") if comments else 0), sql
-            start, line = end.end(), line + sql.count("\n")
+def _sql(item: Field, folder: str) -> str:
+    text = item.name()
+    if re.fullmatch(r"[^\s;]+\.(sql|db|sqlite3?|py:[\w.]+)", text) or os.path.isfile(
+        os.path.join(folder, text)
+    ):
+        item.refuse(
+            f'{text!r} names a file, and a list holds only SQL; write "setup": {json.dumps(text)}, '
+            "and join several files into one"
+        )
+    return text
 
 
 def _cases(field: Field, ignore: Collection[str]) -> tuple[Case, ...]:
