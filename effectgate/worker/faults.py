@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from effectgate.worker.interference import Denial, Failure, Interference
-from effectgate.worker.native import can_expire_statements, take_lock
+from effectgate.worker.native import SQLITE3, Driver
 from effectgate.worker.statements import ENDINGS, Draft, Statement, verb
 
 if sys.platform != "win32":
@@ -19,7 +19,7 @@ HELD_FAILURES = 20
 class Reach(NamedTuple):
     """What a fault may use of the worker."""
 
-    databases: Collection[str]  # the paths that the code has opened, growing as it goes
+    databases: Collection[tuple[Driver, str]]  # the paths that the code has opened, growing as it goes
     die: Callable[[], None]
 
 
@@ -95,13 +95,13 @@ class Lock(Lasting):
 
     def __init__(self, fault: "Fault", reach: Reach) -> None:
         super().__init__(fault, reach)
-        self.holders: dict[str, sqlite3.Connection] = {}
+        self.holders: dict[tuple[Driver, str], sqlite3.Connection] = {}
 
     def apply(self) -> bool:
         # A file that the code has locked is tried again at each statement of a held fault.
-        for path in [path for path in self.reach.databases if path not in self.holders]:
-            if holder := take_lock(path, self.sql):
-                self.holders[path], self.skips_busy_timeout = holder, True
+        for driver, path in [opened for opened in self.reach.databases if opened not in self.holders]:
+            if holder := driver.take_lock(path, self.sql):
+                self.holders[driver, path], self.skips_busy_timeout = holder, True
         return bool(self.holders)
 
     def release(self) -> None:
@@ -158,7 +158,7 @@ def nothing_lacking() -> str | None:
 
 def expiry_lacking() -> str | None:
     reason = f"SQLite {sqlite3.sqlite_version} cannot fail one statement; use 3.30 or later"
-    return None if can_expire_statements() else reason
+    return None if SQLITE3.can_expire_statements else reason
 
 
 def size_limit_lacking() -> str | None:

@@ -11,7 +11,6 @@ from effectgate.state.values import Listing
 from effectgate.suite.values import Settings
 from effectgate.worker import connections, replies
 from effectgate.worker.messages import Observation
-from effectgate.worker.native import NativeCursor
 
 
 def connect_with(path: str, settings: Settings) -> sqlite3.Connection:
@@ -28,12 +27,13 @@ def connect_with(path: str, settings: Settings) -> sqlite3.Connection:
 def observer(connection: sqlite3.Connection, tables: tuple[str, ...]) -> Callable[[], Observation]:
     """Read the settings now. The result reads the rest once the call is over."""
     watch = connections.watch_of(connection)
+    driver = watch.driver
 
     def rows() -> dict[str, Listing]:
         found = {}
         for table in tables:
-            with watch.unseen(), suppress(sqlite3.Error, ValueError):
-                found[table] = listing(NativeCursor(connection), table)
+            with watch.unseen(), suppress(driver.Error, ValueError):
+                found[table] = listing(driver.Cursor(connection), table)
         return found
 
     autocommit = getattr(connection, "autocommit", -1)
@@ -42,7 +42,7 @@ def observer(connection: sqlite3.Connection, tables: tuple[str, ...]) -> Callabl
         "autocommit": autocommit if isinstance(autocommit, bool) else "legacy",
     }
     for name in ("foreign_keys", "journal_mode", "synchronous"):
-        with watch.unseen(), suppress(sqlite3.Error):
-            settings[name] = replies.encode(NativeCursor(connection).execute(f"PRAGMA {name}").fetchone()[0])
+        with watch.unseen(), suppress(driver.Error):
+            settings[name] = replies.encode(driver.Cursor(connection).execute(f"PRAGMA {name}").fetchone()[0])
     watch.rows_after_error = rows
     return lambda: Observation(settings, watch.connection() is not None and connection.in_transaction, rows())

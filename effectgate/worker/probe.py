@@ -18,13 +18,7 @@ from effectgate.state.values import SCHEMA_TABLE, Listing
 from effectgate.worker import sleeps
 from effectgate.worker.guards import Guard
 from effectgate.worker.interference import Failure, Interference
-from effectgate.worker.native import (
-    NativeConnection,
-    NativeCursor,
-    can_expire_statements,
-    is_write_locked,
-    native_connect,
-)
+from effectgate.worker.native import SQLITE3, Driver
 from effectgate.worker.statements import (
     ENDINGS,
     MAX_RECORDED_STATEMENTS,
@@ -45,9 +39,8 @@ class Probe:
         self, guard: Guard, current_lines: Callable[[], tuple[str, ...]], give_up: Callable[[str], NoReturn]
     ) -> None:
         self.guard, self.current_lines, self.give_up = guard, current_lines, give_up
-        self.expires = can_expire_statements()
         self.watches: list[Watch] = []
-        self.databases: dict[str, None] = {}  # in the order they were opened
+        self.databases: dict[tuple[Driver, str], None] = {}  # in the order they were opened
         self.interference = Interference()
         self.recording = False
         self.statements: list[Draft] = []
@@ -100,8 +93,8 @@ class Probe:
 class Watch:
     """What the probe knows of one connection. A connection that the code drops must still die."""
 
-    def __init__(self, probe: Probe, connection: NativeConnection, database: Any) -> None:
-        self.probe, self.reference = probe, weakref.ref(connection)
+    def __init__(self, probe: Probe, driver: Driver, connection: sqlite3.Connection, database: Any) -> None:
+        self.probe, self.driver, self.reference = probe, driver, weakref.ref(connection)
         # Two threads on one connection would deadlock between SQLite's mutex and the GIL.
         self.lock = threading.RLock()
         self.users_trace: Callable[[str], object] | None = None
@@ -119,16 +112,16 @@ class Watch:
         self.pending: frozenset[str] = frozenset()
         self.savepoints: dict[str, frozenset[str]] = {}
         self._note_database(database)
-        NativeConnection.set_authorizer(connection, self.authorize)
-        NativeConnection.set_trace_callback(connection, self._trace)
+        driver.Connection.set_authorizer(connection, self.authorize)
+        driver.Connection.set_trace_callback(connection, self._trace)
         self.probe.watches.append(self)
 
-    def connection(self) -> NativeConnection | None:
+    def connection(self) -> sqlite3.Connection | None:
         """The connection, unless it is closed or gone."""
         connection = self.reference()
         try:
             return connection if connection is not None and connection.total_changes >= 0 else None
-        except sqlite3.ProgrammingError:
+        except self.driver.ProgrammingError:
             return None
 
     def is_left_open(self) -> bool:
@@ -138,7 +131,9 @@ class Watch:
         if not _is_always_in_transaction(connection):
             return True
         # The lock tells a real write from a CREATE ... IF NOT EXISTS that had nothing to do.
-        return bool(self.pending) and any(map(is_write_locked, self.probe.databases))
+        return bool(self.pending) and any(
+            driver.is_write_locked(path) for driver, path in self.probe.databases
+        )
 
     @contextmanager
     def unseen(self) -> Iterator[None]:
@@ -152,7 +147,7 @@ class Watch:
     def _note_database(self, name: Any) -> None:
         if path := self.probe.guard.database(name):
             self.durable = True
-            self.probe.databases[path] = None
+            self.probe.databases[self.driver, path] = None
 
     def authorize(self, action: int, first: str | None, *rest: str | None) -> int:
         if self.quiet:
@@ -196,8 +191,8 @@ class Watch:
         with self.probe.interfering():
             if self._record(sql) and (connection := self.connection()):
                 self.skip_busy_timeout()
-                if self.probe.expires:
-                    NativeConnection.set_authorizer(connection, self.authorize)
+                if self.driver.can_expire_statements:
+                    self.driver.Connection.set_authorizer(connection, self.authorize)
 
     def _record(self, sql: str) -> Draft | None:
         self.finish()
@@ -231,8 +226,8 @@ class Watch:
     def skip_busy_timeout(self) -> None:
         # Each time, since the code may set a timeout of its own at any point.
         if self.probe.interference.skips_busy_timeout and (connection := self.connection()):
-            with self.unseen(), suppress(sqlite3.Error):
-                NativeCursor(connection).execute("PRAGMA busy_timeout = 0").fetchall()
+            with self.unseen(), suppress(self.driver.Error):
+                self.driver.Cursor(connection).execute("PRAGMA busy_timeout = 0").fetchall()
 
     def finish(self) -> None:
         """The running statement is over: work out what it left pending or committed."""
@@ -271,9 +266,9 @@ class Watch:
             self.skip_busy_timeout()
             try:
                 return method(target, *args, **kwargs)
-            except sqlite3.DatabaseError as error:
+            except self.driver.DatabaseError as error:
                 with self.probe.interfering():
-                    if is_news(error):
+                    if self.is_news(error):
                         if not self.denied and (self.compiled or not self.started):  # it was never traced
                             self.begin(args[0] if name.startswith("execute") and args else name)
                         # A with block whose COMMIT fails goes on to a ROLLBACK.
@@ -292,7 +287,7 @@ class Watch:
             statement.under_fault = True
             self._imitate(failure, error)
         statement.error, statement.commits = f"{type(error).__name__}: {error}", frozenset()
-        if isinstance(error, sqlite3.OperationalError):
+        if isinstance(error, self.driver.OperationalError):
             self.probe.interference.failed(statement)
         if statement.under_fault:
             sleeps.skip_next()
@@ -301,27 +296,26 @@ class Watch:
 
     def _imitate(self, failure: Failure, error: sqlite3.Error) -> None:
         # A denial is a plain DatabaseError, which `except OperationalError` would miss.
-        error.__class__, error.args = sqlite3.OperationalError, (failure.message,)
+        error.__class__, error.args = self.driver.OperationalError, (failure.message,)
         vars(error).update(sqlite_errorcode=failure.code, sqlite_errorname=failure.name)
         if failure.rolls_back and (connection := self.connection()) and connection.in_transaction:
             with self.unseen():
-                NativeCursor(connection).execute("ROLLBACK")
+                self.driver.Cursor(connection).execute("ROLLBACK")
+
+    def is_news(self, error: sqlite3.Error) -> bool:
+        """False for a misuse that SQLite never saw, and for an error that an inner request raised."""
+        noted = isinstance(error, self.driver.ProgrammingError) or hasattr(error, "_effectgate_noted")
+        vars(error)["_effectgate_noted"] = True
+        return not noted
 
 
-def is_news(error: sqlite3.Error) -> bool:
-    """False for a misuse that SQLite never saw, and for an error that an inner request raised."""
-    noted = isinstance(error, sqlite3.ProgrammingError) or hasattr(error, "_effectgate_noted")
-    vars(error)["_effectgate_noted"] = True
-    return not noted
-
-
-def _is_always_in_transaction(connection: NativeConnection) -> bool:
+def _is_always_in_transaction(connection: sqlite3.Connection) -> bool:
     return getattr(connection, "autocommit", None) is False
 
 
 def _attached_name(sql: str, guard: Guard) -> str:
     """The authorizer is not told a name that is bound or computed. The trace has its value."""
     found = re.search(r"(?is)\bATTACH\s*(?:DATABASE\b)?(.*)\bAS\b", sql)
-    with closing(native_connect(":memory:")) as scratch, suppress(sqlite3.Error):
+    with closing(SQLITE3.connect(":memory:")) as scratch, suppress(sqlite3.Error):
         return str(scratch.execute(f"SELECT CAST({found and found[1]} AS TEXT)").fetchone()[0] or "")
     guard.refuse(f"attach a database whose name can't be told: {sql}", "bind the name")

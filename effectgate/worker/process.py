@@ -164,6 +164,7 @@ class Worker:
                     raise CannotRun(f"{place}: setup failed: {error}; correct this SQL") from None
             if connection.in_transaction:
                 raise CannotRun(f"{place}: setup left a transaction open; add a COMMIT")
+        self.probe.databases.clear()  # the code may open this one through another driver
 
     def connect(self, loaded: Loaded) -> Any:
         how = self.program.connection
@@ -182,7 +183,7 @@ class Worker:
         if self.random_state:
             random.setstate(self.random_state)
         receives = self.program.receives
-        first = []
+        first: list[Any] = []
         if receives != "nothing":
             first = [self.connect(loaded) if receives == "connection" else self.path]
         interference = Pauses(call.pause) if call.pause else Interference()
@@ -193,7 +194,7 @@ class Worker:
             if call.takes_turns:
                 interference = Turns(length, self.wait)
         observe = None
-        if call.observed_tables is not None and first and isinstance(first[0], sqlite3.Connection):
+        if call.observed_tables is not None and first and connections.is_watched(first[0]):
             observe = observer(first[0], call.observed_tables)
 
         received = raised = None

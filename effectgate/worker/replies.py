@@ -3,7 +3,6 @@
 import json
 import math
 import re
-import sqlite3
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -65,9 +64,14 @@ def _repr(value: object) -> str:
     return re.sub(r" at 0x[0-9a-fA-F]+", "", safely(repr, value))[:MAX_REPR_LENGTH]
 
 
+def _is_a_row(value: object) -> bool:
+    """sqlite3.Row, or a drop-in driver's."""
+    return any(cls.__name__ == "Row" and "keys" in vars(cls) for cls in type(value).__mro__)
+
+
 def _attributes(value: Any) -> dict[str, object]:
     try:
-        if isinstance(value, (Mapping, sqlite3.Row)):
+        if isinstance(value, Mapping) or _is_a_row(value):
             found = dict(value)
         else:
             slots = [name for cls in type(value).__mro__ for name in vars(cls).get("__slots__", ())]

@@ -4,12 +4,13 @@ Only the thread or task that met the failure skips one. Another may be sleeping 
 """
 
 import functools
-import importlib.machinery
 import sys
 import threading
 import time
 from types import ModuleType
 from typing import Any
+
+from effectgate.worker.imports import replace_in
 
 _real_sleep = time.sleep
 _may_skip: dict[int, object] = {}  # by thread: the task that met the failure, or None
@@ -18,10 +19,7 @@ _may_skip: dict[int, object] = {}  # by thread: the task that met the failure, o
 def install() -> None:
     """Before the user's import, which may keep its own name for either function."""
     vars(time)["sleep"] = _Sleep()
-    if "asyncio" in sys.modules:
-        _patch_asyncio(sys.modules["asyncio"])
-    else:  # importing it here would double the start of every worker
-        sys.meta_path.insert(0, _AsyncioFinder())
+    replace_in("asyncio.tasks", _asyncio_sleep)
 
 
 def skip_next() -> None:
@@ -47,8 +45,8 @@ class _Sleep:
         return "sleep"
 
 
-def _patch_asyncio(asyncio: ModuleType) -> None:
-    original = asyncio.sleep
+def _asyncio_sleep(tasks: ModuleType) -> dict[str, object]:
+    original = tasks.sleep
 
     @functools.wraps(original)
     async def sleep(delay: float, result: Any = None) -> Any:
@@ -59,19 +57,4 @@ def _patch_asyncio(asyncio: ModuleType) -> None:
                 delay = 0
         return await original(delay, result)
 
-    vars(asyncio)["sleep"] = vars(asyncio.tasks)["sleep"] = sleep
-
-
-class _AsyncioFinder:
-    def find_spec(self, name: str, path: Any, target: Any = None) -> importlib.machinery.ModuleSpec | None:
-        spec = importlib.machinery.PathFinder.find_spec(name, path) if name == "asyncio" else None
-        if spec and spec.loader:
-            execute = spec.loader.exec_module
-
-            def execute_and_patch(module: ModuleType) -> None:
-                execute(module)
-                if module.__name__ == name:  # one loader may serve a whole zip file
-                    _patch_asyncio(module)
-
-            vars(spec.loader)["exec_module"] = execute_and_patch
-        return spec
+    return {"sleep": sleep}

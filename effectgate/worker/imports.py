@@ -1,0 +1,55 @@
+"""Replace names in a module before the user's code can keep the originals, without importing it."""
+
+import sys
+from collections.abc import Callable, Mapping
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+Replacements = Callable[[ModuleType], Mapping[str, object]]  # from a module, its names and their new values
+
+_awaited: dict[str, Replacements] = {}
+
+
+def replace_in(name: str, replacements: Replacements) -> None:
+    """Now if the module is loaded, and otherwise as the last step of its import."""
+    if module := sys.modules.get(name):
+        _replace_everywhere({id(vars(module)[key]): new for key, new in replacements(module).items()})
+        return
+    if not _awaited:
+        sys.meta_path.insert(0, _Finder())
+    _awaited[name] = replacements
+
+
+def _replace_everywhere(by_identity: Mapping[int, object]) -> None:
+    """Other modules may hold the originals already, through `from ... import`."""
+    for module in list(sys.modules.values()):
+        if type(module) is ModuleType:  # a subclass may be lazy, and load when it is looked at
+            names = vars(module)
+            names.update({key: by_identity[id(old)] for key, old in names.items() if id(old) in by_identity})
+
+
+class _Finder:
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        if name not in _awaited:
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            if spec := finder.find_spec(name, path, target):
+                spec.loader = spec.loader and _Loader(spec.loader, _awaited[name])  # type: ignore[assignment]
+                return spec
+        return None
+
+
+class _Loader:
+    """It stands in for the real loader, which may serve other modules too."""
+
+    def __init__(self, real: Any, replacements: Replacements) -> None:
+        self.real, self.replacements = real, replacements
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.real, name)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self.real
+        self.real.exec_module(module)
+        vars(module).update(self.replacements(module))
