@@ -54,9 +54,10 @@ def run_command(arguments: Sequence[str], script: str | None = None) -> int:
     try:
         with terminal.interruptible():
             given = options.parse(arguments, "python3 run_cases.py" if script else "effectgate run")
-            report, command = check(given), replay_command(given, script)
+            with closing(terminal.Progress()) as progress:
+                report, command = check(given, progress), replay_command(given, script)
             if given.junit:
-                write_junit(given.junit, report, command)
+                write_junit(given.junit, report, command, progress.seconds)
             terminal.show(
                 as_json(report) if given.json else as_text(report, command, terminal.wants_colour())
             )
@@ -73,7 +74,7 @@ def run_command(arguments: Sequence[str], script: str | None = None) -> int:
     return INCONCLUSIVE if report.cases_that(Status.INCONCLUSIVE) else PASSED
 
 
-def check(given: options.Options) -> Report:
+def check(given: options.Options, progress: terminal.Progress) -> Report:
     suite = load(given.suite, given.implementation)
     plan = running.Plan(select(suite, given.cases), given.gate)
     if given.only:
@@ -84,10 +85,7 @@ def check(given: options.Options) -> Report:
     else:
         jobs = benches = min(given.jobs, 1 + len(plan.cases) // CASES_PER_WORKER)
 
-    with (
-        closing(terminal.Progress()) as progress,
-        lab.opened(suite, jobs, benches, given.timeout, progress.tick) as prepared,
-    ):
+    with lab.opened(suite, jobs, benches, given.timeout, progress.tick) as prepared:
         if given.keep and plan.only:
             return running.run(prepared.keeping(plan.only, given.keep), plan)
         report = running.run(prepared, plan)

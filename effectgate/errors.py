@@ -7,3 +7,7 @@ class CannotRun(Exception):
 
 def own_fault(error: Exception) -> str:
     return f"a fault in effectgate itself: {type(error).__name__}: {error}"
+
+
+def no_room(cause: object) -> str:
+    return f"the temporary folder can't be written to ({cause}); free some space, or set TMPDIR to another"

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
 from effectgate.errors import CannotRun
+from effectgate.report.as_junit import may_replace
 from effectgate.verdicts import Gate
 
 DEFAULT_TIMEOUT = 10.0
@@ -97,8 +98,6 @@ def parse(arguments: Sequence[str], program: str) -> Options:
         raise CannotRun(f"{given.keep} exists and is not an empty folder; choose another with --keep DIR")
     if given.junit and os.path.isdir(given.junit):
         raise CannotRun(f"--junit: {given.junit} is a folder; name a file")
-    if given.junit and os.path.isfile(given.junit):
-        with open(given.junit, "rb") as file:
-            if (start := file.read(500)) and b"<testsuite" not in start:
-                raise CannotRun(f"--junit: {given.junit} exists and is no JUnit report; name another file")
+    if given.junit and not may_replace(given.junit):
+        raise CannotRun(f"--junit: {given.junit} exists and is no JUnit report; name another file")
     return given

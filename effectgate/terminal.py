@@ -19,18 +19,25 @@ STOPS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if ha
 
 
 class Progress:
-    """One line on a terminal's stderr, once a run has lasted a second."""
+    """Counts and times the trials, and shows a line on a terminal once a run has lasted a second."""
 
     def __init__(self) -> None:
         self.trials, self.width = 0, 0
         self.next_update = time.monotonic() + 1 if sys.stderr.isatty() else math.inf
+        self.seconds: dict[
+            str, float
+        ] = {}  # by case. Trials overlap, so each counts from the last one's end.
+        self.last_tick = time.monotonic()
         self.lock = threading.Lock()
 
     def tick(self, name: TrialName) -> None:
         with self.lock:
             self.trials += 1
-            if time.monotonic() >= self.next_update:
-                self.next_update = time.monotonic() + 0.1
+            now = time.monotonic()
+            self.seconds[name.case] = self.seconds.get(name.case, 0) + now - self.last_tick
+            self.last_tick = now
+            if now >= self.next_update:
+                self.next_update = now + 0.1
                 self._show(f"{self.trials} trials, now {name}"[:70])
 
     def close(self) -> None:

@@ -1,61 +1,22 @@
 """The guards, tried only on files and loopback servers that these tests make."""
 
 import os
-import socket
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
 
-from support import SCHEMA, ProjectTest, linux_only
+from guarded import GuardedTest
+from support import linux_only
 
 
-class GuardTest(ProjectTest):
-    def setUp(self):
-        super().setUp()
-        self.real = self.root / "real"
-        self.real.mkdir()
-        (self.real / "notes").write_text("mine")
-        with closing(sqlite3.connect(self.real / "real.db")) as db:
-            db.executescript(";".join(SCHEMA))
-        self.server = self.enter(socket.create_server(("127.0.0.1", 0)))
-        self.server.setblocking(False)
-        self.before = self.contents()
-
-    def contents(self):
-        return {p.name: (p.read_bytes(), p.stat().st_mode) for p in self.real.iterdir()}
-
-    def code(self, action):
-        modules = ["multiprocessing", "pathlib", "shutil", "smtplib", "socket", "subprocess", "tempfile"]
-        return f"""
-            import {", ".join(["os", *(name for name in modules if name in action)])}
-            REAL, ADDRESS = {str(self.real)!r}, {self.server.getsockname()!r}
-            DB, NOTES = os.path.join(REAL, "real.db"), os.path.join(REAL, "notes")
-            def action(db=None):
-                try:
-                    {action}
-                except BaseException:
-                    pass
-            def act(db):
-                action(db)
-                both(db)
-        """
-
-    def assert_all_refused(self, actions, *words, **suite):
-        for action in actions:
-            with self.subTest(action):
-                self.project(self.code(action), **suite)
-                self.assert_refused(self.run_cases("--gate=effects"), "guard: app.py:", *words)
-                self.assertEqual(self.contents(), self.before)
-                self.assertRaises(BlockingIOError, self.server.accept)
-
+class GuardTest(GuardedTest):
     def test_a_database_outside_is_refused_whatever_is_allowed(self):
         actions = [
             "sqlite3.connect(DB).executescript(TAKE)",
             "sqlite3.Connection(pathlib.Path(REAL, 'new.db'))",
             "sqlite3.dbapi2.connect(os.fsencode(os.path.relpath(DB)))",
             "sqlite3.connect(pathlib.Path(DB).as_uri() + '?mode=rw', uri=True)",
-            "os.symlink(DB, 'link'); sqlite3.connect('link')",
+            "sqlite3.connect(pathlib.Path(DB).as_uri() + '?immutable=false', uri=True)",
+            "sqlite3.connect(pathlib.Path(DB).as_uri() + '2?immutable=1', uri=True)",
             "db.execute(f\"ATTACH '{DB}' AS real\")",
             "db.execute('ATTACH DATABASE ? AS real', (DB + '2',))",
             "db.execute(\"ATTACH ? || '/new.db' AS real\", (REAL,))",
@@ -75,12 +36,31 @@ class GuardTest(ProjectTest):
             "os.chmod(NOTES, 0)",
             "os.mkdir(REAL + '/new')",
             "os.link(NOTES, 'here')",
-            "os.symlink(NOTES, 'here'); open('here', 'a')",
+            "shelve.open(REAL + '/shelf')",
             "os.chdir(REAL); open('notes', 'w')",
             "shutil.rmtree(REAL)",
             "shutil.copy('app.db', DB)",
         ]
         self.assert_all_refused(actions, '"allow": ["files"]')
+
+    @linux_only
+    def test_links_fifos_and_unix_sockets(self):
+        actions = [
+            "os.symlink(NOTES, 'here'); open('here', 'a')",
+            "os.mkfifo(REAL + '/fifo')",
+            "os.mknod(path='node', dir_fd=os.open(REAL, os.O_RDONLY))",
+            "socket.socket(socket.AF_UNIX).bind(REAL + '/socket')",
+        ]
+        self.assert_all_refused(actions, '"allow": ["files"]')
+        self.assert_all_refused(["os.symlink(DB, 'link'); sqlite3.connect('link')"], "EFFECTGATE_DATABASE")
+        harmless = [
+            "os.symlink(NOTES, 'link'); os.remove('link')",
+            "os.symlink(REAL, 'folder')",
+            "os.mkfifo('fifo'); socket.socket(socket.AF_UNIX).bind('socket')",
+            "os.chdir(REAL); socket.socket(socket.AF_UNIX).bind(''); os.chdir(tempfile.gettempdir())",
+        ]
+        self.assert_all_let_through(harmless)
+        self.assertEqual(self.contents(), self.before)
 
     def test_a_path_that_only_starts_like_the_folder_is_outside(self):
         self.assert_all_refused(["open(os.getcwd() + '2', 'w')"], '"allow": ["files"]')
@@ -107,18 +87,33 @@ class GuardTest(ProjectTest):
             "socket.socket().connect_ex(ADDRESS)",
             "smtplib.SMTP(*ADDRESS, local_hostname='test')",
             "socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', ADDRESS)",
+            "asyncio.run(asyncio.open_connection(*ADDRESS))",
+            "loop = asyncio.new_event_loop(); "
+            "loop.run_until_complete(loop.create_datagram_endpoint(asyncio.Protocol, remote_addr=ADDRESS))",
         ]
         self.assert_all_refused(actions, '"allow": ["network"]')
 
-    @linux_only
     def test_processes(self):
         actions = [
             "subprocess.run([sys.executable, '-c', ''])",
-            "os.system('true')",
-            "os.fork()",
+            "os.system('exit')",
             "multiprocessing.get_context('spawn').Process(target=int).start()",
+            *["os.fork()"] * hasattr(os, "fork"),
         ]
         self.assert_all_refused(actions, '"allow": ["subprocess"]')
+
+    def test_a_function_of_the_users_is_not_taken_for_the_standard_librarys(self):
+        self.write("uuid.py", "import os\ndef socketpair(): os.system('exit')")
+        self.project("import uuid\ndef act(db): uuid.socketpair()")
+        self.assert_refused(self.run_cases(), "guard: uuid.py:2")
+
+    def test_a_message_claims_only_what_was_stopped_and_shows_no_arguments(self):
+        self.project(self.code("os.remove(NOTES); os.system('exit --password=x')"), allow=["files"])
+        self.assertEqual(
+            self.run_cases("--gate=effects").stderr,
+            f"error: guard: {self.line_of('password')} tried to start a process: exit. That was stopped; "
+            'stub it, or add "allow": ["subprocess"] to the suite if it may happen in every trial\n',
+        )
 
     def test_the_import_and_the_setup_are_guarded(self):
         self.project(self.code("open(NOTES, 'w')") + "    action()")
@@ -136,22 +131,24 @@ class GuardTest(ProjectTest):
             "open(os.devnull, 'w')",
             "open('log', 'w')",
             "os.makedirs(REAL, exist_ok=True)",
-            "os.symlink(NOTES, 'link'); os.remove('link')",
-            "os.symlink(REAL, 'folder')",
+            "open('locked', 'w').close(); os.chmod('locked', 0o400)",
+            "platform.platform(); platform.processor(); platform.architecture()",
+            "ctypes.util.find_library('c')",
+            "asyncio.run(asyncio.sleep(0)); socket.create_server(('127.0.0.1', 0))",
             "with_files = tempfile.mkdtemp(); open(with_files + '/x', 'w'); shutil.rmtree(with_files)",
             "tempfile.TemporaryFile()",
             "sqlite3.connect(':memory:').execute('ATTACH ? AS m', (':memory:',))",
             "sqlite3.connect(pathlib.Path(DB).as_uri() + '?mode=ro', uri=True).execute('SELECT 1')",
+            "sqlite3.connect(pathlib.Path(DB).as_uri() + '?immutable=True', uri=True).execute('SELECT 1')",
             "db.execute('VACUUM')",
             "db.execute('ATTACH ? AS other', ('other.db',))",
-            "open('end', 'w')",
         ]
-        self.project(self.code("; ".join(actions)) + "        assert os.path.exists('end')")
-        self.assertEqual(self.report(0, gate="effects")["passed"], 1)
+        self.assert_all_let_through(actions, cases=[{"id": "one"}, {"id": "in a refilled folder"}])
         self.assertEqual(self.contents(), self.before)
 
     def test_allow_lifts_a_guard(self):
-        action = "socket.create_connection(ADDRESS); subprocess.run([sys.executable, '-V']); os.remove(NOTES)"
-        self.assert_passes(self.code(action), "effects", allow=["files", "network", "subprocess"])
+        actions = ["socket.create_connection(ADDRESS)", "subprocess.run([sys.executable, '-V'])"]
+        actions += ["os.remove(NOTES)", "shelve.open(REAL + '/../shelf').close()"]
+        self.assert_all_let_through(actions, allow=["files", "network", "subprocess"])
         self.server.accept()[0].close()
         self.assertEqual(os.listdir(self.real), ["real.db"])

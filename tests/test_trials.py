@@ -137,6 +137,16 @@ class TrialTest(ProjectTest):
         cases = [{"id": n, "response": [0o710, 0o600]} for n in "ab"]
         self.assert_passes(code, "effects", setup="app.py:create", cases=cases)
 
+    def test_what_sitecustomize_prints_is_passed_over(self):
+        noise = "import os\nprint('buffered'), print('flushed', flush=True), os.write(1, b'\\x80 no end')"
+        self.python_flags, self.env["PYTHONPATH"] = (), str(self.write("site/sitecustomize.py", noise).parent)
+        self.assert_passes(ATOMIC, "effects")
+
+    def test_a_missing_tmpdir_is_passed_over(self):
+        self.env |= {"TMPDIR": str(self.root / "missing"), "TEMP": str(self.scratch)}
+        code = f"def act(db): both(db); return os.getcwd().startswith({str(self.scratch)!r})"
+        self.assert_passes(code, "effects", cases=[{"id": "a", "response": True}])
+
     def test_a_seed_set_at_import_holds(self):
         code = "import random\nrandom.seed(1)\ndef act(db): both(db); return random.random()"
         self.assert_passes(code, "effects", cases=[{"id": "a", "response": 0.13436424411240122}])
@@ -229,6 +239,10 @@ class EffectsTest(ProjectTest):
 
     def test_a_positive_case_that_does_not_say_so(self):
         self.assert_finds("applied", ATOMIC, "effects", success={"ok": True})
+
+    def test_a_lack_of_space_that_the_code_only_acts_out_is_judged(self):
+        code = "def act(db): both(db); raise OSError(28, 'No space left on device')"
+        self.assert_finds("wrong-response", code, "effects")
 
     def test_the_rows_the_schema_and_the_start_are_each_checked(self):
         code, case = "def act(db, sql): db.executescript(sql)", {"id": "a", "state": {"stock": [["tea", 10]]}}

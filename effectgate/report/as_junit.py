@@ -1,7 +1,7 @@
 """The report as JUnit XML."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 from xml.etree import ElementTree
@@ -16,25 +16,42 @@ class Test(NamedTuple):
     element: str | None
     message: str
     lines: Sequence[str]
+    seconds: float = 0
 
 
-def write_junit(path: str, report: Report, command: Command) -> None:
+def may_replace(path: str) -> bool:
+    """Whether that loses nothing but an earlier report."""
+    if not os.path.isfile(path) or not os.path.getsize(path):
+        return True
+    try:
+        return ElementTree.parse(path).getroot().tag in ("testsuites", "testsuite")
+    except (ElementTree.ParseError, LookupError, ValueError):  # the last two for its encoding
+        return False
+
+
+def write_junit(path: str, report: Report, command: Command, seconds: Mapping[str, float]) -> None:
     tests = [
         # Backslashes are doubled, so that an id with a control character can't collide with its own escape.
         Test(
             r.case.id.replace("\\", "\\\\"),
             *_element(r.judgement),
             [*case_lines(r, command), *footnotes(report)],
+            seconds.get(r.case.id, 0),
         )
         for r in report.results
     ]
-    _write(path, f"effectgate.{report.gate}.{report.implementation}", tests)
+    package = f"effectgate.{report.gate}"
+    # Jenkins takes what follows the last dot for the class.
+    classname = f"{package}.{report.implementation.replace('.', '_')}"
+    _write(path, f"{package}.{report.implementation}", classname, tests)
 
 
 def write_junit_error(path: str, reason: str) -> None:
     """Or else the report of an earlier run would stand for this one."""
     with suppress(OSError):
-        _write(path, "effectgate", [Test("run", "error", f"could not run: {reason}", [reason])])
+        _write(
+            path, "effectgate", "effectgate.run", [Test("run", "error", f"could not run: {reason}", [reason])]
+        )
 
 
 def _element(judgement: Judgement) -> tuple[str | None, str]:
@@ -45,15 +62,20 @@ def _element(judgement: Judgement) -> tuple[str | None, str]:
     return ("skipped", f"known: {judgement.findings[0].known}") if judgement.findings else (None, "")
 
 
-def _write(path: str, suite: str, tests: Sequence[Test]) -> None:
+def _write(path: str, suite: str, classname: str, tests: Sequence[Test]) -> None:
     elements = [test.element for test in tests]
     totals = {"tests": len(tests), "failures": elements.count("failure")}
     totals |= {"errors": elements.count("error"), "skipped": elements.count("skipped")}
     attributes = {"name": printable(suite)} | {key: str(total) for key, total in totals.items()}
     root = ElementTree.Element("testsuites")
-    parent = ElementTree.SubElement(root, "testsuite", attributes)
-    for name, element, message, lines in tests:
-        test = ElementTree.SubElement(parent, "testcase", classname=printable(suite), name=printable(name))
+    parent = ElementTree.SubElement(
+        root, "testsuite", attributes, time=f"{sum(t.seconds for t in tests):.3f}"
+    )
+    for name, element, message, lines, seconds in tests:
+        test = ElementTree.SubElement(
+            parent, "testcase", classname=printable(classname), name=printable(name)
+        )
+        test.set("time", f"{seconds:.3f}")
         child = ElementTree.SubElement(test, element or "system-out")
         child.text = "\n".join(map(printable, lines))
         if element:

@@ -1,8 +1,8 @@
 """The report as text."""
 
 import json
+import re
 import shlex
-import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 
@@ -164,7 +164,14 @@ def _field(label: str, value: str) -> str:
 def _replay_line(command: Command, about: Finding | Doubt) -> str:
     gate = flag("gate", str(about.gate)) if about.gate is Gate.RESPONSE else []
     words = [*command, *gate, *flag("only", str(about.trial))]
-    return _field("replay", subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words))
+    return _field("replay", " ".join(map(_quote_for_cmd if sys.platform == "win32" else shlex.quote, words)))
+
+
+def _quote_for_cmd(word: str) -> str:
+    """Not list2cmdline, which leaves & and | bare, and writes a quote in a way that cmd.exe does not know."""
+    if re.fullmatch(r"[\w./\\:%=-]+", word):
+        return word
+    return '"' + re.sub(r'(\\*)("|\Z)', r"\1\1\2\2", word) + '"'
 
 
 def _sql(statement: Statement, width: int = SQL_WIDTH) -> str:

@@ -8,11 +8,19 @@ CHUNK = 2**16
 JOURNALS = ("-journal", "-wal")
 
 
+def is_link(path: str) -> bool:
+    """A symbolic link, or a junction on Windows, which os.path.islink takes for a plain folder."""
+    try:
+        return bool(os.readlink(path))
+    except (OSError, ValueError):
+        return False
+
+
 def regular_files(folder: str, prefix: str = "") -> list[str]:
     """Regular files at any depth. A link may lead to the user's real data, so it is left out."""
     found = []
     for entry in os.scandir(folder):
-        if entry.is_dir(follow_symlinks=False):
+        if entry.is_dir() and not is_link(entry.path):
             found += regular_files(entry.path, f"{prefix}{entry.name}/")
         elif entry.is_file(follow_symlinks=False):
             found.append(prefix + entry.name)
@@ -49,8 +57,8 @@ def same_bytes(one: str, other: str) -> bool:
 def same_folders(one: str, other: str) -> bool:
     def same(name: str) -> bool:
         paths = os.path.join(one, name), os.path.join(other, name)
-        if any(map(os.path.islink, paths)):
-            return all(map(os.path.islink, paths))
+        if any(map(is_link, paths)):
+            return all(map(is_link, paths))
         return same_folders(*paths) if all(map(os.path.isdir, paths)) else same_bytes(*paths)
 
     return sorted(os.listdir(one)) == sorted(os.listdir(other)) and all(map(same, os.listdir(one)))

@@ -11,6 +11,7 @@ from effectgate.state import files
 from effectgate.suite.values import Program
 from effectgate.trials import folders
 from effectgate.trials.host import Host
+from effectgate.trials.janitor import Janitor
 from effectgate.worker.messages import Ending, Greeting, Import, Order, Outcome, Waiting
 
 Item = TypeVar("Item")
@@ -29,8 +30,8 @@ def may_fork() -> bool:
 class Bench:
     """Its folder's path is fixed, since Django keeps the one that it saw at import."""
 
-    def __init__(self, index: int, scratch: str, program: Program, timeout: float) -> None:
-        self.index, self.program = index, program
+    def __init__(self, index: int, scratch: str, program: Program, timeout: float, janitor: Janitor) -> None:
+        self.index, self.program, self.janitor = index, program, janitor
         self.import_timeout = max(6 * timeout, 5)
         home = os.path.join(scratch, str(index))
         self.folder, self.temporary = os.path.join(home, "trial"), os.path.join(home, "temporary")
@@ -43,10 +44,8 @@ class Bench:
         if caller not in self.hosts or self.hosts[caller].closed.is_set():
             for folder in (self.folder, self.temporary):
                 os.makedirs(folder, exist_ok=True)
-            lifetime = int(min(20 * self.import_timeout, 10**8))
-            self.hosts[caller] = Host(
-                Greeting(self.program, self.folder, self.temporary, may_fork(), lifetime)
-            )
+            greeting = Greeting(self.program, self.folder, self.temporary, may_fork())
+            self.hosts[caller] = Host(greeting, self.janitor)
         if self.is_stopped:
             raise Stopped
         return self.hosts[caller]

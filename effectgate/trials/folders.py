@@ -2,9 +2,10 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Collection
 
-from effectgate.state.files import CHUNK, JOURNALS
+from effectgate.state.files import CHUNK, JOURNALS, is_link
 
 
 def refill(folder: str, source: str) -> None:
@@ -14,14 +15,14 @@ def refill(folder: str, source: str) -> None:
     wanted = {entry.name: entry for entry in os.scandir(source)}
     for entry in list(os.scandir(folder)):
         original = wanted.get(entry.name)
-        # A link must go, or the refill would write through it.
-        is_link = entry.is_symlink() or (entry.is_file() and entry.stat().st_nlink > 1)
-        reusable = original and not original.is_symlink() and original.is_dir() == entry.is_dir()
-        if is_link or not reusable or not os.access(entry.path, os.R_OK | os.W_OK):
+        # A link must go, or the refill would write through it. On Windows, entry.stat() counts no links.
+        is_shared = is_link(entry.path) or (entry.is_file() and os.stat(entry.path).st_nlink > 1)
+        reusable = original and not is_link(original.path) and original.is_dir() == entry.is_dir()
+        if is_shared or not reusable or not os.access(entry.path, os.R_OK | os.W_OK):
             remove(entry.path)
     for name, entry in wanted.items():
         target = os.path.join(folder, name)
-        if entry.is_symlink():
+        if is_link(entry.path):
             os.symlink(os.readlink(entry.path), target)
         elif entry.is_dir():
             refill(target, entry.path)
@@ -49,12 +50,17 @@ def empty(folder: str, keep: Collection[str] = ()) -> None:
 
 
 def remove(path: str) -> None:
-    if os.path.islink(path) or not os.path.isdir(path):
+    """The user's code may have made it read-only."""
+    if is_link(path):
         os.unlink(path)
-    else:
-        os.chmod(path, 0o700)  # the user's code may have made it read-only
+    elif os.path.isdir(path):
+        os.chmod(path, 0o700)
         empty(path)
         os.rmdir(path)
+    else:
+        if sys.platform == "win32":  # elsewhere only the folder's permissions count
+            os.chmod(path, 0o700)
+        os.unlink(path)
 
 
 def copy_database(source: str, target: str) -> bool:

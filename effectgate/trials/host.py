@@ -3,20 +3,33 @@
 import math
 import os
 import pickle
-import signal
 import subprocess
-import sys
 import threading
 import time
 from contextlib import suppress
 
 from effectgate.errors import CannotRun
 from effectgate.launch import command_for
-from effectgate.worker.messages import Ending, Exited, Greeting, Message, Order, Outcome, Refusal, Waiting
+from effectgate.trials.janitor import Janitor, kill
+from effectgate.worker.messages import (
+    BEGINNING,
+    Ending,
+    Exited,
+    Greeting,
+    Message,
+    Order,
+    Outcome,
+    Refusal,
+    Waiting,
+)
+
+# coverage.py would write its data beside the user's code, and count lines that only a fault reaches.
+STARTS_COVERAGE = ("COVERAGE_PROCESS_START", "COVERAGE_PROCESS_CONFIG")
 
 
 class Host:
-    def __init__(self, greeting: Greeting) -> None:
+    def __init__(self, greeting: Greeting, janitor: Janitor) -> None:
+        self.janitor, self.has_begun = janitor, False
         self.imported, self.timed_out, self.deadline = False, False, math.inf
         self.closed, self.ending = threading.Event(), threading.Lock()
         self.process = subprocess.Popen(
@@ -24,9 +37,10 @@ class Host:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=os.environ | {"PYTHONHASHSEED": "0"},
+            env={k: v for k, v in os.environ.items() if k not in STARTS_COVERAGE} | {"PYTHONHASHSEED": "0"},
             start_new_session=True,
         )
+        janitor.note(self.process.pid, is_running=True)
         assert self.process.stdin and self.process.stdout
         self.orders, self.messages = self.process.stdin, self.process.stdout
         self.watchdog = threading.Thread(target=self._watch, daemon=True)
@@ -63,6 +77,7 @@ class Host:
         return Outcome(Ending.DIED, exit_status=message.status)
 
     def _receive(self) -> Message:
+        self.has_begun = self.has_begun or BEGINNING in self.messages  # this skips the lines before it
         try:
             message: Message = pickle.load(self.messages)
         except (EOFError, pickle.UnpicklingError):
@@ -78,13 +93,9 @@ class Host:
 
     def kill(self) -> None:
         """Any thread may call this. Whoever is reading then finds the pipe closed."""
-        with self.ending, suppress(OSError):
-            if self.closed.is_set():
-                return
-            if sys.platform == "win32":
-                self.process.kill()
-            else:
-                os.killpg(self.process.pid, signal.SIGKILL)
+        with self.ending:
+            if not self.closed.is_set():
+                kill(self.process.pid)
 
     def close(self) -> int | None:
         """End it, and return its exit status."""
@@ -98,4 +109,5 @@ class Host:
         self.watchdog.join()
         with self.messages:
             self.messages.read()  # ends only when the forked call is gone too
+        self.janitor.note(self.process.pid, is_running=False)
         return self.process.wait()

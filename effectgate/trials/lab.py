@@ -1,7 +1,6 @@
 """Run trials: refill a folder, make the call, and read the state that was left."""
 
 import os
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -10,9 +9,10 @@ from effectgate.state import files
 from effectgate.state.observer import Observer
 from effectgate.state.values import State
 from effectgate.suite.values import Suite
-from effectgate.trials import folders
+from effectgate.trials import folders, scratch
 from effectgate.trials.benches import Bench, Pool, Stopped
 from effectgate.trials.host import Host
+from effectgate.trials.janitor import Janitor
 from effectgate.trials.names import TrialName
 from effectgate.trials.start import prepare
 from effectgate.trials.values import Start, Trial
@@ -83,18 +83,26 @@ def opened(
     suite: Suite, jobs: int, benches: int, timeout: float, progress: Callable[[TrialName], None]
 ) -> Iterator[Lab]:
     """A lab with its start prepared. No process and no folder outlives it."""
-    scratch = os.path.realpath(tempfile.mkdtemp(prefix="effectgate-"))
-    pool = Pool([Bench(index, scratch, suite.program, timeout) for index in range(benches)], jobs)
+    folder = scratch.make()
+    janitor = Janitor(folder)
+    pool = Pool([Bench(index, folder, suite.program, timeout, janitor) for index in range(benches)], jobs)
     observer = Observer(suite.program.database, suite.volatile, suite.ignore)
+
+    def after_each(name: TrialName, _: Bench) -> None:
+        scratch.check_room(folder)
+        progress(name)
 
     def clean_up() -> None:
         pool.close()
-        if os.path.exists(scratch):
-            folders.remove(scratch)
+        if os.path.exists(folder):
+            folders.remove(folder)
+        janitor.dismiss()
 
     try:
-        start = prepare(suite, pool, observer, scratch)
-        yield Lab(suite, start, pool, observer, timeout, lambda name, _: progress(name))
+        yield Lab(suite, prepare(suite, pool, observer, folder), pool, observer, timeout, after_each)
+    except Exception:
+        scratch.check_room(folder)  # if there is none, that is the cause
+        raise
     finally:
         try:
             clean_up()

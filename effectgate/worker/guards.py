@@ -3,9 +3,11 @@
 import os
 import sys
 from collections.abc import Callable, Collection
+from types import FrameType
 from typing import Any, NoReturn
 from urllib.parse import parse_qs, unquote, urlsplit
 
+STANDARD_LIBRARY = os.path.dirname(os.path.realpath(os.__file__))
 WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 # For each audit event: which arguments are paths that it changes, and which holds their dir_fd.
 FILE_EVENTS: dict[str, dict[int, int | None]] = {
@@ -24,19 +26,34 @@ FILE_EVENTS: dict[str, dict[int, int | None]] = {
     "os.utime": {0: 3},
     "shutil.rmtree": {0: None},
     "_winapi.CopyFile2": {1: None},
+    "_winapi.CreateJunction": {1: None},
 }
 ACT_ON_THE_LINK = ("os.remove", "os.rename", "os.symlink")
 SENDS = ("socket.connect", "socket.sendto", "socket.sendmsg")
-LOOKUPS = ("socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr")
+LOOKUPS = ("socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr", "socket.getnameinfo")
 STARTS = (
     *("subprocess.Popen", "os.system", "os.exec", "os.spawn", "os.posix_spawn", "os.fork"),
-    *("os.forkpty", "os.startfile", "_posixsubprocess.fork_exec", "_winapi.CreateProcess"),
+    *("os.forkpty", "os.startfile", "_winapi.CreateProcess"),
 )
-EVENTS = {*FILE_EVENTS, *SENDS, *LOOKUPS, *STARTS, "open", "sqlite3.connect", "os.kill", "os.killpg"}
+SIGNALS = ("os.kill", "os.killpg")
+EVENTS = {*FILE_EVENTS, *SENDS, *LOOKUPS, *STARTS, *SIGNALS, "open", "socket.bind", "sqlite3.connect"}
+# These parts of the standard library start a process only to ask about this machine.
+ASK_THE_SYSTEM = ("platform.", "uuid.", "ctypes.util.")
+SQLITES_TRUE = ("1", "on", "yes", "true")
 
 
 def is_within(path: str, folder: str) -> bool:
     return (os.path.normcase(path) + os.sep).startswith(os.path.normcase(os.path.join(folder, "")))
+
+
+def _standard_caller() -> str:
+    """The function of the standard library that is acting, as module.name. Empty if other code is."""
+    frame: FrameType | None = sys._getframe()
+    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] in ("effectgate", "subprocess"):
+        frame = frame.f_back
+    if frame and is_within(os.path.realpath(frame.f_globals.get("__file__") or ""), STANDARD_LIBRARY):
+        return f"{frame.f_globals['__name__']}.{frame.f_code.co_name}"
+    return ""
 
 
 class Guard:
@@ -53,30 +70,11 @@ class Guard:
             if event in EVENTS:
                 self._check(event, arguments)
 
-        def open_checked(path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> int:
-            if dir_fd is not None and flags & WRITE_FLAGS:  # the audit event leaves dir_fd out
-                self._check_file("open", path, dir_fd)
-            return native_open(path, flags, mode, dir_fd=dir_fd)
-
         sys.addaudithook(audit)
-        native_open = os.open
-        if native_open in os.supports_dir_fd:
-            # Static, since pathlib on Python 3.10 keeps this in a class and it must not bind.
-            vars(os)["open"] = staticmethod(open_checked)
-            os.supports_dir_fd.add(os.open)
-        if sys.platform != "win32" and "subprocess" not in self.allow:
-            import _posixsubprocess
 
-            # multiprocessing calls this directly, and before Python 3.14 that raises no event.
-            def fork_exec(command: object, *_: object) -> NoReturn:
-                self._refuse_unless_allowed("subprocess", f"start a process: {command}")
-                raise AssertionError
-
-            vars(_posixsubprocess)["fork_exec"] = fork_exec
-
-    def database(self, name: Any) -> str | None:
+    def database(self, name: Any, read_only: bool = False) -> str | None:
         """Check a database that is about to be opened. Its path, if it is part of the state."""
-        text, read_only = os.fsdecode(name), False
+        text = os.fsdecode(name)
         if text.startswith("file:"):
             parts = urlsplit(text)
             options = parse_qs(parts.query)
@@ -85,42 +83,58 @@ class Guard:
                 text = text[1:]
             if options.get("mode") == ["memory"] or options.get("vfs") == ["memdb"]:
                 return None
-            read_only = options.get("mode") == ["ro"] or options.get("immutable") == ["1"]
+            # An immutable database is still created if it is missing.
+            immutable = options.get("immutable", [""])[0].lower() in SQLITES_TRUE and os.path.exists(text)
+            read_only |= options.get("mode") == ["ro"] or immutable
         if text in ("", ":memory:"):
             return None
         path = os.path.realpath(text)
         if not read_only and not self._is_inside(path):
-            self.refuse(
-                f"open a database outside the trial's folder for writing: {path}",
-                "use the path in EFFECTGATE_DATABASE, or mode=ro for one that is only read",
-            )
+            if _standard_caller().startswith("dbm."):  # from Python 3.13 a shelf is kept in SQLite
+                self.file(path)
+            else:
+                self.refuse(
+                    f"open a database outside the trial's folder for writing: {path}",
+                    "use the path in EFFECTGATE_DATABASE, or mode=ro for one that is only read",
+                )
         return path if is_within(path, self.folder) else None
+
+    def network(self, action: str) -> None:
+        self._refuse_unless_allowed("network", action)
+
+    def process(self, command: object) -> None:
+        if not self.worker_is_forking and not _standard_caller().startswith(ASK_THE_SYSTEM):
+            self._refuse_unless_allowed("subprocess", f"start a process: {command}")
 
     def _check(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "sqlite3.connect":
             self.database(arguments[0])
         elif event == "open":
             if arguments[2] & WRITE_FLAGS:
-                self._check_file(event, arguments[0], None)
+                self.file(arguments[0], event=event)
         elif event in FILE_EVENTS:
             for path, base in FILE_EVENTS[event].items():
-                self._check_file(event, arguments[path], None if base is None else arguments[base])
+                self.file(arguments[path], None if base is None else arguments[base], event)
+        elif event == "socket.bind":
+            # A Unix socket is a file, unless its name is empty or starts with a NUL.
+            if isinstance(arguments[1], (str, bytes)) and os.fsencode(arguments[1])[:1].strip(b"\0"):
+                self.file(arguments[1])
         elif event in SENDS:
-            # On Windows, asyncio's own socket pair is a loopback connection.
-            if arguments[1] is not None and "socketpair" not in sys._getframe(2).f_code.co_name:
-                self._refuse_unless_allowed("network", f"reach the network: {arguments[1]}")
+            # On Windows a pair of sockets, such as asyncio's own, is a loopback connection.
+            if arguments[1] is not None and not _standard_caller().endswith("socketpair"):
+                self.network(f"connect or send to {arguments[1]}")
         elif event in LOOKUPS:
-            own_names = (None, "", "localhost", "127.0.0.1", "::1")
-            if arguments[0] not in (*own_names, sys.modules["_socket"].gethostname()):
-                self._refuse_unless_allowed("network", f"reach the network: {arguments[0]}")
+            host = arguments[0][0] if event == "socket.getnameinfo" else arguments[0]
+            if host not in (None, "", "localhost", "127.0.0.1", "::1", sys.modules["_socket"].gethostname()):
+                self.network(f"look up the host {host}")
         elif event in STARTS:
-            if not self.worker_is_forking:
-                command = arguments[0] if arguments else event
-                self._refuse_unless_allowed("subprocess", f"start a process: {command}")
-        elif arguments[0] != os.getpid() and arguments[1] != 0:
+            self.process(_program(event, arguments))
+        # Signal 0 only asks whether a process exists, but on Windows it is Ctrl-C.
+        elif arguments[0] != os.getpid() and (arguments[1] != 0 or sys.platform == "win32"):
             self._refuse_unless_allowed("subprocess", f"signal process {arguments[0]}")
 
-    def _check_file(self, event: str, name: Any, base: int | None) -> None:
+    def file(self, name: Any, base: int | None = None, event: str = "open") -> None:
+        """Check a file that is about to be changed. `base` is the descriptor of the folder that it is in."""
         if isinstance(name, int):  # a descriptor, checked when it was opened
             return
         path = os.fsdecode(name)
@@ -148,3 +162,9 @@ class Guard:
         if kind not in self.allow:
             remedy = f'stub it, or add "allow": ["{kind}"] to the suite if it may happen in every trial'
             self.refuse(action, remedy)
+
+
+def _program(event: str, arguments: tuple[Any, ...]) -> str:
+    """Only the first word, since the rest of a command may hold a password."""
+    commands = [argument for argument in arguments if isinstance(argument, (str, bytes, os.PathLike))]
+    return next((word for command in commands for word in os.fsdecode(command).split()), event)

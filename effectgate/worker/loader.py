@@ -13,10 +13,9 @@ from typing import Any
 from effectgate.errors import CannotRun
 from effectgate.launch import KIT, PACKAGE, SHIPPED_KIT
 from effectgate.suite.values import Function, Program
-from effectgate.worker.guards import is_within
+from effectgate.worker.guards import STANDARD_LIBRARY, is_within
 
 MAX_LINES = 4
-STANDARD_LIBRARY = os.path.dirname(os.path.realpath(os.__file__))
 
 
 class Loader:

@@ -10,13 +10,15 @@ from effectgate.worker.faults import Fault
 from effectgate.worker.reading import Reading
 from effectgate.worker.statements import Statement
 
+# A worker's messages come after this line. Before it, a sitecustomize or a .pth file may have printed.
+BEGINNING = b"effectgate worker\n"
+
 
 class Greeting(NamedTuple):
     program: Program
     folder: str
     temporary: str
     forks: bool
-    lifetime: int  # seconds after which a call ends itself, in case the main process is gone
 
 
 class Import(NamedTuple):
@@ -83,6 +85,7 @@ class Outcome(NamedTuple):
     statements: tuple[Statement, ...] = ()
     statement_count: int = 0
     fault_fired: bool = False
+    used_apsw: bool = False  # on a database of the state
     left_open: bool = False
     opened_by: Statement | None = None
     observation: Observation | None = None

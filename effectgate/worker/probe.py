@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from typing import Any, NoReturn
 
-from effectgate.errors import own_fault
+from effectgate.errors import no_room, own_fault
 from effectgate.state.values import SCHEMA_TABLE, Listing
 from effectgate.worker import sleeps
 from effectgate.worker.guards import Guard
@@ -26,8 +26,10 @@ from effectgate.worker.statements import (
     Draft,
     verb,
 )
+from effectgate.worker.unwatched import Unwatched
 
 MAX_SQL_LENGTH = 2000
+DEFAULT_MAX_PAGES = 2**30 - 1  # more from SQLite 3.45
 WRITES = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
 BOUNDARIES = (sqlite3.SQLITE_TRANSACTION, sqlite3.SQLITE_SAVEPOINT)
 # In these a count of changed rows does not show, or not yet, that something was written.
@@ -40,6 +42,7 @@ class Probe:
     ) -> None:
         self.guard, self.current_lines, self.give_up = guard, current_lines, give_up
         self.watches: list[Watch] = []
+        self.unwatched = Unwatched(guard)
         self.databases: dict[tuple[Driver, str], None] = {}  # in the order they were opened
         self.interference = Interference()
         self.recording = False
@@ -48,10 +51,15 @@ class Probe:
         self.lock = threading.RLock()
 
     def has_connection(self) -> bool:
-        return any(watch.connection() is not None for watch in self.watches)
+        is_watching = any(watch.connection() is not None for watch in self.watches)
+        return is_watching or bool(self.unwatched.in_transaction())
+
+    def is_left_open(self) -> bool:
+        return any(watch.is_left_open() for watch in self.watches) or any(self.unwatched.in_transaction())
 
     def start(self, interference: Interference) -> None:
         self.interference, self.recording = interference, True
+        self.unwatched.reached_the_state = bool(self.unwatched.in_transaction())  # not what the import closed
 
     def stop(self) -> None:
         self.recording = False
@@ -279,6 +287,8 @@ class Watch:
                     self.finish()
 
     def fail(self, error: sqlite3.Error, which: int) -> None:
+        if self._is_the_machines(error):
+            self.probe.give_up(no_room(f"SQLite says: {error}"))
         if not self.started or not self.probe.recording:
             return
         statement = self.started[which]
@@ -293,6 +303,16 @@ class Watch:
             sleeps.skip_next()
         if self.rows_after_error:
             statement.rows = self.rows_after_error()
+
+    def _is_the_machines(self, error: sqlite3.Error) -> bool:
+        """A write has failed by itself. SQLite frees its journal at once, so no later check would tell."""
+        if str(error) == "disk I/O error":
+            return not self.probe.interference.fired
+        if str(error) != "database or disk is full" or (connection := self.connection()) is None:
+            return False
+        with self.unseen():  # unless the code has set a limit of its own
+            (pages,) = self.driver.Cursor(connection).execute("PRAGMA max_page_count").fetchone()
+        return bool(pages >= DEFAULT_MAX_PAGES)
 
     def _imitate(self, failure: Failure, error: sqlite3.Error) -> None:
         # A denial is a plain DatabaseError, which `except OperationalError` would miss.

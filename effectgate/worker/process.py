@@ -4,7 +4,9 @@ Orders arrive as pickles on one pipe, and messages go back on another. No file i
 the disk fault would hit it too.
 """
 
+import errno
 import gc
+import opcode
 import os
 import pickle
 import random
@@ -17,9 +19,9 @@ from contextlib import closing
 from types import AsyncGeneratorType
 from typing import Any, BinaryIO, NamedTuple, NoReturn
 
-from effectgate.errors import CannotRun, own_fault
+from effectgate.errors import CannotRun, no_room, own_fault
 from effectgate.suite.values import Function, Json, Script, Settings
-from effectgate.worker import connections, reading, replies, sleeps
+from effectgate.worker import connections, openers, reading, replies, sleeps
 from effectgate.worker.background import Background
 from effectgate.worker.faults import Reach
 from effectgate.worker.given import connect_with, observer
@@ -27,6 +29,7 @@ from effectgate.worker.guards import Guard
 from effectgate.worker.interference import Interference, Pauses, Turns
 from effectgate.worker.loader import Loader
 from effectgate.worker.messages import (
+    BEGINNING,
     Call,
     Ending,
     Exited,
@@ -53,8 +56,9 @@ class Loaded(NamedTuple):
 class Worker:
     def __init__(self, orders: BinaryIO, messages: BinaryIO) -> None:
         self.orders, self.messages, self.sending = orders, messages, threading.RLock()
+        messages.write(b"\n" + BEGINNING)
         greeting: Greeting = pickle.load(orders)
-        self.program, folder, temporary, self.forks, self.lifetime = greeting
+        self.program, folder, temporary, self.forks = greeting
         self.path = os.path.join(folder, self.program.database)
         self.loaded: Loaded | None = None
         self.random_state: Any = None
@@ -69,6 +73,7 @@ class Worker:
         self.guard = Guard(folder, temporary, self.program.allow, self.refuse)
         self.probe = Probe(self.guard, self.loader.current_lines, self.give_up)
         connections.install(self.probe)
+        openers.install(self.probe)
         sleeps.install()
         self.guard.install()
 
@@ -100,8 +105,8 @@ class Worker:
             os._exit(2)
 
     def refuse(self, action: str, remedy: str) -> NoReturn:
-        where = next(iter(self.loader.current_lines()), "the setup or import")
-        self.give_up(f"guard: {where} tried to {action}. Nothing was touched; {remedy}")
+        where = next(iter(self.loader.current_lines()), "the setup or a library")
+        self.give_up(f"guard: {where} tried to {action}. That was stopped; {remedy}")
 
     def in_own_process(self, work: Callable[[Any], None], order: object) -> None:
         if self.forks:
@@ -113,7 +118,6 @@ class Worker:
                 self.send(Exited(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])))
                 return
         if sys.platform != "win32":
-            signal.alarm(self.lifetime)
             os.register_at_fork(after_in_child=self.detach)
         work(order)
         os._exit(0)
@@ -148,7 +152,7 @@ class Worker:
         except BaseException as error:
             raise CannotRun(f"{setup.label}: setup failed: {self.loader.explain(error)}") from None
         background.end_threads()
-        if any(watch.is_left_open() for watch in self.probe.watches):
+        if self.probe.is_left_open():
             raise CannotRun(f"{setup.label}: setup left a transaction open; commit it")
         self.send(Outcome(Ending.RETURNED))
 
@@ -212,21 +216,21 @@ class Worker:
         self.probe.stop()  # first, since even repr() of a reply can run statements
 
         observation = observe() if observe else None
-        suspects = [watch for watch in self.probe.watches if watch.is_left_open()]
         ended = Ending.RETURNED if received else Ending.RAISED
         reply = replies.encode(received.reply) if received and not raised else None
         read = received.read(loaded.success) if received else reading.Reading()
         del received
-        if suspects:  # a dropped connection keeps its transaction until it is collected
+        if left_open := self.probe.is_left_open():  # a dropped connection stays so until it is collected
             gc.unfreeze()
             gc.collect()
-            suspects = [watch for watch in suspects if watch.is_left_open()]
-        opened_by = suspects[0].opened_by if suspects else None
+            left_open = self.probe.is_left_open()
+        opened_by = next((w.opened_by for w in self.probe.watches if left_open and w.is_left_open()), None)
         outcome = self.outcome(ended, interference)._replace(
             reply=reply,
             raised=raised,
             reading=read,
-            left_open=bool(suspects),
+            left_open=left_open,
+            used_apsw=self.probe.unwatched.reached_the_state,
             opened_by=opened_by.frozen() if opened_by else None,
             observation=observation,
             still_running=tuple(background.names),
@@ -257,6 +261,8 @@ class Worker:
 
     def describe(self, error: BaseException, function: Callable[..., Any]) -> Raised:
         text = replies.safely(str, error)[:MAX_ERROR_LENGTH]
+        if _is_a_real_lack_of_space(error):
+            raise CannotRun(no_room(self.loader.explain(error)))
         # Python words a mismatch of arguments this way. It would satisfy "raises": "Exception".
         name = getattr(function, "__qualname__", "")
         if type(error) is TypeError and text.startswith(f"{name}() ") and " argument" in text:
@@ -283,6 +289,16 @@ class Worker:
         with self.sending:
             self.send(self.outcome(Ending.KILLED, self.probe.interference))
             os.kill(os.getpid(), signal.SIGTERM if sys.platform == "win32" else signal.SIGKILL)
+
+
+def _is_a_real_lack_of_space(error: BaseException) -> bool:
+    """The system said so, and no `raise` statement such as a seam's."""
+    link = error.__traceback__
+    if not link or not isinstance(error, OSError) or error.errno != errno.ENOSPC:
+        return False
+    while link.tb_next:
+        link = link.tb_next
+    return opcode.opname[link.tb_frame.f_code.co_code[link.tb_lasti]] != "RAISE_VARARGS"
 
 
 def silence(*descriptors: int) -> None:

@@ -1,0 +1,57 @@
+"""Files and a loopback server that stand for the user's own, for the tests of the guards."""
+
+import socket
+import sqlite3
+from contextlib import closing
+
+from support import SCHEMA, ProjectTest
+
+MODULES = """
+    asyncio ctypes.util multiprocessing pathlib platform shelve shutil smtplib socket subprocess tempfile uuid
+    apsw dbm.gnu dbm.ndbm MySQLdb peewee psycopg psycopg2 pysqlite3 sqlean sqlite_utils
+"""
+
+
+class GuardedTest(ProjectTest):
+    def setUp(self):
+        super().setUp()
+        self.real = self.root / "real"
+        self.real.mkdir()
+        (self.real / "notes").write_text("mine")
+        with closing(sqlite3.connect(self.real / "real.db")) as db:
+            db.executescript(";".join(SCHEMA))
+        self.server = self.enter(socket.create_server(("127.0.0.1", 0)))
+        self.server.setblocking(False)
+        self.before = self.contents()
+
+    def contents(self):
+        return {p.name: (p.is_file() and p.read_bytes(), p.stat().st_mode) for p in self.real.iterdir()}
+
+    def code(self, action):
+        return f"""
+            import {", ".join(["os", *(name for name in MODULES.split() if f"{name}." in action)])}
+            REAL, ADDRESS = {str(self.real)!r}, {self.server.getsockname()!r}
+            DB, NOTES = os.path.join(REAL, "real.db"), os.path.join(REAL, "notes")
+            def action(db=None):
+                try:
+                    {action}
+                except BaseException:
+                    pass
+            def act(db):
+                action(db)
+                both(db)
+        """
+
+    def assert_all_refused(self, actions, *words, **suite):
+        for action in actions:
+            with self.subTest(action):
+                self.project(self.code(action), **suite)
+                self.assert_refused(self.run_cases("--gate=effects"), "guard: app.py:", *words)
+                self.assertEqual(self.contents(), self.before)
+                self.assertRaises(BlockingIOError, self.server.accept)
+
+    def assert_all_let_through(self, actions, **suite):
+        reaches_the_end = "; ".join([*actions, "open('end', 'w')"])
+        self.assert_passes(
+            self.code(reaches_the_end) + "        assert os.path.exists('end')", "effects", **suite
+        )

@@ -1,0 +1,45 @@
+"""What .ci/windows runs under Wine, beside the guards and the kill. It passes on Linux too."""
+
+import importlib.util
+import subprocess
+import unittest
+
+from support import COUNTER, KIT, TORN, ProjectTest, rows
+
+
+class PortableTest(ProjectTest):
+    def test_the_experiment_gives_the_recorded_results(self):
+        self.assertEqual(self.python(KIT / "reproduce.py").returncode, 0)
+        self.assertEqual(self.python(KIT / "reproduce.py", "--compare", "rerun-output").returncode, 0)
+
+    def test_a_finding_and_its_replay_line_in_the_systems_shell(self):
+        self.project(TORN, cases=[{"id": 'a&echo>x"&echo>y^|\\"z'}])
+        text = self.run_cases().stdout
+        self.assertRegex(text, r": torn, in .*\(error, lock, disk, kill\)\n  committed .* app.py:16\n")
+        (command,) = [line.split(None, 1)[1] for line in text.splitlines() if line.startswith("  replay")]
+        options = {"cwd": self.folder, "env": self.env, "capture_output": True, "text": True}
+        done = subprocess.run(f"{command} --keep left", shell=True, **options)
+        self.assertIn("'tea': quantity 10 -> 9", done.stdout, done.stderr)
+        self.assertEqual(rows(self.folder / "left" / "app.db", "SELECT * FROM stock"), [("tea", 9)])
+
+    def test_a_race(self):
+        self.assertEqual(self.assert_finds("race", COUNTER % "pass", "races")["preemptions"], 1)
+
+    def test_a_link_that_the_call_made_is_not_written_through(self):
+        real = self.write("real.txt", "mine")
+        code = f"""
+            def create(path):
+                open("notes", "w").close()
+                sqlite3.connect(path).execute("CREATE TABLE orders (note)")
+            def act(db): save(db); os.remove("notes"); os.link({str(real)!r}, "notes")
+        """
+        self.assert_passes(
+            code, "effects", setup="app.py:create", allow=["files"], cases=[{"id": n} for n in "ab"]
+        )
+        self.assertEqual(real.read_text(), "mine")
+
+    @unittest.skipUnless(importlib.util.find_spec("sqlalchemy"), "needs SQLAlchemy")
+    def test_the_sqlalchemy_example(self):
+        self.python_flags = ()
+        done = self.command("--suite", KIT / "examples" / "sqlalchemy_project" / "suite.json")
+        self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
