@@ -220,7 +220,7 @@ def run_children(folder: Path, timeout: float) -> list[Run]:
     runs: list[Run] = []
     deadline = time.monotonic() + timeout
     # The children's databases go here, so that they are removed even if a child is killed.
-    with tempfile.TemporaryDirectory(prefix="effectgate-") as scratch:
+    with scratch_folder() as scratch:
         try:
             for child in CHILDREN:
                 runs.append(Run(child, folder, scratch))
@@ -229,10 +229,22 @@ def run_children(folder: Path, timeout: float) -> list[Run]:
         finally:
             for run in runs:
                 run.stop()
-    complaint = "".join(runs[0].last_words())
-    if all(run.process.returncode == CANNOT_RUN for run in runs) and complaint.startswith("error: "):
-        raise CannotRun(complaint.removeprefix("error: "))
+    refusals = ["".join(run.last_words()) for run in runs if run.process.returncode == CANNOT_RUN]
+    for refusal in refusals:
+        # Space may run out for one child alone, and that says nothing of the experiment.
+        if refusal.startswith("error: ") and (len(refusals) == len(runs) or "TMPDIR" in refusal):
+            raise CannotRun(refusal.removeprefix("error: "))
     return runs
+
+
+def scratch_folder() -> "tempfile.TemporaryDirectory[str]":
+    named = os.environ.get("TMPDIR", "")
+    try:
+        return tempfile.TemporaryDirectory(prefix="effectgate-", dir=named if os.path.isdir(named) else None)
+    except OSError as error:
+        raise CannotRun(
+            f"no temporary folder can be made ({error.strerror}); set TMPDIR to another"
+        ) from None
 
 
 def reproduce(folder: Path, timeout: float) -> Json:

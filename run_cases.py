@@ -376,6 +376,7 @@ def main(arguments: list[str]) -> int:
     cases = select(suite["cases"], given["--cases"]) if suite else []
     if not cases:
         return hand_to_the_tool(arguments)
+    check_room()
     document = report(given["--implementation"], given["--gate"], suite, cases)
     text = as_json(document) if "--json" in arguments else as_text(document)
     sys.stdout.buffer.write(f"{text}\n".encode(sys.stdout.encoding, "backslashreplace"))
@@ -423,6 +424,17 @@ def select(cases: list[Json], which: str) -> list[Json]:
     ids = {name.strip() for name in which.split(",")}
     chosen = [case for case in cases if case["id"] in ids]
     return chosen if len(chosen) == len(ids) else []
+
+
+def check_room() -> None:
+    """Or a write that failed for lack of space would look like a fault in transfer.py."""
+    named = os.environ.get("TMPDIR", "")
+    try:
+        with tempfile.TemporaryFile(dir=named if os.path.isdir(named) else None) as file:
+            file.write(bytes(2**20))
+    except OSError as error:
+        problem = f"the temporary folder can't be written to ({error.strerror})"
+        raise ValueError(f"{problem}; free some space, or set TMPDIR to another") from None
 
 
 def hand_to_the_tool(arguments: list[str]) -> int:
