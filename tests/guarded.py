@@ -8,7 +8,8 @@ from support import SCHEMA, ProjectTest
 
 MODULES = """
     asyncio ctypes.util multiprocessing pathlib platform shelve shutil smtplib socket subprocess tempfile uuid
-    apsw dbm.gnu dbm.ndbm MySQLdb peewee psycopg psycopg2 pysqlite3 sqlean sqlite_utils
+    apsw cysqlite dbm.gnu dbm.ndbm libsql MySQLdb peewee psycopg psycopg2 pysqlite3 sqlcipher3 sqlean
+    sqlite_utils
 """
 
 

@@ -9,7 +9,10 @@ import unittest
 from guarded import GuardedTest
 from support import COUNTER, KIT, TORN, findings, verdicts
 
-DRIVERS = "_dbm _gdbm apsw coverage MySQLdb peewee psycopg psycopg2 pysqlite3 sqlean sqlite_utils"
+DRIVERS = """
+    _dbm _gdbm apsw coverage cysqlite libsql MySQLdb peewee psycopg psycopg2 pysqlite3 sqlcipher3 sqlean
+    sqlite_utils
+"""
 HAS_DRIVERS = all(map(importlib.util.find_spec, DRIVERS.split()))
 
 
@@ -27,13 +30,14 @@ class DropInTest(DriverTest):
             "sqlite_utils.Database(DB)['orders'].insert({'note': 'x'})",
             "peewee.SqliteDatabase(DB).execute_sql(TAKE)",
             "pysqlite3.connect(REAL + '/new.db')",
+            "sqlcipher3.connect(DB).executescript(TAKE)",
             "sqlean.dbapi2.Connection(database=DB).executescript(TAKE)",
             "sqlean.connect(':memory:').execute('ATTACH ? AS real', [DB + '2'])",
         ]
         self.assert_all_refused(actions, "EFFECTGATE_DATABASE")
 
     def test_each_kind_of_fault_and_a_race_reach_it(self):
-        for driver in ("pysqlite3", "sqlean"):
+        for driver in ("pysqlite3", "sqlean", "sqlcipher3"):
             finding = self.assert_finds("torn", TORN, **self.through(driver))
             self.assertEqual(finding["faults"], ["error", "lock", "disk", "kill"])
             self.assertEqual(finding["committed_at"], "app.py:16")
@@ -86,10 +90,12 @@ class DropInTest(DriverTest):
         self.assert_finds("torn", code % "db['stock'].delete_where()", receives="path")
 
 
-class ApswTest(DriverTest):
+class UnwatchedTest(DriverTest):
     def test_a_database_outside_is_refused_unless_it_is_only_read(self):
         actions = [
             "apsw.Connection(DB).execute(TAKE)",
+            "cysqlite.connect(DB).execute(TAKE)",
+            "libsql.connect(database=DB).executescript(TAKE)",
             "apsw.Connection(filename=REAL + '/new.db')",
             "apsw.Connection('').execute(f\"ATTACH '{DB}' AS real; DELETE FROM real.stock\")",
             "apsw.Connection('app.db').execute('VACUUM INTO ?', [DB + '2'])",
@@ -100,10 +106,18 @@ class ApswTest(DriverTest):
         self.assert_all_let_through([reads, "apsw.Connection(':memory:').execute('VACUUM')"])
 
     def test_statements_that_cannot_be_seen_are_no_pass(self):
-        code = "import apsw\ndef act(db): apsw.Connection('app.db').execute(TAKE); both(db)"
-        self.assert_passes(code, "effects")
-        self.assert_doubts("through APSW", code)
-        self.assert_passes("import apsw\napsw.Connection('app.db').close()\ndef act(db): both(db)")
+        writes = {
+            "APSW": "apsw.Connection('app.db').execute(TAKE)",
+            "cysqlite": "cysqlite.connect('app.db').execute(TAKE)",
+            "libsql": "libsql.connect('app.db').executescript(TAKE)",
+        }
+        for driver, write in writes.items():
+            code = f"import {driver.lower()}\ndef act(db): {write}; both(db)"
+            self.assert_passes(
+                code, "effects", cases=[{"id": "a", "state": {"stock": [["tea", 8]], "orders": [[1, "x"]]}}]
+            )
+            self.assert_doubts(f"through {driver}", code)
+        self.assert_passes("import apsw\ndef act(db): apsw.Connection(':memory:'); both(db)")
 
     def test_a_transaction_that_is_left_open(self):
         code = (

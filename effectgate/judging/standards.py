@@ -43,7 +43,7 @@ def doubts_about(history: History, standards: Standards, suite: Suite) -> list[D
     reason = next(_disagreements(history, standards.masks[case.id], suite), None)
     doubts = [Doubt(Gate.FAULTS, reason, Clean(case.id))] if reason else []
     if unseen := _unseen(history):
-        remedy = "the gate sees only sqlite3 and its drop-ins, in the call's own process; use --gate effects"
+        remedy = "the gate sees only sqlite3 and its copies, in the call's own process; use --gate effects"
         doubts.append(Doubt(Gate.FAULTS, f"{unseen}: {remedy}"))
     elif suite.program.success is None and (doubt := _doubt_about_success(history, standards.claims)):
         doubts.append(doubt)
@@ -87,8 +87,8 @@ def _ends_otherwise(history: History, again: Trial) -> str | None:
 
 def _unseen(history: History) -> str | None:
     plan = history.plan
-    if plan.outcome.used_apsw:
-        return "the code has the database open through APSW"
+    if plan.outcome.unwatched_driver:
+        return f"the code opens the database through {plan.outcome.unwatched_driver}"
     if history.case.positive and not plan.outcome.statements:
         return "the call ran no statement that could be seen"
     written = {name for statement in plan.outcome.statements for name in statement.writes}

@@ -11,7 +11,7 @@ from effectgate.worker.native import Driver
 from effectgate.worker.probe import Probe, Watch
 
 # Python's own, and the copies of it that bring another build of SQLite.
-DRIVERS = ("_sqlite3", "pysqlite3._sqlite3", "sqlean._sqlite3")
+DRIVERS = ("_sqlite3", "pysqlite3._sqlite3", "sqlean._sqlite3", "sqlcipher3._sqlite3")
 
 
 def install(probe: Probe) -> None:

@@ -85,7 +85,7 @@ class Outcome(NamedTuple):
     statements: tuple[Statement, ...] = ()
     statement_count: int = 0
     fault_fired: bool = False
-    used_apsw: bool = False  # on a database of the state
+    unwatched_driver: str | None = None  # if one has opened a database of the state
     left_open: bool = False
     opened_by: Statement | None = None
     observation: Observation | None = None

@@ -15,7 +15,7 @@ class Opener(NamedTuple):
     module: str
     name: str  # of a function, or a class's method
     lifted_by: str | None  # in the suite's "allow"
-    check: Callable[..., None]  # gets the probe, then the opener's own arguments
+    check: Callable[..., object]  # gets the probe, then the opener's own arguments
 
 
 def install(probe: Probe) -> None:
@@ -40,7 +40,7 @@ def _guarded(probe: Probe, openers: list[Opener], module: ModuleType) -> dict[st
     return replacements
 
 
-def _checked(original: Callable[..., Any], check: Callable[..., None]) -> Callable[..., Any]:
+def _checked(original: Callable[..., Any], check: Callable[..., object]) -> Callable[..., Any]:
     @functools.wraps(original)
     def checked(*args: Any, **kwargs: Any) -> Any:
         check(*args, **kwargs)
@@ -58,7 +58,11 @@ def _with_method(cls: type, name: str, method: object) -> type:
 
 
 def _apsw(probe: Probe, /, *args: Any, **kwargs: Any) -> None:
-    probe.unwatched.opening(*args, **kwargs)
+    probe.unwatched.opening_apsw(*args, **kwargs)
+
+
+def _opens_a_database(driver: str) -> Callable[..., object]:
+    return lambda probe, /, database, *_, **__: probe.unwatched.opening(driver, database)
 
 
 def _dbm(probe: Probe, path: Any, flag: str = "r", *_: object) -> None:
@@ -87,6 +91,8 @@ def _connects(to: str) -> Callable[..., None]:
 POSTGRESQL, MYSQL, ANY_SERVER = map(_connects, ("PostgreSQL", "MySQL", "a server, through asyncio"))
 OPENERS = (
     Opener("apsw", "Connection.__init__", None, _apsw),
+    Opener("cysqlite._cysqlite", "connect", None, _opens_a_database("cysqlite")),
+    Opener("libsql.libsql", "connect", None, _opens_a_database("libsql")),
     Opener("_dbm", "open", "files", _dbm),
     Opener("_gdbm", "open", "files", _dbm),
     Opener("posix", "mkfifo", "files", _new_file),

@@ -59,7 +59,6 @@ class Probe:
 
     def start(self, interference: Interference) -> None:
         self.interference, self.recording = interference, True
-        self.unwatched.reached_the_state = bool(self.unwatched.in_transaction())  # not what the import closed
 
     def stop(self) -> None:
         self.recording = False

@@ -230,7 +230,7 @@ class Worker:
             raised=raised,
             reading=read,
             left_open=left_open,
-            used_apsw=self.probe.unwatched.reached_the_state,
+            unwatched_driver=self.probe.unwatched.driver,
             opened_by=opened_by.frozen() if opened_by else None,
             observation=observation,
             still_running=tuple(background.names),
