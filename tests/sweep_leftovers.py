@@ -21,13 +21,13 @@ class KillTest(ProjectTest):
         import re, socket
         def hang():
             line = socket.create_connection(%r)
-            re.match("(a*)*b", "a" * 99)  # no other thread gets to run
+            re.match("(a*)*b", "a" * 32)  # for minutes, no other thread gets to run
     """
 
     def assert_ends_with_the_run(self, code):
         server = self.enter(socket.create_server(("127.0.0.1", 0)))
         server.settimeout(60)
-        self.project(self.HANG % (server.getsockname(),) + f"    {code}", allow=["network"])
+        self.project(self.HANG % (server.getsockname(),) + f"    {code}", allow=["network", "subprocess"])
         command = [sys.executable, KIT / "run_cases.py", "--suite=suite.json", "--timeout=999"]
         with subprocess.Popen(command, cwd=self.folder, env=self.env) as run:
             line = self.enter(server.accept()[0])
@@ -42,6 +42,10 @@ class KillTest(ProjectTest):
 
     def test_a_call_that_hangs(self):
         self.assert_ends_with_the_run("def act(db): hang()")
+
+    def test_a_process_that_the_call_started(self):
+        child = "[sys.executable, '-c', 'import app; app.hang()'], cwd=os.path.dirname(__file__)"
+        self.assert_ends_with_the_run(f"def act(db): import subprocess; subprocess.run({child})")
 
     def test_an_import_that_hangs(self):
         self.assert_ends_with_the_run("hang()")

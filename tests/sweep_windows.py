@@ -2,6 +2,7 @@
 
 import importlib.util
 import subprocess
+import sys
 import unittest
 
 from support import COUNTER, KIT, TORN, ProjectTest, rows
@@ -37,6 +38,10 @@ class PortableTest(ProjectTest):
             code, "effects", setup="app.py:create", allow=["files"], cases=[{"id": n} for n in "ab"]
         )
         self.assertEqual(real.read_text(), "mine")
+
+    @unittest.skipUnless(sys.platform == "win32", "needs Windows")
+    def test_a_long_path_inside_the_folder(self):
+        self.assert_passes(r"def act(db): both(db); open('\\\\?\\' + os.path.abspath('log'), 'w')", "effects")
 
     @unittest.skipUnless(importlib.util.find_spec("sqlalchemy"), "needs SQLAlchemy")
     def test_the_sqlalchemy_example(self):

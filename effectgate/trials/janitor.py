@@ -7,18 +7,17 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from contextlib import suppress
 
 from effectgate.launch import command_for
-from effectgate.trials import folders
+from effectgate.trials import scratch
 
 
 class Janitor:
-    def __init__(self, scratch: str) -> None:
+    def __init__(self, folder: str) -> None:
         python, *words = command_for(__name__)
         self.process = subprocess.Popen(
-            [python, "-S", *words, scratch],
+            [python, "-S", *words, folder],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -38,7 +37,7 @@ class Janitor:
 
 
 def kill(worker: int) -> None:
-    """Outside Windows, with every process that it has started."""
+    """With every process that it has started."""
     with suppress(OSError):
         if sys.platform == "win32":
             os.kill(worker, signal.SIGTERM)
@@ -51,7 +50,4 @@ def main() -> None:
     for worker in is_running:
         if is_running[worker]:
             kill(worker)
-    for _ in range(50):  # a process that is dying may still hold its files
-        with suppress(OSError):
-            return folders.remove(sys.argv[1])
-        time.sleep(0.1)
+    scratch.remove(sys.argv[1])

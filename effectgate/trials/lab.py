@@ -1,6 +1,5 @@
 """Run trials: refill a folder, make the call, and read the state that was left."""
 
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -94,8 +93,7 @@ def opened(
 
     def clean_up() -> None:
         pool.close()
-        if os.path.exists(folder):
-            folders.remove(folder)
+        scratch.remove(folder)
         janitor.dismiss()
 
     try:

@@ -2,8 +2,10 @@
 
 import os
 import tempfile
+import time
 
 from effectgate.errors import CannotRun, no_room
+from effectgate.trials import folders
 
 SPARE_BYTES = 2**18
 
@@ -26,3 +28,15 @@ def check_room(folder: str) -> None:
             file.write(bytes(SPARE_BYTES))
     except OSError as error:
         raise CannotRun(no_room(f"{error.strerror} in {os.path.dirname(folder)}")) from None
+
+
+def remove(folder: str) -> None:
+    for attempts_left in reversed(range(50)):
+        try:
+            if os.path.exists(folder):
+                folders.remove(folder)
+            return
+        except OSError:  # a process that was killed may hold or make a file for a moment longer
+            if not attempts_left:
+                raise
+            time.sleep(0.1)

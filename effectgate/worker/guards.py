@@ -43,6 +43,7 @@ SQLITES_TRUE = ("1", "on", "yes", "true")
 
 
 def is_within(path: str, folder: str) -> bool:
+    path = path.removeprefix("\\\\?\\")  # Windows' spelling for a long path
     return (os.path.normcase(path) + os.sep).startswith(os.path.normcase(os.path.join(folder, "")))
 
 

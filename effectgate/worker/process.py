@@ -21,7 +21,7 @@ from typing import Any, BinaryIO, NamedTuple, NoReturn
 
 from effectgate.errors import CannotRun, no_room, own_fault
 from effectgate.suite.values import Function, Json, Script, Settings
-from effectgate.worker import connections, openers, reading, replies, sleeps
+from effectgate.worker import connections, openers, reading, replies, sleeps, windows
 from effectgate.worker.background import Background
 from effectgate.worker.faults import Reach
 from effectgate.worker.given import connect_with, observer
@@ -70,6 +70,8 @@ class Worker:
         if "tempfile" in sys.modules:
             vars(sys.modules["tempfile"])["tempdir"] = None
         sys.argv = [self.program.function.source]
+        if "subprocess" in self.program.allow:
+            windows.end_children_with_this_process()
         self.guard = Guard(folder, temporary, self.program.allow, self.refuse)
         self.probe = Probe(self.guard, self.loader.current_lines, self.give_up)
         connections.install(self.probe)
