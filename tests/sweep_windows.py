@@ -1,11 +1,13 @@
 """What .ci/windows runs under Wine, beside the guards and the kill. It passes on Linux too."""
 
 import importlib.util
+import os
+import shutil
 import subprocess
 import sys
 import unittest
 
-from support import COUNTER, KIT, TORN, ProjectTest, rows
+from support import COUNTER, KIT, TORN, ProjectTest, linux_only, rows
 
 
 class PortableTest(ProjectTest):
@@ -48,3 +50,13 @@ class PortableTest(ProjectTest):
         self.python_flags = ()
         done = self.command("--suite", KIT / "examples" / "sqlalchemy_project" / "suite.json")
         self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
+
+
+@linux_only
+class WithoutWineTest(ProjectTest):
+    def test_the_script_tells_ci_that_nothing_was_tested(self):
+        os.symlink(shutil.which("dirname"), self.folder / "dirname")
+        command = [shutil.which("bash"), KIT / ".ci" / "windows", self.root]
+        self.assertEqual(
+            subprocess.run(command, env={"PATH": self.folder}, capture_output=True).returncode, 77
+        )

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 from effectgate.errors import no_room, own_fault
 from effectgate.state.values import SCHEMA_TABLE, Listing
-from effectgate.worker import sleeps
+from effectgate.worker import sleeps, space
 from effectgate.worker.guards import Guard
 from effectgate.worker.interference import Failure, Interference
 from effectgate.worker.native import SQLITE3, Driver
@@ -29,7 +29,6 @@ from effectgate.worker.statements import (
 from effectgate.worker.unwatched import Unwatched
 
 MAX_SQL_LENGTH = 2000
-DEFAULT_MAX_PAGES = 2**30 - 1  # more from SQLite 3.45
 WRITES = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
 BOUNDARIES = (sqlite3.SQLITE_TRANSACTION, sqlite3.SQLITE_SAVEPOINT)
 # In these a count of changed rows does not show, or not yet, that something was written.
@@ -286,7 +285,7 @@ class Watch:
                     self.finish()
 
     def fail(self, error: sqlite3.Error, which: int) -> None:
-        if self._is_the_machines(error):
+        if space.sqlite_ran_out(error, self.probe.interference.fired, self._max_pages):
             self.probe.give_up(no_room(f"SQLite says: {error}"))
         if not self.started or not self.probe.recording:
             return
@@ -303,15 +302,9 @@ class Watch:
         if self.rows_after_error:
             statement.rows = self.rows_after_error()
 
-    def _is_the_machines(self, error: sqlite3.Error) -> bool:
-        """A write has failed by itself. SQLite frees its journal at once, so no later check would tell."""
-        if str(error) == "disk I/O error":
-            return not self.probe.interference.fired
-        if str(error) != "database or disk is full" or (connection := self.connection()) is None:
-            return False
-        with self.unseen():  # unless the code has set a limit of its own
-            (pages,) = self.driver.Cursor(connection).execute("PRAGMA max_page_count").fetchone()
-        return bool(pages >= DEFAULT_MAX_PAGES)
+    def _max_pages(self) -> int:
+        with self.unseen():
+            return int(self.driver.Cursor(self.reference()).execute("PRAGMA max_page_count").fetchone()[0])
 
     def _imitate(self, failure: Failure, error: sqlite3.Error) -> None:
         # A denial is a plain DatabaseError, which `except OperationalError` would miss.

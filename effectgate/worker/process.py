@@ -4,9 +4,7 @@ Orders arrive as pickles on one pipe, and messages go back on another. No file i
 the disk fault would hit it too.
 """
 
-import errno
 import gc
-import opcode
 import os
 import pickle
 import random
@@ -21,7 +19,7 @@ from typing import Any, BinaryIO, NamedTuple, NoReturn
 
 from effectgate.errors import CannotRun, no_room, own_fault
 from effectgate.suite.values import Function, Json, Script, Settings
-from effectgate.worker import connections, openers, reading, replies, sleeps, windows
+from effectgate.worker import connections, openers, reading, replies, sleeps, space, windows
 from effectgate.worker.background import Background
 from effectgate.worker.faults import Reach
 from effectgate.worker.given import connect_with, observer
@@ -263,7 +261,7 @@ class Worker:
 
     def describe(self, error: BaseException, function: Callable[..., Any]) -> Raised:
         text = replies.safely(str, error)[:MAX_ERROR_LENGTH]
-        if _is_a_real_lack_of_space(error):
+        if space.system_ran_out(error):
             raise CannotRun(no_room(self.loader.explain(error)))
         # Python words a mismatch of arguments this way. It would satisfy "raises": "Exception".
         name = getattr(function, "__qualname__", "")
@@ -291,16 +289,6 @@ class Worker:
         with self.sending:
             self.send(self.outcome(Ending.KILLED, self.probe.interference))
             os.kill(os.getpid(), signal.SIGTERM if sys.platform == "win32" else signal.SIGKILL)
-
-
-def _is_a_real_lack_of_space(error: BaseException) -> bool:
-    """The system said so, and no `raise` statement such as a seam's."""
-    link = error.__traceback__
-    if not link or not isinstance(error, OSError) or error.errno != errno.ENOSPC:
-        return False
-    while link.tb_next:
-        link = link.tb_next
-    return opcode.opname[link.tb_frame.f_code.co_code[link.tb_lasti]] != "RAISE_VARARGS"
 
 
 def silence(*descriptors: int) -> None:
