@@ -24,9 +24,8 @@ class Progress:
     def __init__(self) -> None:
         self.trials, self.width = 0, 0
         self.next_update = time.monotonic() + 1 if sys.stderr.isatty() else math.inf
-        self.seconds: dict[
-            str, float
-        ] = {}  # by case. Trials overlap, so each counts from the last one's end.
+        # By case. Trials overlap, so each counts from the last one's end.
+        self.seconds: dict[str, float] = {}
         self.last_tick = time.monotonic()
         self.lock = threading.Lock()
 

@@ -126,15 +126,25 @@ class ProjectTest(unittest.TestCase):
         lines = (self.folder / "app.py").read_text(encoding="utf-8").splitlines()
         return f"app.py:{max(n for n, line in enumerate(lines, 1) if text in line)}"
 
-    def python(self, *arguments, cwd=None, **environment):
+    def execute(self, command, cwd=None, **environment):
+        """A list of words, or a line for the system's shell."""
         return subprocess.run(
-            [sys.executable, *self.python_flags, *map(str, arguments)],
+            command,
+            shell=isinstance(command, str),
             cwd=cwd or self.folder,
             env=self.env | environment,
             capture_output=True,
             encoding="utf-8",
             timeout=300,
         )
+
+    def python(self, *arguments, cwd=None, **environment):
+        return self.execute([sys.executable, *self.python_flags, *map(str, arguments)], cwd, **environment)
+
+    def replay(self, report, more):
+        """Paste the report's one replay line into a shell."""
+        (command,) = [line.split(None, 1)[1] for line in report.splitlines() if line.startswith("  replay")]
+        return self.execute(f"{command} {more}")
 
     def command(self, *arguments, cwd=None):
         """The tool as run_cases.py starts it, but in this process. Its workers are real."""

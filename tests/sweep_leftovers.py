@@ -56,8 +56,7 @@ class SizeLimitTest(ProjectTest):
     def test_a_limit_on_file_size_that_only_the_call_meets(self):
         self.project("def act(db): save(db, bytes(2**23))")
         limited = ["sh", "-c", 'ulimit -f 4096; exec "$@"', "sh", sys.executable, KIT / "run_cases.py"]
-        options = {"cwd": self.folder, "env": self.env, "capture_output": True, "text": True}
-        self.assert_refused(subprocess.run([*limited, "--suite=suite.json"], **options), "set TMPDIR")
+        self.assert_refused(self.execute([*limited, "--suite=suite.json"]), "set TMPDIR")
 
 
 @unittest.skipUnless(CAN_MOUNT, "needs a mount namespace, for a folder that is really full")
@@ -72,7 +71,7 @@ class FullFolderTest(ProjectTest):
             KIT / script,
             *(arguments or ["--suite=suite.json"]),
         ]
-        return subprocess.run(command, cwd=self.folder, env=self.env, capture_output=True, text=True)
+        return self.execute(command)
 
     def test_a_folder_that_is_read_only_or_full_from_the_start(self):
         self.project(ATOMIC)

@@ -19,9 +19,7 @@ class PortableTest(ProjectTest):
         self.project(TORN, cases=[{"id": 'a&echo>x"&echo>y^|\\"z'}])
         text = self.run_cases().stdout
         self.assertRegex(text, r": torn, in .*\(error, lock, disk, kill\)\n  committed .* app.py:16\n")
-        (command,) = [line.split(None, 1)[1] for line in text.splitlines() if line.startswith("  replay")]
-        options = {"cwd": self.folder, "env": self.env, "capture_output": True, "text": True}
-        done = subprocess.run(f"{command} --keep left", shell=True, **options)
+        done = self.replay(text, "--keep left")
         self.assertIn("'tea': quantity 10 -> 9", done.stdout, done.stderr)
         self.assertEqual(rows(self.folder / "left" / "app.db", "SELECT * FROM stock"), [("tea", 9)])
 

@@ -1,8 +1,5 @@
 """The faults gate."""
 
-import shlex
-import subprocess
-
 from support import SCHEMA, TORN, ProjectTest, doubts, findings, linux_only, rows, verdicts
 
 AUTOCOMMIT = {"isolation_level": None}
@@ -151,9 +148,7 @@ class ReplayTest(ProjectTest):
         self.project(TORN, cases=[{"id": "-a b/c'$(touch x)\n\x1b[2J%é"}])
         text = self.run_cases().stdout
         self.assertNotIn("\x1b", text)
-        (command,) = [line.split(None, 1)[1] for line in text.splitlines() if line.startswith("  replay")]
-        options = {"cwd": self.folder, "env": self.env, "capture_output": True, "text": True}
-        done = subprocess.run(f"{command} --keep {shlex.quote('a copy')}", shell=True, **options)
+        done = self.replay(text, "--keep 'a copy'")
         self.assertEqual(done.returncode, 1, done.stderr)
         self.assertIn("'tea': quantity 10 -> 9", done.stdout)
         self.assertEqual(rows(self.folder / "a copy" / "app.db", "SELECT * FROM stock"), [("tea", 9)])

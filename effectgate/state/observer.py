@@ -92,7 +92,7 @@ class Observer:
 
 
 def _open(path: str) -> sqlite3.Connection:
-    present = os.path.isfile(path) and not os.path.islink(path)
+    present = os.path.isfile(path) and not files.is_link(path)
     database = sqlite3.connect(files.uri(path, "mode=rw") if present else ":memory:", uri=True)
     database.text_factory = tables.decode
     return database

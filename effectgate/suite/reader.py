@@ -172,9 +172,8 @@ def _setup(field: Field, folder: str) -> Script | Function | ExistingDatabase:
 
 def _sql(item: Field, folder: str) -> str:
     text = item.name()
-    if re.fullmatch(r"[^\s;]+\.(sql|db|sqlite3?|py:[\w.]+)", text) or os.path.isfile(
-        os.path.join(folder, text)
-    ):
+    looks_like_a_file = re.fullmatch(r"[^\s;]+\.(sql|db|sqlite3?|py:[\w.]+)", text)
+    if looks_like_a_file or os.path.isfile(os.path.join(folder, text)):
         item.refuse(
             f'{text!r} names a file, and a list holds only SQL; write "setup": {json.dumps(text)}, '
             "and join several files into one"

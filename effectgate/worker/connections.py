@@ -7,7 +7,7 @@ from typing import Any
 
 from effectgate.state.values import SCHEMA_TABLE
 from effectgate.worker.imports import replace_in
-from effectgate.worker.native import Driver
+from effectgate.worker.native import SQLITE3, Driver
 from effectgate.worker.probe import Probe, Watch
 
 # Python's own, and the copies of it that bring another build of SQLite.
@@ -31,7 +31,7 @@ def watch_of(target: Any) -> Watch:
 
 def _watched(probe: Probe, module: ModuleType) -> dict[str, object]:
     """The classes are replaced too, so that a user's subclass lies above ours."""
-    native = Driver(module)
+    native = SQLITE3 if module.connect is SQLITE3.connect else Driver(module)
 
     class Cursor(native.Cursor):  # type: ignore[misc, name-defined]
         execute = _requesting(native.Cursor.execute)
@@ -56,9 +56,9 @@ def _watched(probe: Probe, module: ModuleType) -> dict[str, object]:
         _effectgate_watch: Watch | None = None
 
         def __init__(self, database: Any, *args: Any, **kwargs: Any) -> None:
-            probe.guard.database(database)  # a drop-in raises no audit event
+            path = probe.guard.database(database)  # first, since a drop-in raises no audit event
             super().__init__(database, *args, **kwargs)
-            self._effectgate_watch = Watch(probe, native, self, database)
+            self._effectgate_watch = Watch(probe, native, self, path)
 
         execute = on_new_cursor("execute")
         executemany = on_new_cursor("executemany")

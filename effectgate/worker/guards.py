@@ -7,6 +7,8 @@ from types import FrameType
 from typing import Any, NoReturn
 from urllib.parse import parse_qs, unquote, urlsplit
 
+from effectgate.state.files import is_link
+
 STANDARD_LIBRARY = os.path.dirname(os.path.realpath(os.__file__))
 WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 # For each audit event: which arguments are paths that it changes, and which holds their dir_fd.
@@ -143,7 +145,7 @@ class Guard:
             path = os.path.join(f"/proc/self/fd/{base}", path)
             if not os.path.isdir("/proc/self/fd"):
                 return
-        if event in ACT_ON_THE_LINK and os.path.islink(path):
+        if event in ACT_ON_THE_LINK and is_link(path):
             path = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
         else:
             path = os.path.realpath(path)

@@ -53,8 +53,10 @@ class Probe:
         is_watching = any(watch.connection() is not None for watch in self.watches)
         return is_watching or bool(self.unwatched.in_transaction())
 
-    def is_left_open(self) -> bool:
-        return any(watch.is_left_open() for watch in self.watches) or any(self.unwatched.in_transaction())
+    def open_transactions(self) -> list[Draft | None]:
+        """For each one that is left open, the statement that began it, if that was seen."""
+        watched = [watch.opened_by for watch in self.watches if watch.is_left_open()]
+        return watched + [None for is_open in self.unwatched.in_transaction() if is_open]
 
     def start(self, interference: Interference) -> None:
         self.interference, self.recording = interference, True
@@ -99,7 +101,9 @@ class Probe:
 class Watch:
     """What the probe knows of one connection. A connection that the code drops must still die."""
 
-    def __init__(self, probe: Probe, driver: Driver, connection: sqlite3.Connection, database: Any) -> None:
+    def __init__(
+        self, probe: Probe, driver: Driver, connection: sqlite3.Connection, path: str | None
+    ) -> None:
         self.probe, self.driver, self.reference = probe, driver, weakref.ref(connection)
         # Two threads on one connection would deadlock between SQLite's mutex and the GIL.
         self.lock = threading.RLock()
@@ -117,7 +121,7 @@ class Watch:
         self.opened_by: Draft | None = None
         self.pending: frozenset[str] = frozenset()
         self.savepoints: dict[str, frozenset[str]] = {}
-        self._note_database(database)
+        self._note_database(path)
         driver.Connection.set_authorizer(connection, self.authorize)
         driver.Connection.set_trace_callback(connection, self._trace)
         self.probe.watches.append(self)
@@ -150,8 +154,12 @@ class Watch:
         finally:
             self.quiet = quiet
 
-    def _note_database(self, name: Any) -> None:
-        if path := self.probe.guard.database(name):
+    def _attach(self, name: str) -> None:
+        self._note_database(self.probe.guard.database(name))
+
+    def _note_database(self, path: str | None) -> None:
+        """None stands for one that is no part of the state."""
+        if path:
             self.durable = True
             self.probe.databases[self.driver, path] = None
 
@@ -170,7 +178,7 @@ class Watch:
 
     def _note_action(self, action: int, first: str | None, *rest: str | None) -> None:
         if action == sqlite3.SQLITE_ATTACH and first is not None:  # VACUUM INTO comes here too
-            self._note_database(first)
+            self._attach(first)
         self.compiled = True
         self.authorizations += 1
         self.reads |= action == sqlite3.SQLITE_READ
@@ -188,7 +196,7 @@ class Watch:
             if is_new and (word := verb(sql)):
                 self.last_sql = sql
                 if word == "ATTACH":
-                    self._note_database(_attached_name(sql, self.probe.guard))
+                    self._attach(_attached_name(sql, self.probe.guard))
                 self.begin(sql)
         if self.users_trace:
             self.users_trace(sql)

@@ -152,7 +152,7 @@ class Worker:
         except BaseException as error:
             raise CannotRun(f"{setup.label}: setup failed: {self.loader.explain(error)}") from None
         background.end_threads()
-        if self.probe.is_left_open():
+        if self.probe.open_transactions():
             raise CannotRun(f"{setup.label}: setup left a transaction open; commit it")
         self.send(Outcome(Ending.RETURNED))
 
@@ -220,16 +220,16 @@ class Worker:
         reply = replies.encode(received.reply) if received and not raised else None
         read = received.read(loaded.success) if received else reading.Reading()
         del received
-        if left_open := self.probe.is_left_open():  # a dropped connection stays so until it is collected
+        if left_open := self.probe.open_transactions():  # a dropped connection's ends when it is collected
             gc.unfreeze()
             gc.collect()
-            left_open = self.probe.is_left_open()
-        opened_by = next((w.opened_by for w in self.probe.watches if left_open and w.is_left_open()), None)
+            left_open = self.probe.open_transactions()
+        opened_by = left_open[0] if left_open else None
         outcome = self.outcome(ended, interference)._replace(
             reply=reply,
             raised=raised,
             reading=read,
-            left_open=left_open,
+            left_open=bool(left_open),
             unwatched_driver=self.probe.unwatched.driver,
             opened_by=opened_by.frozen() if opened_by else None,
             observation=observation,
