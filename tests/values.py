@@ -12,10 +12,10 @@ from effectgate.trials.values import Trial
 from effectgate.worker.faults import KINDS, Fault
 from effectgate.worker.messages import Ending, Outcome, Raised
 from effectgate.worker.reading import receive
-from effectgate.worker.statements import Statement
+from effectgate.worker.statements import Place, Statement
 
 T, TABLE = Part(None, "t"), Table(("x",), ordinary=True)
-WRITE = Statement(1, "INSERT", ("app.py:1",), writes=frozenset("tu"), commits=frozenset("t"))
+WRITE = Statement(1, "INSERT", Place(("app.py:1",)), writes=frozenset("tu"), commits=frozenset("t"))
 POSITIVE = Case("yes", True, {}, {}, ANY_REPLY, None, None)
 NEGATIVE = POSITIVE._replace(id="no", positive=False)
 PROGRAM = Program(Function("", "act", "app.py:act"), "connection", None, "app.db", frozenset(), (), None)
@@ -44,7 +44,7 @@ def returns(reply, success=None):
 
 BEFORE, AFTER, BETWEEN = UNCHANGED, state(1), state(2)
 OK, NO = returns("ok"), returns("no")
-RAISES = Outcome(Ending.RAISED, raised=Raised(("Error",), "", None), fault_fired=True)
+RAISES = Outcome(Ending.RAISED, raised=Raised(("Error",), "", Place()), fault_fired=True)
 KILLED = Outcome(Ending.KILLED, fault_fired=True)
 
 

@@ -69,7 +69,7 @@ def judge_effects(case: Case, trial: Trial, suite: Suite, start: Start) -> Judge
     for late in trial.outcome.late_statements:
         if late.on_disk and late.writes.difference(suite.ignore):
             reason = (
-                f"{running} wrote after the reply, at {''.join(late.lines[:1]) or 'a line of a library'}; "
+                f"{running} wrote after the reply, at {late.place.shown() or 'a line of a library'}; "
                 'wait for it before replying, or list its table under "ignore"'
             )
             return Judgement(Gate.EFFECTS, doubts=[Doubt(Gate.EFFECTS, reason, Clean(case.id))])

@@ -110,7 +110,7 @@ def _finding(finding: Finding) -> Object:
 def _aftermath(left: Aftermath) -> Object:
     opened = left.outcome.opened_by
     return {
-        "committed_at": next(iter(left.committed[0].lines), None) if left.committed else None,
+        "committed_at": next(iter(left.committed[0].place.lines), None) if left.committed else None,
         "committed": [_statement(statement) for statement in left.committed],
         "opened": opened and _statement(opened),
         "failed": left.failed and _statement(left.failed),
@@ -160,7 +160,8 @@ def _statement(statement: Statement) -> Object:
     return {
         "number": statement.number,
         "sql": statement.sql,
-        "at": list(statement.lines),
+        "at": list(statement.place.lines),
+        **_present({"application": statement.place.application}),
         "in_transaction": statement.in_transaction,
         **_present({"commits": sorted(statement.commits), "error": statement.error, "rows": rows}),
     }
@@ -168,7 +169,11 @@ def _statement(statement: Statement) -> Object:
 
 def _reply(outcome: Outcome) -> Object:
     if raised := outcome.raised:
-        return {"raised": raised.names[0], "message": raised.text, "at": raised.line}
+        where = {
+            "at": next(iter(raised.place.lines), None),
+            **_present({"application": raised.place.application}),
+        }
+        return {"raised": raised.names[0], "message": raised.text, **where}
     if outcome.ended is Ending.RETURNED:
         read = outcome.reading.value
         return {"returned": outcome.reply} | ({} if same(read, outcome.reply) else {"read_as": read})

@@ -183,8 +183,8 @@ def _statements(steps: Sequence[tuple[str, Statement]], transcript: bool = False
     digits = max((len(str(statement.number)) for _, statement in steps), default=0)
     for index, (label, statement) in enumerate(steps):
         mark = ("| " if statement.in_transaction else "  ") * transcript
-        where = statement.lines[:1] if transcript or index else statement.lines
-        line = f"#{statement.number:<{digits}}  {mark}{_sql(statement):<{width}}  {' < '.join(where)}"
+        where = statement.place.shown(1 if transcript or index else None)
+        line = f"#{statement.number:<{digits}}  {mark}{_sql(statement):<{width}}  {where}"
         yield _field(label, line.rstrip())
         if statement.error and (transcript or label == "failed"):
             yield _field("", f"{'':{digits + 3 + len(mark)}}{shortened(statement.error)}")
@@ -213,5 +213,5 @@ def _grid(rows: Sequence[GridRow]) -> Lines:
             continue
         skipping, statement = False, row.statement
         mark = "*" if statement.commits else "|" if statement.in_transaction else " "
-        sql, where = _sql(statement, GRID_SQL_WIDTH), "".join(statement.lines[:1])
+        sql, where = _sql(statement, GRID_SQL_WIDTH), statement.place.application or statement.place.shown()
         yield line(statement.number, cells(row), f"{mark} {sql:<{width}}  {where}")

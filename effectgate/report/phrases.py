@@ -29,8 +29,8 @@ def counted(number: int, noun: str) -> str:
 def reply(outcome: Outcome) -> str:
     if raised := outcome.raised:
         message = " ".join(raised.text.split())
-        where = f"  {raised.line}" if raised.line else ""
-        return f"raises {raised.names[0]}{': ' * bool(message)}{shortened(message)}{where}"
+        where = raised.place.shown()
+        return f"raises {raised.names[0]}{': ' * bool(message)}{shortened(message)}  {where}".rstrip()
     if outcome.ended is Ending.RETURNED:
         return _as_read(outcome.reading.value) or _returned(outcome.reply)
     status = "" if outcome.exit_status is None else f" with status {outcome.exit_status}"

@@ -8,7 +8,7 @@ from effectgate.suite.values import Function, Json, Program, Script
 from effectgate.verdicts import Word
 from effectgate.worker.faults import Fault
 from effectgate.worker.reading import Reading
-from effectgate.worker.statements import Statement
+from effectgate.worker.statements import Place, Statement
 
 # A worker's messages come after this line. Before it, a sitecustomize or a .pth file may have printed.
 BEGINNING = b"effectgate worker\n"
@@ -66,7 +66,7 @@ class Ending(Word):
 class Raised(NamedTuple):
     names: tuple[str, ...]  # its class first, then every other name that `raises` may use
     text: str
-    line: str | None
+    place: Place
 
 
 class Observation(NamedTuple):

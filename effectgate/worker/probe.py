@@ -24,6 +24,7 @@ from effectgate.worker.statements import (
     MAX_RECORDED_STATEMENTS,
     STAYS_IN_THE_CONNECTION,
     Draft,
+    Place,
     verb,
 )
 from effectgate.worker.unwatched import Unwatched
@@ -36,10 +37,8 @@ UNCOUNTED_WRITES = r"(?is)^blobopen|^backup|\bRETURNING\b"
 
 
 class Probe:
-    def __init__(
-        self, guard: Guard, current_lines: Callable[[], tuple[str, ...]], give_up: Callable[[str], NoReturn]
-    ) -> None:
-        self.guard, self.current_lines, self.give_up = guard, current_lines, give_up
+    def __init__(self, guard: Guard, where: Callable[[], Place], give_up: Callable[[str], NoReturn]) -> None:
+        self.guard, self.where, self.give_up = guard, where, give_up
         self.watches: list[Watch] = []
         self.unwatched = Unwatched(guard)
         self.databases: dict[tuple[Driver, str], None] = {}  # in the order they were opened
@@ -88,9 +87,9 @@ class Probe:
             self.give_up(own_fault(error))
 
     def record(self, sql: str, in_transaction: bool) -> Draft:
-        lines = self.current_lines() if self.count < MAX_RECORDED_STATEMENTS else ()
+        place = self.where() if self.count < MAX_RECORDED_STATEMENTS else Place()
         with self.lock:
-            statement = Draft(self.count + 1, sql[:MAX_SQL_LENGTH], lines, in_transaction)
+            statement = Draft(self.count + 1, sql[:MAX_SQL_LENGTH], place, in_transaction)
             self.interference.starting(statement)
             self.count += 1
             if self.count <= MAX_RECORDED_STATEMENTS:

@@ -19,7 +19,7 @@ from typing import Any, BinaryIO, NamedTuple, NoReturn
 
 from effectgate.errors import CannotRun, no_room, own_fault
 from effectgate.suite.values import Function, Json, Script, Settings
-from effectgate.worker import connections, openers, reading, replies, sleeps, space, windows
+from effectgate.worker import connections, openers, reading, replies, sleeps, space, stacks, windows
 from effectgate.worker.background import Background
 from effectgate.worker.faults import Reach
 from effectgate.worker.given import connect_with, observer
@@ -40,6 +40,7 @@ from effectgate.worker.messages import (
     Refusal,
     Waiting,
 )
+from effectgate.worker.places import Places
 from effectgate.worker.probe import Probe
 
 MAX_ERROR_LENGTH = 1000
@@ -61,7 +62,8 @@ class Worker:
         self.loaded: Loaded | None = None
         self.random_state: Any = None
 
-        self.loader = Loader(self.program)
+        self.places = Places(self.program.folders)
+        self.loader = Loader(self.places)
         os.chdir(folder)
         os.environ["EFFECTGATE_DATABASE"] = self.path
         os.environ.update(dict.fromkeys(("TMPDIR", "TEMP", "TMP", "SQLITE_TMPDIR"), temporary))
@@ -71,10 +73,11 @@ class Worker:
         if "subprocess" in self.program.allow:
             windows.end_children_with_this_process()
         self.guard = Guard(folder, temporary, self.program.allow, self.refuse)
-        self.probe = Probe(self.guard, self.loader.current_lines, self.give_up)
+        self.probe = Probe(self.guard, self.places.current, self.give_up)
         connections.install(self.probe)
         openers.install(self.probe)
         sleeps.install()
+        stacks.install()
         self.guard.install()
 
     def serve(self) -> None:
@@ -105,7 +108,7 @@ class Worker:
             os._exit(2)
 
     def refuse(self, action: str, remedy: str) -> NoReturn:
-        where = next(iter(self.loader.current_lines()), "the setup or a library")
+        where = self.places.current().shown() or "the setup or a library"
         self.give_up(f"guard: {where} tried to {action}. That was stopped; {remedy}")
 
     def in_own_process(self, work: Callable[[Any], None], order: object) -> None:
@@ -203,7 +206,7 @@ class Worker:
 
         received = raised = None
         background = Background(self.probe, call.lingers)
-        self.loader.enter(loaded.function)
+        self.places.enter(loaded.function)
         self.probe.start(interference)
         try:
             received = self._call_user_code(loaded.function, first, call.arguments, background)
@@ -211,7 +214,7 @@ class Worker:
             raised = self.describe(error, loaded.function)
             if reading.is_exit_zero(error):  # a new one, since the old one keeps the call's connections alive
                 received = reading.receive(SystemExit(0))
-        self.loader.coroutine = None
+        self.places.coroutine = None
         background.end_threads()
         self.probe.stop()  # first, since even repr() of a reply can run statements
 
@@ -256,7 +259,7 @@ class Worker:
             finally:
                 await background.wait_for_tasks()
 
-        self.loader.coroutine = reply
+        self.places.coroutine = reply
         return reading.receive(asyncio.run(awaited()))
 
     def describe(self, error: BaseException, function: Callable[..., Any]) -> Raised:
@@ -275,7 +278,7 @@ class Worker:
             for cls in type(error).__mro__[:-1]
             for name in (cls.__name__, cls.__qualname__, f"{cls.__module__}.{cls.__qualname__}")
         ]
-        return Raised(tuple(names), text, self.loader.line_of(error))
+        return Raised(tuple(names), text, self.places.of(error))
 
     def outcome(self, ended: Ending, interference: Interference) -> Outcome:
         return Outcome(

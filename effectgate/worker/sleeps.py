@@ -4,13 +4,13 @@ Only the thread or task that met the failure skips one. Another may be sleeping 
 """
 
 import functools
-import sys
 import threading
 import time
 from types import ModuleType
 from typing import Any
 
 from effectgate.worker.imports import replace_in
+from effectgate.worker.stacks import current_task
 
 _real_sleep = time.sleep
 _may_skip: dict[int, object] = {}  # by thread: the task that met the failure, or None
@@ -23,14 +23,7 @@ def install() -> None:
 
 
 def skip_next() -> None:
-    _may_skip[threading.get_ident()] = _current_task()
-
-
-def _current_task() -> object:
-    try:
-        return sys.modules["asyncio"].current_task()
-    except (KeyError, RuntimeError):
-        return None
+    _may_skip[threading.get_ident()] = current_task()
 
 
 class _Sleep:
@@ -52,7 +45,7 @@ def _asyncio_sleep(tasks: ModuleType) -> dict[str, object]:
     async def sleep(delay: float, result: Any = None) -> Any:
         # A driver such as aiosqlite fails on a thread of its own, on behalf of some task.
         for thread, task in list(_may_skip.items()):
-            if delay > 0 and task in (None, _current_task()):
+            if delay > 0 and task in (None, current_task()):
                 _may_skip.pop(thread, None)
                 delay = 0
         return await original(delay, result)

@@ -17,10 +17,22 @@ STAYS_IN_THE_CONNECTION = re.compile(
 )
 
 
+class Place(NamedTuple):
+    """Where something happened, as file:line."""
+
+    lines: tuple[str, ...] = ()  # the user's own, innermost first
+    application: str | None = None  # the innermost in an installed application that those have called
+    stack: tuple[str, ...] = ()  # every frame, if the call was asked for that
+
+    def shown(self, depth: int | None = 1) -> str:
+        """With that many of the user's lines."""
+        return " < ".join(filter(None, (self.application, *self.lines[:depth])))
+
+
 class Statement(NamedTuple):
     number: int
     sql: str
-    lines: tuple[str, ...] = ()  # the user's own file:line, innermost first
+    place: Place = Place()
     in_transaction: bool = False
     authorizations: int = 0  # calls of the authorizer that led up to it; 0 if it can't be denied
     touches_database: bool = True  # if not, it has no real way to fail
@@ -43,8 +55,8 @@ class Draft:
     under_fault = False
     rows: Mapping[str, Listing] | None = None
 
-    def __init__(self, number: int, sql: str, lines: tuple[str, ...], in_transaction: bool) -> None:
-        self.number, self.sql, self.lines, self.in_transaction = number, sql, lines, in_transaction
+    def __init__(self, number: int, sql: str, place: Place, in_transaction: bool) -> None:
+        self.number, self.sql, self.place, self.in_transaction = number, sql, place, in_transaction
 
     def frozen(self) -> Statement:
         return Statement(**vars(self))

@@ -1,0 +1,106 @@
+"""Find the lines to show on a stack: the user's own, and an installed application's."""
+
+import os
+import threading
+from collections.abc import Iterable
+from enum import Enum, auto
+from typing import Any
+
+from effectgate.launch import PACKAGE, SHIPPED_KIT
+from effectgate.worker import stacks
+from effectgate.worker.guards import STANDARD_LIBRARY, is_within
+from effectgate.worker.statements import Place
+
+MAX_LINES = 4
+INSTALL_FOLDERS = ("site-packages", "dist-packages")
+# These run the statements, requests and commands of an application. They do not decide when it commits.
+PLUMBING = {
+    *("django", "sqlalchemy", "sqlmodel", "flask_sqlalchemy", "peewee", "playhouse", "sqlite_utils"),
+    *("aiosqlite", "asgiref", "anyio", "typing_extensions"),
+    *("flask", "werkzeug", "fastapi", "starlette", "httpx", "click"),
+}
+
+
+class Owner(Enum):
+    USER = auto()
+    APPLICATION = auto()
+    LIBRARY = auto()
+    TOOL = auto()
+
+
+class Places:
+    def __init__(self, folders: Iterable[str]) -> None:
+        self.folders = list(folders)
+        self.own: list[str] = []  # the user's files and packages, even under site-packages
+        self.files: dict[str, tuple[Owner, str]] = {}
+        self.entry = Place()
+        self.coroutine: Any = None
+        self.keeps_stacks = False
+
+    def add_own(self, paths: Iterable[str]) -> None:
+        for path in map(os.path.realpath, paths):
+            self.own.append(path)
+            self.folders.append(os.path.dirname(path))
+
+    def enter(self, function: Any) -> None:
+        """Note where the function starts: a decorator commits with none of its lines running."""
+        while hasattr(function, "__wrapped__"):
+            function = function.__wrapped__
+        code = getattr(function, "__code__", None)
+        self.entry = self._on([(code.co_filename, code.co_firstlineno, "")] if code else [])
+
+    def current(self) -> Place:
+        place = self._on(stack := stacks.current())
+        if not place.lines and threading.current_thread() is not threading.main_thread():
+            # The user's code is waiting for this thread, as it does for a test client's.
+            waiting = stacks.of_the_main_thread()
+            if not self._on(waiting).lines:
+                waiting = stacks.of_a_coroutine(self.coroutine)
+            place = self._on(stack + waiting)
+        if place.lines:
+            return place
+        return Place(self.entry.lines, place.application or self.entry.application, place.stack)
+
+    def of(self, error: BaseException) -> Place:
+        return self._on(stacks.of_an_error(error))._replace(stack=())
+
+    def _on(self, stack: stacks.Stack) -> Place:
+        lines: list[str] = []
+        frames, application = [], None
+        for file, number, function in stack:
+            owner, name = self.files.get(file) or self.files.setdefault(file, self._identify(file))
+            if owner is Owner.USER:
+                lines.append(f"{name}:{number}")
+            elif owner is Owner.APPLICATION and not lines and not application:
+                application = f"{name}:{number}"
+            if self.keeps_stacks and owner is not Owner.TOOL:
+                frames.append(f"{name}:{number} in {function}")
+        return Place(tuple(lines[:MAX_LINES]), application, tuple(frames))
+
+    def _identify(self, file: str) -> tuple[Owner, str]:
+        """Whose it is, and its short name."""
+        if file.startswith("<"):
+            return Owner.LIBRARY, file
+        path = os.path.realpath(file)
+        if is_within(path, PACKAGE) and not is_within(path, SHIPPED_KIT):
+            return Owner.TOOL, path
+        root = library_root(path)
+        if any(is_within(path, own) for own in self.own) or (root is None and path.endswith(".py")):
+            base = next((f for f in self.folders if is_within(path, f)), os.path.dirname(path))
+            return Owner.USER, _relative(path, base)
+        name = _relative(path, root or os.path.dirname(path))
+        is_installed = root not in (None, STANDARD_LIBRARY) and path.endswith(".py")
+        is_plumbing = name.partition("/")[0].removesuffix(".py") in PLUMBING
+        return Owner.APPLICATION if is_installed and not is_plumbing else Owner.LIBRARY, name
+
+
+def library_root(path: str) -> str | None:
+    """For a file that is installed or part of Python, the folder that it is imported from."""
+    parts = path.split(os.sep)
+    if ends := [n for n, part in enumerate(parts, 1) if part in INSTALL_FOLDERS]:
+        return os.sep.join(parts[: ends[-1]])
+    return STANDARD_LIBRARY if is_within(path, STANDARD_LIBRARY) else None
+
+
+def _relative(path: str, base: str) -> str:
+    return os.path.relpath(path, base).replace(os.sep, "/")

@@ -1,0 +1,98 @@
+"""The frames that led to a statement, also where one task or thread has handed the work to another."""
+
+import functools
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from types import FrameType, ModuleType
+from typing import Any
+
+from effectgate.worker.imports import replace_in
+
+MAX_INHERITED = 300  # a task that starts its successor would add frames without end
+
+Stack = list[tuple[str, int, str]]  # file, line and function, innermost first
+
+_creators: "weakref.WeakKeyDictionary[object, Stack]" = weakref.WeakKeyDictionary()  # by task
+_driver_thread = threading.local()
+
+
+def install() -> None:
+    """Async SQLAlchemy commits in a task of its own, and aiosqlite runs that on a thread."""
+    replace_in("asyncio.base_events", _remember_creators)
+    replace_in("aiosqlite.core", _remember_callers)
+
+
+def current() -> Stack:
+    if caller := getattr(_driver_thread, "caller", None):
+        return list(caller)
+    stack = _from(sys._getframe())
+    if _creators and (task := current_task()) and (creator := _creators.get(task)):
+        # Below the task lies only the event loop.
+        end = next((n for n, (_, _, function) in enumerate(stack) if function == "_run_once"), len(stack))
+        return stack[:end] + creator
+    return stack
+
+
+def of_the_main_thread() -> Stack:
+    return _from(sys._current_frames().get(threading.main_thread().ident or 0))
+
+
+def of_a_coroutine(coroutine: Any) -> Stack:
+    if (frame := getattr(coroutine, "cr_frame", None)) is None:
+        return []
+    return of_a_coroutine(coroutine.cr_await) + _from(frame)[:1]
+
+
+def of_an_error(error: BaseException) -> Stack:
+    stack, link = [], error.__traceback__
+    while link:
+        stack.append((link.tb_frame.f_code.co_filename, link.tb_lineno, link.tb_frame.f_code.co_name))
+        link = link.tb_next
+    return stack[::-1]
+
+
+def current_task() -> object:
+    try:
+        return sys.modules["asyncio"].current_task()
+    except (KeyError, AttributeError, RuntimeError):  # not imported, half imported, or no loop
+        return None
+
+
+def _from(frame: FrameType | None) -> Stack:
+    stack = []
+    while frame:
+        stack.append((frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name))
+        frame = frame.f_back
+    return stack
+
+
+def _remember_creators(base_events: ModuleType) -> dict[str, object]:
+    original = base_events.BaseEventLoop.create_task
+
+    @functools.wraps(original)
+    def create_task(*args: Any, **kwargs: Any) -> Any:
+        task = original(*args, **kwargs)
+        _creators[task] = current()[:MAX_INHERITED]
+        return task
+
+    base_events.BaseEventLoop.create_task = create_task
+    return {}
+
+
+def _remember_callers(core: ModuleType) -> dict[str, object]:
+    original: Any = getattr(core.Connection, "_execute", None)  # it is private, and may go
+
+    async def execute(self: object, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        caller = current()
+
+        def on_the_thread() -> Any:
+            _driver_thread.caller = caller
+            return work(*args, **kwargs)
+
+        return await original(self, on_the_thread)
+
+    if original:
+        core.Connection._execute = execute
+    return {}
