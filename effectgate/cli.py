@@ -65,9 +65,9 @@ def run_command(arguments: Sequence[str], script: str | None = None) -> int:
         print("interrupted", file=sys.stderr)
         return INTERRUPTED
     except Exception as error:
-        reason = terminal.complain(error)
+        lines = terminal.complain(error, shows_all=bool(given and given.only))
         if given and given.junit:
-            write_junit_error(given.junit, reason)
+            write_junit_error(given.junit, lines)
         return CANNOT_RUN
     if report.cases_that(Status.FAILED):
         return FINDING

@@ -1,13 +1,21 @@
 """What ends a run with exit 2."""
 
+from traceback import format_exception
+
 
 class CannotRun(Exception):
-    """The text is one line, with the cause and the remedy."""
+    """The reason is one line, with the cause and the remedy."""
+
+    def __init__(self, reason: str, traceback: str = "", printed: str = "") -> None:
+        super().__init__(reason)
+        self.traceback, self.printed = traceback, printed
 
 
-def own_fault(error: Exception) -> str:
-    return f"a fault in effectgate itself: {type(error).__name__}: {error}"
+def own_fault(error: Exception) -> CannotRun:
+    reason = f"a fault in effectgate itself: {type(error).__name__}: {error}"
+    return CannotRun(reason, "".join(format_exception(error)))
 
 
-def no_room(cause: object) -> str:
-    return f"the temporary folder can't be written to ({cause}); free some space, or set TMPDIR to another"
+def no_room(cause: object) -> CannotRun:
+    remedy = "free some space, or set TMPDIR to another"
+    return CannotRun(f"the temporary folder can't be written to ({cause}); {remedy}")

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import NoReturn
 
 from effectgate.errors import CannotRun, own_fault
-from effectgate.report.phrases import printable
+from effectgate.report.phrases import explanation, printable
 from effectgate.trials.names import TrialName
 
 STOPS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
@@ -81,7 +81,10 @@ def show(text: str) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def complain(error: Exception) -> str:
-    reason = str(error) if isinstance(error, (CannotRun, OSError)) else own_fault(error)
-    print(f"error: {printable(reason)}", file=sys.stderr)
-    return reason
+def complain(error: Exception, shows_all: bool) -> list[str]:
+    """Print why the run could not go on. The lines are returned too, the reason first."""
+    if not isinstance(error, CannotRun):
+        error = CannotRun(str(error)) if isinstance(error, OSError) else own_fault(error)
+    lines = [str(error), *explanation(error.traceback, error.printed, shows_all)]
+    print("error:", "\n".join(map(printable, lines)), file=sys.stderr)
+    return lines

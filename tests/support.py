@@ -197,10 +197,10 @@ class ProjectTest(unittest.TestCase):
 
     def assert_refused(self, done, *words):
         self.assertEqual((done.returncode, done.stdout), (2, ""), done.stderr)
-        self.assertRegex(done.stderr, r"\Aerror: [^\n]+\n\Z")
+        self.assertRegex(done.stderr, r"\Aerror: [^\n]+\n(  (traceback|printed) (?s:.*))?\Z")
         self.assertNotIn("effectgate itself", done.stderr)
         for word in words:
-            self.assertIn(word, done.stderr)
+            self.assertIn(word, done.stderr.partition("\n")[0])
 
     def copy_kit(self):
         """Put the experiment's five files into the project's folder, where a test may damage them."""

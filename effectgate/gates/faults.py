@@ -143,11 +143,12 @@ def _replay(lab: Lab, history: History, name: Faulted) -> Attempt:
     target = statements[name.statement - 1]
     if not kind.can_hit(target):
         raise CannotRun(f"--only: no {kind.name} is aimed at {target.sql[:40]}; try another fault")
-    return _attempt(lab, lab.pool.benches[0], history, Fault(kind, target, name.held))
+    return _attempt(lab, lab.pool.benches[0], history, Fault(kind, target, name.held), is_explained=True)
 
 
-def _attempt(lab: Lab, bench: Bench, history: History, fault: Fault) -> Attempt:
-    trial = lab.run(bench, name_of(history.case, fault), Call(history.case.arguments, fault))
+def _attempt(lab: Lab, bench: Bench, history: History, fault: Fault, is_explained: bool = False) -> Attempt:
+    call = Call(history.case.arguments, fault, is_explained=is_explained)
+    trial = lab.run(bench, name_of(history.case, fault), call)
     outcome, plan = trial.outcome, history.plan
     disturbed = _disturbed(trial, plan)
     hit: int | None = disturbed[0] if disturbed else fault.target.number

@@ -8,9 +8,10 @@ from effectgate.gates import faults, races
 from effectgate.judging import faults as judging_faults
 from effectgate.judging import known
 from effectgate.judging import races as judging_races
+from effectgate.judging.blame import replay_of
 from effectgate.judging.claims import Claims
 from effectgate.judging.clean import judge_effects, judge_response
-from effectgate.judging.findings import Doubt, Judgement, Overlap, Replay, Report, Result
+from effectgate.judging.findings import Doubt, Judgement, Overlap, Report, Result
 from effectgate.judging.history import History, Pair
 from effectgate.judging.standards import learn
 from effectgate.suite.names import Shapes, misnamed
@@ -60,7 +61,7 @@ def run(lab: Lab, plan: Plan) -> Report:
             r.then(judge_effects(r.case, r.clean, suite, lab.start)) if r.goes_on else r for r in results
         )
     if isinstance(plan.only, Clean):
-        results = [r.then(Judgement(r.judgement.gate, replay=Replay(plan.only, r.clean))) for r in results]
+        results = [r.then(Judgement(r.judgement.gate, replay=replay_of(plan.only, r.clean))) for r in results]
     if plan.gate.includes(Gate.FAULTS):
         results, histories, claims = _faults_gate(lab, results, examples, plan.only)
         results = accepted(results)
@@ -85,7 +86,8 @@ def _response_gate(lab: Lab, plan: Plan) -> tuple[list[Result], list[Result]]:
 
     def call_once(bench: Bench, case: Case) -> Result:
         tables = {**suite.start, **(case.state or {})}
-        call = Call(case.arguments, observed_tables=tuple(tables), lingers=linger if case.id in ids else 0)
+        lingers = linger if case.id in ids else 0
+        call = Call(case.arguments, observed_tables=tuple(tables), lingers=lingers, is_explained=True)
         trial = lab.run(bench, Clean(case.id), call, listing_limits(tables))
         return Result(case, trial, judge_response(case, trial, suite, lab.start))
 
@@ -121,7 +123,7 @@ def _faults_gate(
         if history is None or not result.goes_on:  # at most it served as an example
             return result.then(Judgement(result.judgement.gate, len(history.repeats) if history else 0))
         replay = (
-            Replay(only, history.attempts[0].trial)
+            replay_of(only, history.attempts[0].trial)
             if isinstance(only, Faulted) and history.attempts
             else None
         )

@@ -4,9 +4,10 @@ import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from effectgate.judging.findings import Aftermath
+from effectgate.judging.findings import Aftermath, Replay
 from effectgate.judging.masks import Masks
 from effectgate.state.values import MAX_LISTED_ROWS, Change, Listing, Part, PartKind, State
+from effectgate.trials.names import TrialName
 from effectgate.trials.values import Trial
 from effectgate.worker.messages import Ending, Outcome
 from effectgate.worker.statements import Statement
@@ -21,6 +22,10 @@ def aftermath(trial: Trial, missing: Mapping[Part, Change] | None = None) -> Aft
     failed = next(iter([statement for statement in errors if statement.under_fault] or errors), None)
     committed = commits_to_blame(outcome.statements, state)
     return Aftermath(outcome, committed, failed, state.changes, missing or {}, state.damage)
+
+
+def replay_of(name: TrialName, trial: Trial) -> Replay:
+    return Replay(name, trial, commits_to_blame(trial.outcome.statements, trial.state))
 
 
 def commits_to_blame(statements: Sequence[Statement], state: State) -> list[Statement]:

@@ -93,6 +93,7 @@ class GridRow(NamedTuple):
 class Replay(NamedTuple):
     name: TrialName
     trial: Trial
+    committed: Sequence[Statement]  # those that made its changes durable
 
 
 class Judgement(NamedTuple):
@@ -143,6 +144,14 @@ class Result(NamedTuple):
         if any(finding.known is None for finding in self.judgement.findings):
             return Status.FAILED
         return Status.INCONCLUSIVE if self.judgement.doubts else Status.PASSED
+
+    @property
+    def explanation(self) -> tuple[str, str]:
+        """If the clean run stopped the case: the traceback of an unexpected error, and what was printed."""
+        if self.goes_on or self.judgement.gate.includes(Gate.FAULTS):
+            return "", ""
+        outcome, is_unexpected = self.clean.outcome, any(f.expected_by for f in self.judgement.findings)
+        return outcome.traceback if is_unexpected else "", outcome.printed
 
 
 class Report(NamedTuple):

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from effectgate.judging.findings import Aftermath, Finding, GridRow, Overlap, Replay, Report, Result
 from effectgate.judging.history import Run
+from effectgate.report.phrases import end_of
 from effectgate.state.values import MAX_LISTED_ROWS, Cell, Change, Listing, Long, Part
 from effectgate.suite.values import ANY_REPLY, Case, Json
 from effectgate.trials.names import CALLERS
@@ -56,6 +57,7 @@ def _present(facts: Object) -> Object:
 def _case(result: Result) -> Object:
     case, clean, judgement = result
     seen, replay = clean.outcome.observation, judgement.replay
+    traceback, printed = result.explanation
     return {
         "id": case.id,
         "kind": case.kind,
@@ -77,6 +79,7 @@ def _case(result: Result) -> Object:
             {"gate": str(doubt.gate), "reason": doubt.reason, "trial": doubt.trial and str(doubt.trial)}
             for doubt in judgement.doubts
         ],
+        **_present({"traceback": traceback, "printed": "\n".join(end_of(printed))}),
         **_present(
             {"replay": replay and _replay(replay), "grid": [_grid_row(row) for row in judgement.grid]}
         ),
@@ -141,7 +144,11 @@ def _replay(replay: Replay | Overlap) -> Object:
     if isinstance(replay, Overlap):
         return {"trial": str(replay.name), **_overlap(replay)}
     outcome, kept = replay.trial.outcome, _changes(replay.trial.state.changes)
-    return {"trial": str(replay.name), "trace": _trace(outcome), "reply": _reply(outcome), "kept": kept}
+    committed = [_statement(commit) | {"stack": list(commit.place.stack)} for commit in replay.committed]
+    facts = {"trial": str(replay.name), "trace": _trace(outcome), "reply": _reply(outcome), "kept": kept}
+    return facts | _present(
+        {"committed": committed, "traceback": outcome.traceback, "printed": outcome.printed}
+    )
 
 
 def _grid_row(row: GridRow) -> Object:

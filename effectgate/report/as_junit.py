@@ -46,11 +46,11 @@ def write_junit(path: str, report: Report, command: Command, seconds: Mapping[st
     _write(path, f"{package}.{report.implementation}", classname, tests)
 
 
-def write_junit_error(path: str, reason: str) -> None:
+def write_junit_error(path: str, lines: Sequence[str]) -> None:
     """Or else the report of an earlier run would stand for this one."""
     with suppress(OSError):
         _write(
-            path, "effectgate", "effectgate.run", [Test("run", "error", f"could not run: {reason}", [reason])]
+            path, "effectgate", "effectgate.run", [Test("run", "error", f"could not run: {lines[0]}", lines)]
         )
 
 

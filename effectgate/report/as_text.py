@@ -18,7 +18,7 @@ from effectgate.judging.findings import (
 )
 from effectgate.judging.history import Run
 from effectgate.report import phrases
-from effectgate.report.phrases import counted, printable, shortened
+from effectgate.report.phrases import block, counted, field, printable, shortened
 from effectgate.state.values import MAX_LISTED_ROWS
 from effectgate.trials.names import CALLERS
 from effectgate.verdicts import Gate, Status, Verdict
@@ -38,10 +38,10 @@ Command = Sequence[str]  # the words that start this run again, less the choice 
 def as_text(report: Report, command: Command, colour: bool) -> str:
     lines: list[str] = []
     for result in report.results:
-        block = list(case_lines(result, command))
-        if len(block) > 1:
-            block = [*([""] if lines and lines[-1] else []), *block, ""]
-        lines += block
+        own = list(case_lines(result, command))
+        if len(own) > 1:
+            own = [*([""] if lines and lines[-1] else []), *own, ""]
+        lines += own
     lines += footnotes(report)
     counts = ", ".join(f"{report.cases_that(status)} {status}" for status in Status)
     lines.append(f"{report.implementation}, {report.gate} gate: {counts} ({counted(report.trials, 'trial')})")
@@ -87,6 +87,8 @@ def case_lines(result: Result, command: Command) -> Lines:
         yield f"pass  {result.case.id}"
     if judgement.replay:
         yield from _replay(judgement.replay, has_findings=bool(findings))
+    else:
+        yield from phrases.explanation(*result.explanation, is_whole=False)
 
 
 def _finding(result: Result, finding: Finding, command: Command) -> Lines:
@@ -95,39 +97,39 @@ def _finding(result: Result, finding: Finding, command: Command) -> Lines:
         heading += f", in {tally.trials} of {result.judgement.trials} trials ({', '.join(tally.columns)})"
     yield heading
     if finding.known:
-        yield _field("accepted", finding.known)
+        yield field("accepted", finding.known)
     if left := finding.aftermath:
         yield from _blame(left)
     if finding.expected_by:
-        yield _field("expected", phrases.expected_reply(finding.expected_by))
+        yield field("expected", phrases.expected_reply(finding.expected_by))
     for name, (expected, found) in (finding.tables or {}).items():
-        yield _field("expected", f"{name}  {phrases.rows(expected, found)}")
-        yield _field("found", f"{name}  {phrases.rows(found, expected) if found else 'no such table'}")
+        yield field("expected", f"{name}  {phrases.rows(expected, found)}")
+        yield field("found", f"{name}  {phrases.rows(found, expected) if found else 'no such table'}")
     if left:
-        yield from (_field("kept", line) for line in phrases.changes(left.kept))
-        yield from (_field("missing", line) for line in phrases.changes(left.missing))
-        yield from (_field("damage", line) for line in left.damage)
+        yield from (field("kept", line) for line in phrases.changes(left.kept))
+        yield from (field("missing", line) for line in phrases.changes(left.missing))
+        yield from (field("damage", line) for line in left.damage)
     if finding.overlap:
         yield from _overlap(finding.overlap)
-    yield _field("problem", finding.message)
+    yield field("problem", finding.message)
     if finding.hint:
-        yield _field("hint", finding.hint)
+        yield field("hint", finding.hint)
     if finding.verdict is not Verdict.STALE_KNOWN:
         yield _replay_line(command, finding)
     if finding.entry:
-        yield _field("accept", json.dumps(finding.entry, ensure_ascii=False))
+        yield field("accept", json.dumps(finding.entry, ensure_ascii=False))
 
 
 def _blame(left: Aftermath) -> Lines:
     steps = [("committed", statement) for statement in left.committed]
     others = {"opened": left.outcome.opened_by, "failed": left.failed, "killed": left.killed}
     yield from _statements(steps + [(label, statement) for label, statement in others.items() if statement])
-    yield _field("reply", phrases.reply(left.outcome))
+    yield field("reply", phrases.reply(left.outcome))
 
 
 def _overlap(overlap: Overlap) -> Lines:
     name, play = overlap.name, overlap.play
-    yield _field("callers", f"A is {name.case}, B is {name.partner}")
+    yield field("callers", f"A is {name.case}, B is {name.partner}")
     yield from _statements([(CALLERS[caller], s) for caller, s in play.steps if s], transcript=True)
     yield from _run("got", play.run)
     for order, run in overlap.serial:
@@ -138,9 +140,7 @@ def _run(label: str, run: Run) -> Lines:
     lines = [
         f"{caller}: {phrases.reply(outcome)}" for caller, outcome in zip(CALLERS, run.outcomes) if outcome
     ]
-    for line in lines + (list(phrases.changes(run.state.changes)) or ["nothing changed"]):
-        yield _field(label, line)
-        label = ""
+    yield from block(label, lines + (list(phrases.changes(run.state.changes)) or ["nothing changed"]))
 
 
 def _replay(replay: Replay | Overlap, has_findings: bool) -> Lines:
@@ -150,21 +150,21 @@ def _replay(replay: Replay | Overlap, has_findings: bool) -> Lines:
         yield f"TRIAL {replay.name}"
         yield from _statements([("", s) for s in outcome.statements[:MAX_LISTED_ROWS]], transcript=True)
         if not has_findings:
-            yield _field("reply", phrases.reply(outcome))
-            yield from (_field("kept", line) for line in phrases.changes(replay.trial.state.changes))
+            yield field("reply", phrases.reply(outcome))
+            yield from (field("kept", line) for line in phrases.changes(replay.trial.state.changes))
+        for index, commit in enumerate(replay.committed):
+            if commit.place not in [earlier.place for earlier in replay.committed[:index]]:
+                yield from block(f"stack #{commit.number}", commit.place.stack)
+        yield from phrases.explanation(outcome.traceback, outcome.printed, is_whole=True)
     elif not has_findings:
         yield f"TRIAL {replay.name}"
         yield from _overlap(replay)
 
 
-def _field(label: str, value: str) -> str:
-    return f"  {label:<9}  {value}"
-
-
 def _replay_line(command: Command, about: Finding | Doubt) -> str:
     gate = flag("gate", str(about.gate)) if about.gate is Gate.RESPONSE else []
     words = [*command, *gate, *flag("only", str(about.trial))]
-    return _field("replay", " ".join(map(_quote_for_cmd if sys.platform == "win32" else shlex.quote, words)))
+    return field("replay", " ".join(map(_quote_for_cmd if sys.platform == "win32" else shlex.quote, words)))
 
 
 def _quote_for_cmd(word: str) -> str:
@@ -185,9 +185,9 @@ def _statements(steps: Sequence[tuple[str, Statement]], transcript: bool = False
         mark = ("| " if statement.in_transaction else "  ") * transcript
         where = statement.place.shown(1 if transcript or index else None)
         line = f"#{statement.number:<{digits}}  {mark}{_sql(statement):<{width}}  {where}"
-        yield _field(label, line.rstrip())
+        yield field(label, line.rstrip())
         if statement.error and (transcript or label == "failed"):
-            yield _field("", f"{'':{digits + 3 + len(mark)}}{shortened(statement.error)}")
+            yield field("", f"{'':{digits + 3 + len(mark)}}{shortened(statement.error)}")
 
 
 def _grid(rows: Sequence[GridRow]) -> Lines:

@@ -1,7 +1,7 @@
 """Rows, changes and replies, each as one short line of text."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from effectgate.state.values import MAX_LISTED_ROWS, Cell, Change, Listing, Long, Part, Row
 from effectgate.suite.values import ANY_REPLY, Case, Json
@@ -11,6 +11,7 @@ from effectgate.worker.replies import REPR, TYPE
 MAX_ROWS = 8
 MAX_TEXT = 300
 MAX_CELL = 80
+MAX_PRINTED_LINES = 30
 
 
 def printable(text: str) -> str:
@@ -24,6 +25,28 @@ def shortened(text: str, width: int = MAX_TEXT) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def field(label: str, value: str) -> str:
+    return f"  {label:<9}  {value}"
+
+
+def block(label: str, lines: Iterable[str]) -> Iterator[str]:
+    for index, line in enumerate(lines):
+        yield field("" if index else label, line).rstrip()
+
+
+def explanation(traceback: str, printed: str, is_whole: bool) -> Iterator[str]:
+    yield from block("traceback", traceback.expandtabs().splitlines())
+    yield from block("printed", printed.expandtabs().splitlines() if is_whole else end_of(printed))
+
+
+def end_of(printed: str) -> list[str]:
+    lines = printed.expandtabs().splitlines()
+    end = [shortened(line) for line in lines[-MAX_PRINTED_LINES:]]
+    if cut := len(lines) - len(end):
+        end.insert(0, f"... {counted(cut, 'earlier line')}, which --only shows")
+    return end
 
 
 def reply(outcome: Outcome) -> str:

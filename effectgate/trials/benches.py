@@ -52,13 +52,14 @@ class Bench:
 
     def get_ready(self, what: str, order: Order, caller: int = 0) -> Waiting | Outcome:
         """Give an order that is no part of a call. If it does not finish, nothing can be run."""
-        answer = self.host(caller).ask(order, self.import_timeout)
+        host = self.host(caller)
+        answer = host.ask(order, self.import_timeout)
         if isinstance(answer, Waiting) or answer.ended is Ending.RETURNED:
             return answer
-        how = f"ended its process with status {answer.exit_status}; run it alone to see why"
+        how = f"ended its process with status {answer.exit_status}; let it return"
         if answer.ended is Ending.TIMED_OUT:
             how = f"did not finish in {answer.timeout:g} s; if it is slow, raise --timeout"
-        raise CannotRun(f"{self.program.function.label}: {what} {how}")
+        raise CannotRun(f"{self.program.function.label}: {what} {how}", printed=host.printed.take())
 
     def run_import(self, source: str, caller: int = 0) -> bool:
         """Import in the worker itself, and say whether calls can be forked from it."""

@@ -11,6 +11,7 @@ from contextlib import suppress
 from effectgate.errors import CannotRun
 from effectgate.launch import command_for
 from effectgate.trials.janitor import Janitor, kill
+from effectgate.trials.printed import Printed
 from effectgate.worker.messages import (
     BEGINNING,
     Ending,
@@ -32,11 +33,12 @@ class Host:
         self.janitor, self.has_begun = janitor, False
         self.imported, self.timed_out, self.deadline = False, False, math.inf
         self.closed, self.ending = threading.Event(), threading.Lock()
+        self.printed = Printed()
         self.process = subprocess.Popen(
             command_for("effectgate.worker.process"),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
+            stderr=self.printed.pipe,
             env={k: v for k, v in os.environ.items() if k not in STARTS_COVERAGE} | {"PYTHONHASHSEED": "0"},
             start_new_session=True,
         )
@@ -71,7 +73,7 @@ class Host:
             return outcome
         self.close()  # an order that a dead call did not read is still in the pipe
         if isinstance(message, Refusal):
-            raise CannotRun(message.reason)
+            raise CannotRun(message.reason, message.traceback, self.printed.take())
         if self.timed_out:
             return Outcome(Ending.TIMED_OUT, timeout=timeout)
         return Outcome(Ending.DIED, exit_status=message.status)
@@ -109,5 +111,6 @@ class Host:
         self.watchdog.join()
         with self.messages:
             self.messages.read()  # ends only when the forked call is gone too
+        self.printed.close()
         self.janitor.note(self.process.pid, is_running=False)
         return self.process.wait()

@@ -37,6 +37,8 @@ class Lab(NamedTuple):
         lineup = self.line_up(bench, [call])
         outcome = lineup.hosts[0].ask(call if self.start.imports_once else Go(), self.timeout)
         assert isinstance(outcome, Outcome)
+        if call.is_explained:
+            outcome = outcome._replace(printed=lineup.hosts[0].printed.take())
         state = self.look(bench, name, lineup)
         reopened = self.observer.listings(bench.folder, listed or {})
         return Trial(outcome, state, reopened, bench.index, self.observer.clock())

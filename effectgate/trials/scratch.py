@@ -4,7 +4,7 @@ import os
 import tempfile
 import time
 
-from effectgate.errors import CannotRun, no_room
+from effectgate.errors import no_room
 from effectgate.trials import folders
 
 SPARE_BYTES = 2**18
@@ -18,7 +18,7 @@ def make() -> str:
             tempfile.mkdtemp(prefix="effectgate-", dir=named if os.path.isdir(named) else None)
         )
     except OSError as error:
-        raise CannotRun(no_room(error)) from None
+        raise no_room(error) from None
 
 
 def check_room(folder: str) -> None:
@@ -27,7 +27,7 @@ def check_room(folder: str) -> None:
         with tempfile.TemporaryFile(dir=folder) as file:
             file.write(bytes(SPARE_BYTES))
     except OSError as error:
-        raise CannotRun(no_room(f"{error.strerror} in {os.path.dirname(folder)}")) from None
+        raise no_room(f"{error.strerror} in {os.path.dirname(folder)}") from None
 
 
 def remove(folder: str) -> None:

@@ -14,6 +14,7 @@ from effectgate.launch import KIT
 from effectgate.suite.values import Function
 from effectgate.worker.guards import is_within
 from effectgate.worker.places import Places
+from effectgate.worker.printing import traceback_of
 
 
 class Loader:
@@ -32,7 +33,7 @@ class Loader:
         try:
             module = self._import(function.source)
         except BaseException as error:  # sys.exit() at import is a failed import too
-            raise CannotRun(f"{function.label}: the import failed: {self.explain(error)}") from None
+            raise self.failure(f"{function.label}: the import", error) from None
         found: Any = module
         for part in function.name.split("."):
             found = getattr(found, part, None)
@@ -78,3 +79,6 @@ class Loader:
     def explain(self, error: BaseException) -> str:
         where = self.places.of(error).shown()
         return f"{type(error).__name__}: {error}" + (f" (at {where})" if where else "")
+
+    def failure(self, what: str, error: BaseException) -> CannotRun:
+        return CannotRun(f"{what} failed: {self.explain(error)}", traceback_of(error))

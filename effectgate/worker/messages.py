@@ -32,6 +32,7 @@ class Call(NamedTuple):
     observed_tables: tuple[str, ...] | None = None  # given: record what the connection sees
     pause: float = 0  # seconds before each statement
     lingers: float = 0  # seconds to wait for what is still running after the reply
+    is_explained: bool = False  # keep its traceback, its whole stacks and what it prints
 
 
 class Go(NamedTuple):
@@ -49,6 +50,7 @@ class Waiting(NamedTuple):
 
 class Refusal(NamedTuple):
     reason: str
+    traceback: str
 
 
 class Exited(NamedTuple):
@@ -91,6 +93,8 @@ class Outcome(NamedTuple):
     observation: Observation | None = None
     still_running: tuple[str, ...] = ()  # threads and tasks, if the call lingered
     late_statements: tuple[Statement, ...] = ()  # theirs, after the reply
+    traceback: str = ""  # this and the next only if the call is explained
+    printed: str = ""
     exit_status: int | None = None  # if it died
     timeout: float = 0  # if it timed out
 

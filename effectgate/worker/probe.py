@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from typing import Any, NoReturn
 
-from effectgate.errors import no_room, own_fault
+from effectgate.errors import CannotRun, no_room, own_fault
 from effectgate.state.values import SCHEMA_TABLE, Listing
 from effectgate.worker import sleeps, space
 from effectgate.worker.guards import Guard
@@ -37,7 +37,9 @@ UNCOUNTED_WRITES = r"(?is)^blobopen|^backup|\bRETURNING\b"
 
 
 class Probe:
-    def __init__(self, guard: Guard, where: Callable[[], Place], give_up: Callable[[str], NoReturn]) -> None:
+    def __init__(
+        self, guard: Guard, where: Callable[[], Place], give_up: Callable[[CannotRun], NoReturn]
+    ) -> None:
         self.guard, self.where, self.give_up = guard, where, give_up
         self.watches: list[Watch] = []
         self.unwatched = Unwatched(guard)

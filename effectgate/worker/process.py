@@ -19,7 +19,7 @@ from typing import Any, BinaryIO, NamedTuple, NoReturn
 
 from effectgate.errors import CannotRun, no_room, own_fault
 from effectgate.suite.values import Function, Json, Script, Settings
-from effectgate.worker import connections, openers, reading, replies, sleeps, space, stacks, windows
+from effectgate.worker import connections, openers, printing, reading, replies, sleeps, space, stacks, windows
 from effectgate.worker.background import Background
 from effectgate.worker.faults import Reach
 from effectgate.worker.given import connect_with, observer
@@ -101,15 +101,15 @@ class Worker:
         order: Go = pickle.load(self.orders)
         return order.statements
 
-    def give_up(self, reason: str) -> NoReturn:
+    def give_up(self, error: CannotRun) -> NoReturn:
         try:
-            self.send(Refusal(reason))
+            self.send(Refusal(str(error), error.traceback))
         finally:
             os._exit(2)
 
     def refuse(self, action: str, remedy: str) -> NoReturn:
         where = self.places.current().shown() or "the setup or a library"
-        self.give_up(f"guard: {where} tried to {action}. That was stopped; {remedy}")
+        self.give_up(CannotRun(f"guard: {where} tried to {action}. That was stopped; {remedy}"))
 
     def in_own_process(self, work: Callable[[Any], None], order: object) -> None:
         if self.forks:
@@ -128,7 +128,7 @@ class Worker:
     def detach(self) -> None:
         """A process that the user's code forks is no part of the trial."""
         self.probe.recording, self.probe.interference = False, Interference()
-        silence(self.orders.fileno(), self.messages.fileno())
+        printing.silence(self.orders.fileno(), self.messages.fileno())
 
     def load(self) -> Loaded:
         connection, success = self.program.connection, self.program.success
@@ -153,7 +153,7 @@ class Worker:
         try:
             self._call_user_code(function, [self.path], {}, background)
         except BaseException as error:
-            raise CannotRun(f"{setup.label}: setup failed: {self.loader.explain(error)}") from None
+            raise self.loader.failure(f"{setup.label}: setup", error) from None
         background.end_threads()
         if self.probe.open_transactions():
             raise CannotRun(f"{setup.label}: setup left a transaction open; commit it")
@@ -182,13 +182,15 @@ class Worker:
             return loaded.connect(self.path)
         except BaseException as error:
             label = how.label if isinstance(how, Function) else '"connection"'
-            raise CannotRun(f"{label}: connecting failed: {self.loader.explain(error)}") from None
+            raise self.loader.failure(f"{label}: connecting", error) from None
 
     def call(self, call: Call) -> None:
         imported_now = self.loaded is None
         loaded = self.loaded or self.load()
         if self.random_state:
             random.setstate(self.random_state)
+        if call.is_explained:
+            printing.begin_a_call()
         receives = self.program.receives
         first: list[Any] = []
         if receives != "nothing":
@@ -204,9 +206,12 @@ class Worker:
         if call.observed_tables is not None and first and connections.is_watched(first[0]):
             observe = observer(first[0], call.observed_tables)
 
-        received = raised = None
+        received, raised, traceback = None, None, ""
         background = Background(self.probe, call.lingers)
         self.places.enter(loaded.function)
+        self.places.keeps_stacks = call.is_explained
+        if not call.is_explained:
+            printing.stop()
         self.probe.start(interference)
         try:
             received = self._call_user_code(loaded.function, first, call.arguments, background)
@@ -214,6 +219,8 @@ class Worker:
             raised = self.describe(error, loaded.function)
             if reading.is_exit_zero(error):  # a new one, since the old one keeps the call's connections alive
                 received = reading.receive(SystemExit(0))
+            elif call.is_explained:
+                traceback = printing.traceback_of(error)
         self.places.coroutine = None
         background.end_threads()
         self.probe.stop()  # first, since even repr() of a reply can run statements
@@ -231,6 +238,7 @@ class Worker:
         outcome = self.outcome(ended, interference)._replace(
             reply=reply,
             raised=raised,
+            traceback=traceback,
             reading=read,
             left_open=bool(left_open),
             unwatched_driver=self.probe.unwatched.driver,
@@ -265,7 +273,7 @@ class Worker:
     def describe(self, error: BaseException, function: Callable[..., Any]) -> Raised:
         text = replies.safely(str, error)[:MAX_ERROR_LENGTH]
         if space.system_ran_out(error):
-            raise CannotRun(no_room(self.loader.explain(error)))
+            raise no_room(self.loader.explain(error))
         # Python words a mismatch of arguments this way. It would satisfy "raises": "Exception".
         name = getattr(function, "__qualname__", "")
         if type(error) is TypeError and text.startswith(f"{name}() ") and " argument" in text:
@@ -294,24 +302,16 @@ class Worker:
             os.kill(os.getpid(), signal.SIGTERM if sys.platform == "win32" else signal.SIGKILL)
 
 
-def silence(*descriptors: int) -> None:
-    null = os.open(os.devnull, os.O_RDWR)
-    for descriptor in descriptors:
-        os.dup2(null, descriptor)
-    os.close(null)
-
-
 def main() -> NoReturn:
-    """Serve until the main process hangs up. What the user's code prints goes nowhere."""
+    """Serve until the main process hangs up."""
     try:
         pipes = open(os.dup(0), "rb"), open(os.dup(1), "wb")
-        silence(0, 1, 2)
-        sys.stdout = sys.stderr = open(2, "w", encoding="utf-8", errors="replace", closefd=False)
+        printing.install()
         worker = Worker(*pipes)
         try:
             worker.serve()
         except CannotRun as error:
-            worker.give_up(str(error))
+            worker.give_up(error)
         except Exception as error:
             worker.give_up(own_fault(error))
     finally:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from effectgate.errors import CannotRun
 from effectgate.suite.values import Function, Json
+from effectgate.worker import printing
 from effectgate.worker.loader import Loader
 from effectgate.worker.replies import REPR, TYPE, encode, safely, same
 
@@ -45,6 +46,8 @@ def receive(reply: Any) -> Received:
     if issubclass(type(reply), SystemExit):
         return Received(reply, {TYPE: EXIT, "exit_code": 0})
     if any(cls.__module__ == "click.testing" for cls in type(reply).__mro__):
+        crashed = reply.exception and not isinstance(reply.exception, SystemExit)
+        printing.show(reply.output + (printing.traceback_of(reply.exception) if crashed else ""))
         return Received(reply, {TYPE: EXIT, "exit_code": reply.exit_code})
     # The class is asked first: a lazy object may run statements for any name that is asked of it.
     own = _own_attributes(reply)
