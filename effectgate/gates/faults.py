@@ -52,11 +52,11 @@ def sweep(
     ]
 
     # A clock may have ticked since the first runs, so nothing is judged before new ones.
-    histories = with_repeats(lab, histories, [history for history in histories if history.attempts != ()])
+    histories = _with_repeats(lab, histories, [history for history in histories if history.attempts != ()])
     standards = learn([*histories, *rest], lab.suite)
     suspects = [h for h in histories if not all(rule_on(a, h, standards).passes for a in h.attempts or ())]
-    histories = with_repeats(lab, histories, suspects, slowly=True)
-    return [*with_repeats(lab, histories, suspects * (CONFIRMATIONS - 1)), *rest]
+    histories = _with_repeats(lab, histories, suspects, slowly=True)
+    return [*_with_repeats(lab, histories, suspects * (CONFIRMATIONS - 1)), *rest]
 
 
 def _refuse_if_too_large(chosen: Sequence[History], kinds: Sequence[Kind], replaying: bool) -> None:
@@ -70,7 +70,7 @@ def _refuse_if_too_large(chosen: Sequence[History], kinds: Sequence[Kind], repla
         )
 
 
-def _clean_run(lab: Lab, bench: Bench, history: History, slowly: bool = False) -> Trial:
+def clean_run(lab: Lab, bench: Bench, history: History, slowly: bool = False) -> Trial:
     pause = slowly * SLOWED_BY / max(history.clean.outcome.statement_count, 1)
     return lab.run(bench, Clean(history.case.id), Call(history.case.arguments, pause=pause))
 
@@ -81,7 +81,7 @@ def _with_second_clean_runs(lab: Lab, histories: Sequence[History]) -> list[Hist
 
     def run_share(_: Bench, bench: Bench) -> dict[str, Trial]:
         share = [history for history in histories if (history.clean.bench + 1) % len(benches) == bench.index]
-        return {history.case.id: _clean_run(lab, bench, history) for history in share}
+        return {history.case.id: clean_run(lab, bench, history) for history in share}
 
     def written(trial: Trial) -> set[str]:
         changes = trial.state.changes.values()
@@ -95,12 +95,12 @@ def _with_second_clean_runs(lab: Lab, histories: Sequence[History]) -> list[Hist
     return [history._replace(repeats=(second[history.case.id],)) for history in histories]
 
 
-def with_repeats(
+def _with_repeats(
     lab: Lab, histories: Sequence[History], again: Sequence[History], slowly: bool = False
 ) -> list[History]:
     """The histories, with one more clean run for each time that `again` lists one."""
     repeats = {history.case.id: list(history.repeats) for history in histories}
-    for history, trial in zip(again, lab.pool.map(lambda bench, h: _clean_run(lab, bench, h, slowly), again)):
+    for history, trial in zip(again, lab.pool.map(lambda bench, h: clean_run(lab, bench, h, slowly), again)):
         repeats[history.case.id].append(trial)
     return [history._replace(repeats=tuple(repeats[history.case.id])) for history in histories]
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from effectgate.gates.faults import with_repeats
+from effectgate.gates.faults import clean_run
 from effectgate.gates.schedules import MAX_PREEMPTIONS, Steps, next_schedules, only_reads
 from effectgate.judging.blame import unjudgeable
 from effectgate.judging.claims import Claim, Claims
@@ -15,6 +15,7 @@ from effectgate.state.values import UNCHANGED
 from effectgate.trials.benches import Bench
 from effectgate.trials.lab import Lab
 from effectgate.trials.names import Schedule
+from effectgate.trials.values import Trial
 from effectgate.worker.messages import Call, Ending, Go, Outcome
 
 MAX_SCHEDULES = 10_000
@@ -30,7 +31,7 @@ class Search(NamedTuple):
 
     def run(self, pair: Pair) -> tuple[RaceHistory, Standard]:
         """Go on until a schedule fails anew or can't be judged, or the bound is reached."""
-        history = self._with_serial_runs(RaceHistory(pair, serial=()))
+        history = self._begun(pair)
         steps = [(play.schedule, _steps(play)) for play in history.serial]
         history, standard = self._confirmed(history, self._standard(history), history.serial)
         seen: set[object] = set()
@@ -39,7 +40,7 @@ class Search(NamedTuple):
             if self._is_decided(history, standard):
                 break
             schedules = next_schedules(steps, seen)
-            suspects, steps = self._play_level(pair, schedules[: MAX_SCHEDULES - tried], standard)
+            suspects, steps = self._play_level(history.pair, schedules[: MAX_SCHEDULES - tried], standard)
             tried += len(schedules)
             stopped_at = MAX_SCHEDULES if tried > MAX_SCHEDULES else None
             history = history._replace(trials=history.trials + len(steps), stopped_at=stopped_at)
@@ -47,11 +48,11 @@ class Search(NamedTuple):
         return history, standard
 
     def replay(self, pair: Pair, schedule: Schedule) -> tuple[RaceHistory, Standard]:
-        history = self._with_serial_runs(RaceHistory(pair, serial=()))
+        history = self._begun(pair)
         standard = self._standard(history)
         if doubt_about_serial(history, standard, self.lab.suite):
             return history, standard
-        play = _play(self.lab, self.lab.pool.benches[0], pair, schedule)
+        play = _play(self.lab, self.lab.pool.benches[0], history.pair, schedule)
         history, standard = self._confirmed(history._replace(trials=history.trials + 1), standard, [play])
         return history._replace(plays=(play,)), standard
 
@@ -78,10 +79,30 @@ class Search(NamedTuple):
             suspects = list(filter(standard.is_suspect, suspects))
         return history._replace(plays=(*history.plays, *suspects)), standard
 
+    def _begun(self, pair: Pair) -> RaceHistory:
+        """With the runs that schedules are compared with."""
+        history = RaceHistory(pair, serial=())
+        if self.lab.suite.program.before:
+            runs = self._run_alone(pair, [0, 1, 0, 1], slowly=False)
+            a, b = (h._replace(clean=runs[n], repeats=(runs[n + 2],)) for n, h in enumerate(pair.alone))
+            unpaired = tuple(each.clean for each in pair.alone)
+            history = history._replace(pair=Pair((a, b), unpaired), trials=len(runs))
+        return self._with_serial_runs(history)
+
     def _with_runs_alone(self, history: RaceHistory) -> RaceHistory:
-        each = history.pair.alone[: len(history.pair.orders)]
-        alone = with_repeats(self.lab, each, each, slowly=True)
-        return history._replace(pair=Pair((alone[0], alone[-1])), trials=history.trials + len(each))
+        pair = history.pair
+        runs = self._run_alone(pair, [order.first for order in pair.orders], slowly=True)
+        alone = [each._replace(repeats=(*each.repeats, run)) for each, run in zip(pair.alone, runs)]
+        return history._replace(
+            pair=pair._replace(alone=(alone[0], alone[-1])), trials=history.trials + len(runs)
+        )
+
+    def _run_alone(self, pair: Pair, callers: Sequence[int], slowly: bool) -> list[Trial]:
+        def run(bench: Bench, caller: int) -> Trial:
+            lab = self.lab._replace(caller=caller) if self.lab.suite.program.before else self.lab
+            return clean_run(lab, bench, pair.alone[caller], slowly)
+
+        return self.lab.pool.map(run, callers)
 
     def _with_serial_runs(self, history: RaceHistory) -> RaceHistory:
         lab, pair = self.lab, history.pair
@@ -111,7 +132,7 @@ def _steps(play: Play) -> Steps:
 
 def _play(lab: Lab, bench: Bench, pair: Pair, schedule: Schedule) -> Play:
     """Run one schedule. A caller gives up its turn for free when it ends or meets a lock."""
-    lineup = lab.line_up(bench, [Call(case.arguments, takes_turns=True) for case in pair.cases])
+    lineup = lab.line_up(bench, [Call(case.arguments, takes_turns=True, waits=True) for case in pair.cases])
     deadline = time.monotonic() + 2 * lab.timeout
     order: list[int] = []
     ended: dict[int, Outcome] = {}

@@ -84,6 +84,8 @@ class Play(NamedTuple):
 
 class Pair(NamedTuple):
     alone: tuple[History, History]  # for the clean runs of each
+    # With "before", those come after both callers' own. These are the runs that came after just one.
+    unpaired: tuple[Trial, ...] = ()
 
     @property
     def cases(self) -> tuple[Case, Case]:
@@ -91,8 +93,9 @@ class Pair(NamedTuple):
 
     @property
     def orders(self) -> tuple[Schedule, ...]:
-        """The serial schedules. A case against itself has only one."""
-        return (Schedule(0),) if self.cases[0].id == self.cases[1].id else (Schedule(0), Schedule(1))
+        """The serial schedules. Two callers that are alike have only one."""
+        are_alike = self.cases[0].id == self.cases[1].id and not self.unpaired
+        return (Schedule(0),) if are_alike else (Schedule(0), Schedule(1))
 
     def name_of(self, schedule: Schedule) -> Raced:
         return Raced(self.cases[0].id, self.cases[1].id, schedule)

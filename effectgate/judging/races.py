@@ -19,6 +19,10 @@ from effectgate.verdicts import Gate, Verdict
 from effectgate.worker.messages import Outcome
 
 BOTH_ORDERS = ("AB", "BA")
+SPOILED_BY_BEFORE = (
+    'once "before" has run for both callers, {} ends otherwise or changes other tables; '
+    "keep a second run of it from undoing the first, as a new login may"
+)
 
 
 class Fit(IntEnum):
@@ -156,9 +160,15 @@ def doubt_about_serial(history: RaceHistory, standard: Standard, suite: Suite) -
     for play in history.serial:
         if play.trouble:
             return _doubt(pair, play.trouble, play.schedule)
-    for trial in (*pair.alone[0].repeats, *pair.alone[1].repeats):
+    for trial in (*pair.alone[0].clean_runs, *pair.alone[1].clean_runs):
         if reason := unjudgeable(trial.outcome, trial.state):
             return _doubt(pair, reason)
+    for each, usual in zip(pair.alone, pair.unpaired):
+        if (each.clean.outcome.manner, each.clean.state.changed) != (
+            usual.outcome.manner,
+            usual.state.changed,
+        ):
+            return _doubt(pair, SPOILED_BY_BEFORE.format(each.case.id))
     for first, *repeats in standard.runs.values():
         for again in repeats:
             if standard.masks.key(again.state) != standard.masks.key(first.state):

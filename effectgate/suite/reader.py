@@ -33,7 +33,7 @@ FORMAT = 1
 DEFAULT_SUITE = os.path.join(KIT, "cases.json")
 BUILT_IN = ("baseline", "corrected", "reject-all")
 SUITE_KEYS = (
-    *("format", "implementation", "setup", "database", "receives", "connection", "start"),
+    *("format", "implementation", "setup", "before", "database", "receives", "connection", "start"),
     *("success", "volatile", "ignore", "allow", "known", "cases"),
 )
 CASE_KEYS = ("id", "request", "seam", "response", "raises", "kind", "state")
@@ -83,6 +83,13 @@ def _program(top: Field, folder: str, implementation: str | None) -> Program:
             'or FILE.py:FUNCTION, or add the key "implementation"'
         )
     receives = top.get("receives", "connection").choice("connection", "path", "nothing")
+    before = _function(top.get("before"), folder) if "before" in top.value else None
+    if before and "receives" not in top.value:
+        receives = "prepared"
+        if "connection" in top.value:
+            top.get("connection").refuse(
+                'has no effect with "before"; remove one, or add "receives": "connection"'
+            )
     if receives != "connection" and "connection" in top.value:
         top.get("connection").refuse(f'has no effect with "receives": "{receives}"; remove one')
     database = top.get("database", "app.db")
@@ -92,7 +99,7 @@ def _program(top: Field, folder: str, implementation: str | None) -> Program:
     connection = _connection(top.get("connection", {}), folder)
     folders = (os.path.realpath(folder), os.path.realpath(os.getcwd()))
     success = _success(top.get("success"), folder) if "success" in top.value else None
-    return Program(function, receives, connection, database.value, frozenset(allow), folders, success)
+    return Program(function, receives, connection, database.value, frozenset(allow), folders, success, before)
 
 
 def _success(field: Field, folder: str) -> Function | dict[str, Json]:

@@ -26,12 +26,13 @@ class Program(NamedTuple):
     """What a process needs in order to call the user's function."""
 
     function: Function
-    receives: str
+    receives: str  # "prepared" for the result of `before`
     connection: Function | Settings
     database: str
     allow: frozenset[str]
     folders: tuple[str, ...]  # the suite's and the working directory
     success: Function | Mapping[str, Json] | None
+    before: Function | None = None
 
 
 class Script(NamedTuple):

@@ -10,4 +10,8 @@ def wait_if_the_time_is_in(words: Iterable[str], clock: Clock) -> None:
     """Wait for the next second if a word may be this one, give or take some minutes or days."""
     moments = filter(None, map(clock.moment_of, words))
     if any(m.resolution == 1 and round(m.seconds) % 60 == int(clock.now) % 60 for m in moments):
-        time.sleep(max(int(clock.now) + 1.02 - time.time(), 0))
+        wait_for_a_tick(clock.now)
+
+
+def wait_for_a_tick(since: float) -> None:
+    time.sleep(max(int(since) + 1.02 - time.time(), 0))

@@ -12,7 +12,13 @@ def refill(folder: str, source: str) -> None:
     """Make `folder` equal to `source`. It is never replaced, since processes have it open."""
     os.makedirs(folder, exist_ok=True)
     os.chmod(folder, 0o700)  # the last call may have changed that
-    wanted = {entry.name: entry for entry in os.scandir(source)}
+    # SQLite makes its shared memory anew, and on Windows a live one can't be read.
+    present = {entry.name: entry for entry in os.scandir(source)}
+    wanted = {
+        name: entry
+        for name, entry in present.items()
+        if not (name.endswith("-shm") and f"{name[:-4]}-wal" in present)
+    }
     for entry in list(os.scandir(folder)):
         original = wanted.get(entry.name)
         # A link must go, or the refill would write through it. On Windows, entry.stat() counts no links.

@@ -4,18 +4,19 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from effectgate.errors import CannotRun
 from effectgate.state import files
 from effectgate.state.observer import Observer
 from effectgate.state.values import State
 from effectgate.suite.values import Suite
-from effectgate.trials import folders, scratch
+from effectgate.trials import clock, folders, scratch
 from effectgate.trials.benches import Bench, Pool, Stopped
 from effectgate.trials.host import Host
 from effectgate.trials.janitor import Janitor
 from effectgate.trials.names import TrialName
 from effectgate.trials.start import prepare
 from effectgate.trials.values import Start, Trial
-from effectgate.worker.messages import Call, Go, Outcome
+from effectgate.worker.messages import Call, Go, Leave, Outcome
 
 
 class Lineup(NamedTuple):
@@ -30,22 +31,33 @@ class Lab(NamedTuple):
     observer: Observer
     timeout: float
     after_each: Callable[[TrialName, Bench], None]  # while the trial's folder is still as it was left
+    caller: int | None = None  # in a race: the one that makes the call, once both are ready
 
     def run(
         self, bench: Bench, name: TrialName, call: Call, listed: Mapping[str, int] | None = None
     ) -> Trial:
-        lineup = self.line_up(bench, [call])
-        outcome = lineup.hosts[0].ask(call if self.start.imports_once else Go(), self.timeout)
+        # What an import or "before" writes must be looked at first.
+        call = call._replace(waits=bool(self.suite.program.before) or not self.start.imports_once)
+        lineup = self.line_up(bench, [call] if self.caller is None else [call, call])
+        host = lineup.hosts[self.caller or 0]
+        if call.pause and self.suite.program.before:
+            clock.wait_for_a_tick(
+                self.observer.clock().now
+            )  # as may happen by chance between the two, in any trial
+        outcome = host.ask(Go() if call.waits else call, self.timeout)
         assert isinstance(outcome, Outcome)
         if call.is_explained:
-            outcome = outcome._replace(printed=lineup.hosts[0].printed.take())
+            outcome = outcome._replace(printed=host.printed.take())
+        for other in lineup.hosts:
+            if other is not host:
+                other.ask(Leave(), self.timeout)
         state = self.look(bench, name, lineup)
         reopened = self.observer.listings(bench.folder, listed or {})
         return Trial(outcome, state, reopened, bench.index, self.observer.clock())
 
     def line_up(self, bench: Bench, calls: Sequence[Call]) -> Lineup:
         """Refill the folder. A call that waits for Go is brought up to that point."""
-        start = self.start
+        start, before = self.start, self.suite.program.before
         for caller in range(len(calls)):
             if start.imports_once and not bench.host(caller).imported:
                 bench.run_import(start.import_source, caller)
@@ -53,11 +65,16 @@ class Lab(NamedTuple):
         folders.refill(bench.folder, start.folder if start.imports_once else start.import_source)
         folders.empty(bench.temporary, keep=bench.imports_temporaries if start.imports_once else ())
         for caller, call in enumerate(calls):
-            if call.takes_turns or not start.imports_once:
-                bench.get_ready("the import", call, caller)
-        if start.imports_once or files.same_databases(bench.folder, start.folder):
+            try:
+                if call.waits:
+                    bench.get_ready('"before"' if before else "the import", call, caller)
+            except CannotRun as error:
+                if before and caller:
+                    error.args = (f'{error}; in a race "before" runs twice, once for each caller',)
+                raise
+        if (start.imports_once and not before) or files.same_databases(bench.folder, start.folder):
             return Lineup(hosts, start.folder)
-        bench.save(bench.own_start)  # what this import wrote is not the call's doing
+        bench.save(bench.own_start)  # what was written so far is not the call's doing
         return Lineup(hosts, bench.own_start)
 
     def look(self, bench: Bench, name: TrialName, lineup: Lineup) -> State:

@@ -29,6 +29,7 @@ class Call(NamedTuple):
     arguments: Mapping[str, Json]
     fault: Fault | None = None
     takes_turns: bool = False
+    waits: bool = False  # for Go, once it is ready
     observed_tables: tuple[str, ...] | None = None  # given: record what the connection sees
     pause: float = 0  # seconds before each statement
     lingers: float = 0  # seconds to wait for what is still running after the reply
@@ -41,7 +42,11 @@ class Go(NamedTuple):
     statements: int = 0
 
 
-Order = Script | Function | Import | Call | Go  # the first two are setups
+class Leave(NamedTuple):
+    """To a call that waits: end without making it."""
+
+
+Order = Script | Function | Import | Call | Go | Leave  # the first two are setups
 
 
 class Waiting(NamedTuple):

@@ -114,6 +114,7 @@ class Watch:
         self.durable = self.quiet = self.reads = False
         self.denied: tuple[Draft, Failure] | None = None
         self.compiled = False  # something new since the last trace
+        self.has_cached = False  # statements from before the call, which the authorizer would not see
         self.authorizations = self.changes_before = 0
         self.last_sql = ""
         self.tables: set[str] = set()
@@ -204,10 +205,16 @@ class Watch:
 
     def begin(self, sql: str) -> None:
         with self.probe.interfering():
-            if self._record(sql) and (connection := self.connection()):
+            if self._record(sql):
                 self.skip_busy_timeout()
-                if self.driver.can_expire_statements:
-                    self.driver.Connection.set_authorizer(connection, self.authorize)
+                self._expire_statements()
+            else:
+                self.has_cached = True
+
+    def _expire_statements(self) -> None:
+        self.has_cached = False
+        if self.driver.can_expire_statements and (connection := self.connection()):
+            self.driver.Connection.set_authorizer(connection, self.authorize)
 
     def _record(self, sql: str) -> Draft | None:
         self.finish()
@@ -280,6 +287,8 @@ class Watch:
                 interference.moving_on()
             self.skip_busy_timeout()
             try:
+                if self.has_cached and self.probe.recording:
+                    self._expire_statements()
                 return method(target, *args, **kwargs)
             except self.driver.DatabaseError as error:
                 with self.probe.interfering():

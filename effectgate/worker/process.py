@@ -14,13 +14,13 @@ import sys
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from types import AsyncGeneratorType
 from typing import Any, BinaryIO, NamedTuple, NoReturn
 
 from effectgate.errors import CannotRun, no_room, own_fault
 from effectgate.suite.values import Function, Json, Script, Settings
 from effectgate.worker import connections, openers, printing, reading, replies, sleeps, space, stacks, windows
 from effectgate.worker.background import Background
+from effectgate.worker.calling import Caller
 from effectgate.worker.faults import Reach
 from effectgate.worker.given import connect_with, observer
 from effectgate.worker.guards import Guard
@@ -34,6 +34,7 @@ from effectgate.worker.messages import (
     Go,
     Greeting,
     Import,
+    Leave,
     Message,
     Outcome,
     Raised,
@@ -42,12 +43,14 @@ from effectgate.worker.messages import (
 )
 from effectgate.worker.places import Places
 from effectgate.worker.probe import Probe
+from effectgate.worker.statements import Draft
 
 MAX_ERROR_LENGTH = 1000
 
 
 class Loaded(NamedTuple):
     function: Callable[..., Any]
+    before: Callable[[str], Any] | None
     connect: Callable[..., Any] | None
     success: Callable[[Any], bool] | Mapping[str, Json] | None
 
@@ -63,7 +66,7 @@ class Worker:
         self.random_state: Any = None
 
         self.places = Places(self.program.folders)
-        self.loader = Loader(self.places)
+        self.loader, self.caller = Loader(self.places), Caller(self.places)
         os.chdir(folder)
         os.environ["EFFECTGATE_DATABASE"] = self.path
         os.environ.update(dict.fromkeys(("TMPDIR", "TEMP", "TMP", "SQLITE_TMPDIR"), temporary))
@@ -98,7 +101,9 @@ class Worker:
 
     def wait(self, statements_run: int) -> int:
         self.send(Waiting(statements_run))
-        order: Go = pickle.load(self.orders)
+        order: Go | Leave = pickle.load(self.orders)
+        if isinstance(order, Leave):
+            self.die()
         return order.statements
 
     def give_up(self, error: CannotRun) -> NoReturn:
@@ -134,6 +139,7 @@ class Worker:
         connection, success = self.program.connection, self.program.success
         return Loaded(
             self.loader.load(self.program.function),
+            self.loader.load(self.program.before) if self.program.before else None,
             self.loader.load(connection) if type(connection) is Function else None,
             reading.checked(self.loader, success) if isinstance(success, Function) else success,
         )
@@ -151,7 +157,7 @@ class Worker:
     def set_up(self, setup: Function) -> None:
         function, background = self.loader.load(setup), Background(self.probe)
         try:
-            self._call_user_code(function, [self.path], {}, background)
+            self.caller.call(function, [self.path], {}, background)
         except BaseException as error:
             raise self.loader.failure(f"{setup.label}: setup", error) from None
         background.end_threads()
@@ -184,21 +190,41 @@ class Worker:
             label = how.label if isinstance(how, Function) else '"connection"'
             raise self.loader.failure(f"{label}: connecting", error) from None
 
+    def prepare(self, loaded: Loaded) -> Any:
+        if not (self.program.before and loaded.before):
+            return None
+        what = f'{self.program.before.label}: "before"'
+        try:
+            prepared = self.caller.prepare(loaded.before, self.path)
+        except BaseException as error:
+            raise self.loader.failure(what, error) from None
+        if self.lasting_transactions():
+            raise CannotRun(f"{what} left a transaction open; commit it")
+        return prepared
+
+    def first_arguments(self, loaded: Loaded) -> list[Any]:
+        prepared = self.prepare(loaded)
+        if self.program.receives == "connection":
+            return [self.connect(loaded)]
+        return {"prepared": [prepared], "path": [self.path], "nothing": []}[self.program.receives]
+
+    def lasting_transactions(self) -> list[Draft | None]:
+        if self.probe.open_transactions():  # a dropped connection's ends when it is collected
+            gc.unfreeze()
+            gc.collect()
+        return self.probe.open_transactions()
+
     def call(self, call: Call) -> None:
-        imported_now = self.loaded is None
         loaded = self.loaded or self.load()
         if self.random_state:
             random.setstate(self.random_state)
         if call.is_explained:
             printing.begin_a_call()
-        receives = self.program.receives
-        first: list[Any] = []
-        if receives != "nothing":
-            first = [self.connect(loaded) if receives == "connection" else self.path]
+        first = self.first_arguments(loaded)
         interference = Pauses(call.pause) if call.pause else Interference()
         if call.fault:
             interference = call.fault.kind.injection(call.fault, Reach(self.probe.databases, self.die))
-        if imported_now or call.takes_turns:
+        if call.waits:
             length = self.wait(0)
             if call.takes_turns:
                 interference = Turns(length, self.wait)
@@ -208,20 +234,18 @@ class Worker:
 
         received, raised, traceback = None, None, ""
         background = Background(self.probe, call.lingers)
-        self.places.enter(loaded.function)
         self.places.keeps_stacks = call.is_explained
         if not call.is_explained:
             printing.stop()
         self.probe.start(interference)
         try:
-            received = self._call_user_code(loaded.function, first, call.arguments, background)
+            received = self.caller.call(loaded.function, first, call.arguments, background)
         except BaseException as error:
             raised = self.describe(error, loaded.function)
             if reading.is_exit_zero(error):  # a new one, since the old one keeps the call's connections alive
                 received = reading.receive(SystemExit(0))
             elif call.is_explained:
                 traceback = printing.traceback_of(error)
-        self.places.coroutine = None
         background.end_threads()
         self.probe.stop()  # first, since even repr() of a reply can run statements
 
@@ -230,10 +254,7 @@ class Worker:
         reply = replies.encode(received.reply) if received and not raised else None
         read = received.read(loaded.success) if received else reading.Reading()
         del received
-        if left_open := self.probe.open_transactions():  # a dropped connection's ends when it is collected
-            gc.unfreeze()
-            gc.collect()
-            left_open = self.probe.open_transactions()
+        left_open = self.lasting_transactions()
         opened_by = left_open[0] if left_open else None
         outcome = self.outcome(ended, interference)._replace(
             reply=reply,
@@ -249,27 +270,6 @@ class Worker:
         )
         self.send(outcome)
 
-    def _call_user_code(
-        self,
-        function: Callable[..., Any],
-        first: list[Any],
-        arguments: Mapping[str, Any],
-        background: Background,
-    ) -> reading.Received:
-        reply = function(*first, **arguments)
-        if not hasattr(type(reply), "__await__") and type(reply) is not AsyncGeneratorType:
-            return reading.receive(reply)
-        import asyncio  # here, since it would double the start of every worker that has no use for it
-
-        async def awaited() -> Any:
-            try:
-                return [item async for item in reply] if type(reply) is AsyncGeneratorType else await reply
-            finally:
-                await background.wait_for_tasks()
-
-        self.places.coroutine = reply
-        return reading.receive(asyncio.run(awaited()))
-
     def describe(self, error: BaseException, function: Callable[..., Any]) -> Raised:
         text = replies.safely(str, error)[:MAX_ERROR_LENGTH]
         if space.system_ran_out(error):
@@ -277,10 +277,10 @@ class Worker:
         # Python words a mismatch of arguments this way. It would satisfy "raises": "Exception".
         name = getattr(function, "__qualname__", "")
         if type(error) is TypeError and text.startswith(f"{name}() ") and " argument" in text:
-            raise CannotRun(
-                f'{self.program.function.label}: {text}; correct the case\'s "request", '
-                f'or "receives", which is "{self.program.receives}"'
-            )
+            first = f'or "receives", which is "{self.program.receives}"'
+            if self.program.receives == "prepared":
+                first = 'or add "receives" if the first argument is not the result of "before"'
+            raise CannotRun(f'{self.program.function.label}: {text}; correct the case\'s "request", {first}')
         names = [
             name
             for cls in type(error).__mro__[:-1]
@@ -296,10 +296,11 @@ class Worker:
             fault_fired=interference.fired,
         )
 
-    def die(self) -> None:
+    def die(self) -> NoReturn:
         with self.sending:
             self.send(self.outcome(Ending.KILLED, self.probe.interference))
             os.kill(os.getpid(), signal.SIGTERM if sys.platform == "win32" else signal.SIGKILL)
+            os._exit(2)
 
 
 def main() -> NoReturn:

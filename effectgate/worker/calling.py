@@ -1,0 +1,94 @@
+"""Call the user's functions in one process, and await what they return."""
+
+import contextvars
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from types import AsyncGeneratorType, GeneratorType
+from typing import Any
+
+from effectgate.worker import reading
+from effectgate.worker.background import Background
+from effectgate.worker.places import Places
+
+
+class Caller:
+    """asyncio is imported late, since it would double the start of every worker that has no use for it."""
+
+    def __init__(self, places: Places) -> None:
+        self.places = places
+        self.loop: Any = None  # if "before" has needed one
+        self.prepared: list[object] = []  # kept alive, as a server would keep it
+
+    def prepare(self, before: Callable[[str], Any], path: str) -> Any:
+        """What `before` returns or, as in a pytest fixture, what it yields."""
+        with _threads_as_daemons():
+            result = made = before(path)
+            if type(made) is GeneratorType:
+                result = next(made)
+            elif _is_async(made):
+                result = self._await_on_a_lasting_loop(made)
+        self.prepared += [made, result]
+        return result
+
+    def call(
+        self,
+        function: Callable[..., Any],
+        first: list[Any],
+        arguments: Mapping[str, Any],
+        background: Background,
+    ) -> reading.Received:
+        self.places.enter(function)
+        reply = function(*first, **arguments)
+        if not _is_async(reply):
+            return reading.receive(reply)
+        import asyncio
+
+        async def awaited() -> Any:
+            earlier = asyncio.all_tasks()
+            self.places.coroutine = reply
+            try:
+                return [item async for item in reply] if type(reply) is AsyncGeneratorType else await reply
+            finally:
+                self.places.coroutine = None
+                await background.wait_for_tasks()
+                left = [task for task in asyncio.all_tasks() - earlier if task.cancel()]
+                await asyncio.gather(*left, return_exceptions=True)
+
+        run = self.loop.run_until_complete if self.loop else asyncio.run
+        return reading.receive(run(awaited()))
+
+    def _await_on_a_lasting_loop(self, made: Any) -> Any:
+        import asyncio
+
+        async def awaited() -> tuple[Any, contextvars.Context]:
+            return await (
+                anext(made) if type(made) is AsyncGeneratorType else made
+            ), contextvars.copy_context()
+
+        self.loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(self.loop)
+        result, context = self.loop.run_until_complete(awaited())
+        for variable, value in context.items():  # or the call, in another task, would not see them
+            variable.set(value)
+        return result
+
+
+def _is_async(value: object) -> bool:
+    return hasattr(type(value), "__await__") or type(value) is AsyncGeneratorType
+
+
+@contextmanager
+def _threads_as_daemons() -> Iterator[None]:
+    """A thread that serves the prepared object never ends, so the call must not be made to join it."""
+    original = threading.Thread.start
+
+    def start(thread: threading.Thread) -> None:
+        thread.daemon = True
+        original(thread)
+
+    threading.Thread.start = start  # type: ignore[assignment, method-assign]
+    try:
+        yield
+    finally:
+        threading.Thread.start = original  # type: ignore[method-assign]
