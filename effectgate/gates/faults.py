@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from effectgate.errors import CannotRun
+from effectgate.gates.numbering import renumbered
 from effectgate.judging.blame import commits_to_blame
 from effectgate.judging.faults import rule_on
 from effectgate.judging.history import Attempt, History, name_of
@@ -156,7 +157,8 @@ def _attempt(lab: Lab, bench: Bench, history: History, fault: Fault, is_explaine
     if fault.kind.can_be_held and as_if_clean and not disturbed:
         hit = None
     spared = tuple(s.number for s in outcome.statements if s.under_fault and (hit is None or s.number < hit))
-    return Attempt(fault, trial, hit, spared)
+    outcome = renumbered(outcome, plan.outcome, hit) if hit else outcome
+    return Attempt(fault, trial._replace(outcome=outcome), hit, spared)
 
 
 def _outline(trial: Trial) -> object:
@@ -180,6 +182,6 @@ def _trimmed(attempt: Attempt) -> Attempt:
     """With only the statements that a finding shows. Every trace would need the square of the memory."""
     trial = attempt.trial
     statements = trial.outcome.statements
-    failed = [s for s in statements if s.number == attempt.hit and s.under_fault and s.error]
-    shown = (*commits_to_blame(statements, trial.state), *failed)
+    failed = [s for s in statements if attempt.hit and s.number >= attempt.hit and s.under_fault and s.error]
+    shown = (*commits_to_blame(statements, trial.state), *failed[:1])
     return attempt._replace(trial=trial._replace(outcome=trial.outcome._replace(statements=shown)))

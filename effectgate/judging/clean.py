@@ -12,7 +12,8 @@ from effectgate.trials.names import Clean
 from effectgate.trials.values import Start, Trial
 from effectgate.verdicts import Gate, Verdict
 from effectgate.worker.messages import Ending, Outcome
-from effectgate.worker.replies import same
+from effectgate.worker.reading import HTTP
+from effectgate.worker.replies import TYPE, same
 
 # Exceptions that more often come from the suite than from the code.
 SUITE_HINTS = {
@@ -20,6 +21,8 @@ SUITE_HINTS = {
     r"'str' object has no attribute '(execute|cursor)": 'If it takes a connection, remove "receives".',
     r"no such table": 'Check that "setup" creates it, and that "database" is the file that the code opens.',
 }
+ASKS_FOR_A_LOGIN = (302, 401, 403)
+NEGATIVE_HINT = 'A case that must be rejected needs "kind": "negative".'
 UNSTATED_SUCCESS_HINT = 'If that is meant, state its "response", or make the case positive with "state": {}.'
 
 
@@ -75,13 +78,14 @@ def judge_effects(case: Case, trial: Trial, suite: Suite, start: Start) -> Judge
             return Judgement(Gate.EFFECTS, doubts=[Doubt(Gate.EFFECTS, reason, Clean(case.id))])
     findings = list(_wrong_effects(case, trial, suite, start))
     if case.positive and not findings and trial.outcome.reading.claims_success is False:
-        hint = 'A case that must be rejected needs "kind": "negative".'
+        hint = NEGATIVE_HINT
         if success := suite.program.success:
             stated = success.label if isinstance(success, Function) else success
             hint = f'The suite\'s "success" is {json.dumps(stated)}.'
         findings.append(_finding(case, trial, Verdict.APPLIED)._replace(hint=hint))
     notes = [f"still running when {case.id} replied: {running}"] if running else []
-    return Judgement(Gate.EFFECTS, findings=findings, notes=notes)
+    dropped = trial.outcome.dropped_a_transaction
+    return Judgement(Gate.EFFECTS, findings=findings, notes=notes, dropped_a_transaction=dropped)
 
 
 def _wrong_effects(case: Case, trial: Trial, suite: Suite, start: Start) -> Iterator[Finding]:
@@ -106,10 +110,20 @@ def _wrong_effects(case: Case, trial: Trial, suite: Suite, start: Start) -> Iter
     elif state.changes and not case.positive:
         yield wrong_state("a negative case must change nothing")
     elif case.positive and not state.changes:
-        hint = 'If the call is meant to change nothing, give the case a "state" or "kind": "negative".'
-        if any(statement.writes for statement in trial.outcome.statements):
-            hint = "It ran a write. Look for a missing commit, or a WHERE that matches no row."
-        yield wrong_state("a positive case must change something")._replace(hint=hint)
+        yield wrong_state("a positive case must change something")._replace(
+            hint=_why_unchanged(trial.outcome)
+        )
+
+
+def _why_unchanged(outcome: Outcome) -> str:
+    value, claims_success = outcome.reading
+    if isinstance(value, dict) and value.get(TYPE) == HTTP and value["status_code"] in ASKS_FOR_A_LOGIN:
+        return 'If the request needs a login, let "before" log in and return the client.'
+    if claims_success is False:
+        return NEGATIVE_HINT
+    if any(statement.writes for statement in outcome.statements):
+        return "It ran a write. Look for a missing commit, or a WHERE that matches no row."
+    return 'If the call is meant to change nothing, give the case a "state" or "kind": "negative".'
 
 
 def _finding(case: Case, trial: Trial, verdict: Verdict, message: str = "") -> Finding:

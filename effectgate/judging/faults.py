@@ -124,6 +124,7 @@ def judge(history: History, standards: Standards, suite: Suite) -> Judgement:
         findings=findings,
         doubts=doubts,
         notes=[note for attempt in attempts for note in attempt.trial.state.notes],
+        dropped_a_transaction=any(attempt.trial.outcome.dropped_a_transaction for attempt in attempts),
         grid=_grid(history, attempts, marks) if findings and len(attempts) > 1 else (),
     )
 
@@ -131,7 +132,8 @@ def judge(history: History, standards: Standards, suite: Suite) -> Judgement:
 def _finding(
     signature: Signature, group: Sequence[Attempt], history: History, standards: Standards
 ) -> Finding:
-    (verdict, extent, claim), (fault, trial, *_) = signature, group[0]
+    verdict, extent, claim = signature
+    fault, trial, *_ = min(group, key=_precedence)
     masks, outcome, after = standards.masks[history.case.id], trial.outcome, history.clean.state
     left = aftermath(
         trial, missing_from(trial.state, after, masks) if verdict in (Verdict.TORN, Verdict.LOST) else {}
@@ -153,6 +155,12 @@ def _finding(
         claims_success=claim,
         question=standards.claims.question(outcome, history.case) if claim is None else None,
     )
+
+
+def _precedence(attempt: Attempt) -> tuple[int, ...]:
+    """Which trial shows a finding best: a brief fault that really occurs, with a reply, and early."""
+    fault, has_no_reply = attempt.fault, attempt.trial.outcome.ended is Ending.KILLED
+    return not fault.kind.has_a_real_cause, fault.held, has_no_reply, fault.target.number
 
 
 def _grid(history: History, attempts: Sequence[Attempt], marks: Sequence[Mark]) -> list[GridRow]:

@@ -21,6 +21,7 @@ MEANINGS = {
     Verdict.CORRUPT: "the database is damaged",
     Verdict.RACE: "no serial order of the callers gives this state with these replies",
 }
+WORST = (Verdict.CORRUPT, Verdict.LOST, Verdict.TORN)
 SUCCESS_HINT = 'The claim was read from the reply. If that reading is wrong, set "success" in the suite.'
 
 
@@ -73,6 +74,12 @@ class Finding(NamedTuple):
     known: str | None = None  # the reason why it is accepted
     entry: Json = None  # for "known", to accept it
 
+    @property
+    def rank(self) -> tuple[int, ...]:
+        """Lower for a worse one: by its verdict, then by the number of its tables."""
+        verdict = WORST.index(self.verdict) if self.verdict in WORST else len(WORST)
+        return verdict, -len(self.extent.kept), -len(self.extent.missing)
+
 
 class Doubt(NamedTuple):
     """Why a case is inconclusive."""
@@ -107,6 +114,7 @@ class Judgement(NamedTuple):
     grid: Sequence[GridRow] = ()
     replay: Replay | Overlap | None = None
     masked: Sequence[str] = ()  # columns
+    dropped_a_transaction: bool = False  # in some trial
 
     def then(self, later: "Judgement") -> "Judgement":
         """This and a later one together. A reason for doubt is given once."""
@@ -116,12 +124,13 @@ class Judgement(NamedTuple):
         return Judgement(
             later.gate,
             self.trials + later.trials,
-            (*self.findings, *later.findings),
+            sorted((*self.findings, *later.findings), key=lambda finding: finding.rank),
             tuple(doubts.values()),
             (*self.notes, *later.notes),
             later.grid or self.grid,
             later.replay or self.replay,
             (*self.masked, *later.masked),
+            self.dropped_a_transaction or later.dropped_a_transaction,
         )
 
 

@@ -66,16 +66,16 @@ def footnotes(report: Report) -> Lines:
 
 def case_lines(result: Result, command: Command) -> Lines:
     judgement, findings = result.judgement, result.judgement.findings
-    # New findings first, and the first of each verdict before a second of any.
-    firsts = {finding.verdict: finding for finding in reversed(findings)}
-    ranked = sorted(findings, key=lambda f: (f.known is not None, f is not firsts[f.verdict]))
-    shown = max(MAX_FINDINGS, len(firsts))
-    for index, finding in enumerate(ranked[:shown]):
+    # New findings first. They come worst first, and each verdict gets a place.
+    ranked = sorted(findings, key=lambda finding: finding.known is not None)
+    firsts = {finding.verdict: finding for finding in reversed(ranked)}
+    shown = [f for n, f in enumerate(ranked) if n < MAX_FINDINGS or f is firsts[f.verdict]]
+    for index, finding in enumerate(shown):
         if index:
             yield ""
         yield from _finding(result, finding, command)
-    if rest := ranked[shown:]:
-        yield f"  ... and {counted(len(rest), 'more finding')}, which --json lists"
+    if rest := len(ranked) - len(shown):
+        yield f"  ... and {counted(rest, 'more finding')}, which --json lists"
     if judgement.grid and result.status is Status.FAILED:
         yield ""
         yield from _grid(judgement.grid)
@@ -84,11 +84,21 @@ def case_lines(result: Result, command: Command) -> Lines:
         if doubt.trial:
             yield _replay_line(command, doubt)
     if not findings and not judgement.doubts:
-        yield f"pass  {result.case.id}"
+        yield f"pass  {result.case.id}  {_covered(result)}"
     if judgement.replay:
         yield from _replay(judgement.replay, has_findings=bool(findings))
     else:
         yield from phrases.explanation(*result.explanation, is_whole=False)
+
+
+def _covered(result: Result) -> str:
+    """So that a request which was only redirected, say, does not pass unnoticed."""
+    outcome, changed = result.clean.outcome, ", ".join(sorted(result.clean.state.changed))
+    facts = [phrases.brief_reply(outcome), counted(outcome.statement_count, "statement")]
+    facts.append(f"changed {shortened(changed or 'nothing')}")
+    if result.judgement.dropped_a_transaction:
+        facts.append('dropped a connection in a transaction (if yours lives on, open it in "before")')
+    return "; ".join(facts)
 
 
 def _finding(result: Result, finding: Finding, command: Command) -> Lines:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from effectgate.state.values import MAX_LISTED_ROWS, Cell, Change, Listing, Long, Part, Row
 from effectgate.suite.values import ANY_REPLY, Case, Json
 from effectgate.worker.messages import Ending, Outcome
+from effectgate.worker.reading import HTTP
 from effectgate.worker.replies import REPR, TYPE
 
 MAX_ROWS = 8
@@ -58,6 +59,17 @@ def reply(outcome: Outcome) -> str:
         return _as_read(outcome.reading.value) or _returned(outcome.reply)
     status = "" if outcome.exit_status is None else f" with status {outcome.exit_status}"
     return f"none: the process {'was ' * (outcome.ended is Ending.KILLED)}{outcome.ended}{status}"
+
+
+def brief_reply(outcome: Outcome) -> str:
+    value = outcome.reading.value
+    if outcome.raised:
+        return f"raises {outcome.raised.names[0]}"
+    if isinstance(value, dict) and value.get(TYPE) == HTTP:
+        body = _returned(value["json"]) if "json" in value else ""
+        where = f"to {value['location']}" if value["location"] else ""
+        return shortened(f"HTTP {value['status_code']} {where or body}".rstrip(), MAX_CELL)
+    return shortened(f"replies {reply(outcome)}", MAX_CELL)
 
 
 def expected_reply(case: Case) -> str:

@@ -67,6 +67,11 @@ def _watched(probe: Probe, module: ModuleType) -> dict[str, object]:
         rollback = _requesting(native.Connection.rollback)
         __exit__ = _requesting(native.Connection.__exit__)
 
+        def close(self) -> None:
+            # With autocommit=False this runs a ROLLBACK, and SQL from that trace would crash Python.
+            _unseen(native.Connection.close)(self)
+            watch_of(self).pending = frozenset()
+
         def cursor(self, factory: Any = Cursor) -> Any:
             return super().cursor(factory)
 
@@ -140,7 +145,6 @@ def _opening_a_blob(method: Callable[..., Any]) -> Any:
 
 
 WRAPPED_IF_PRESENT = {
-    "close": _unseen,  # with autocommit=False it runs a ROLLBACK, and SQL from that trace would crash Python
     "deserialize": _unseen,  # its ATTACH names no file
     "blobopen": _opening_a_blob,
     "open_blob": _opening_a_blob,  # as the drop-ins call it

@@ -172,6 +172,7 @@ class Kind(NamedTuple):
     can_hit: Callable[[Statement], bool] = any_statement
     is_realistic_at: Callable[[Statement], bool] = any_statement  # elsewhere only --only aims it
     lacking: Callable[[], str | None] = nothing_lacking  # why this platform can't have it, if so
+    has_a_real_cause: bool = True  # if not, a finding leads with another kind where it can
 
     @property
     def can_be_held(self) -> bool:
@@ -187,9 +188,8 @@ class Fault(NamedTuple):
     held: bool = False
 
 
-# A finding leads with a trial of the earliest kind.
 KINDS = (
-    Kind("error", "error", Error, can_hit=deniable, is_realistic_at=touches_database, lacking=expiry_lacking),
+    Kind("error", "error", Error, deniable, touches_database, expiry_lacking, has_a_real_cause=False),
     Kind("lock-reader", "lock", ReaderLock),
     Kind("lock-writer", "lock", WriterLock),
     Kind("lock-exclusive", "lock", ExclusiveLock),

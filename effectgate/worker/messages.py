@@ -95,6 +95,7 @@ class Outcome(NamedTuple):
     unwatched_driver: str | None = None  # if one has opened a database of the state
     left_open: bool = False
     opened_by: Statement | None = None
+    dropped_a_transaction: bool = False  # its writes were undone only because the connection was collected
     observation: Observation | None = None
     still_running: tuple[str, ...] = ()  # threads and tasks, if the call lingered
     late_statements: tuple[Statement, ...] = ()  # theirs, after the reply

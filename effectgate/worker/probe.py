@@ -59,6 +59,9 @@ class Probe:
         watched = [watch.opened_by for watch in self.watches if watch.is_left_open()]
         return watched + [None for is_open in self.unwatched.in_transaction() if is_open]
 
+    def has_dropped_a_transaction(self) -> bool:
+        return any(watch.durable and watch.pending and watch.reference() is None for watch in self.watches)
+
     def start(self, interference: Interference) -> None:
         self.interference, self.recording = interference, True
 

@@ -264,6 +264,7 @@ class Worker:
             left_open=bool(left_open),
             unwatched_driver=self.probe.unwatched.driver,
             opened_by=opened_by.frozen() if opened_by else None,
+            dropped_a_transaction=self.probe.has_dropped_a_transaction(),
             observation=observation,
             still_running=tuple(background.names),
             late_statements=tuple(draft.frozen() for draft in background.statements),
