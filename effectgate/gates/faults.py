@@ -16,8 +16,8 @@ from effectgate.trials.lab import Lab
 from effectgate.trials.names import Clean, Faulted, Raced, TrialName
 from effectgate.trials.values import Trial
 from effectgate.worker.faults import HELD_FAILURES, KINDS, Fault, Kind
+from effectgate.worker.log import MAX_RECORDED_STATEMENTS
 from effectgate.worker.messages import Call, Ending
-from effectgate.worker.statements import MAX_RECORDED_STATEMENTS
 
 MAX_TRIALS = 100_000
 MAX_TIMEOUTS = 3
@@ -61,7 +61,10 @@ def sweep(
 
 
 def _refuse_if_too_large(chosen: Sequence[History], kinds: Sequence[Kind], replaying: bool) -> None:
-    counts = {history.case.id: history.clean.outcome.statement_count for history in chosen}
+    counts = {
+        history.case.id: history.clean.outcome.statement_count - history.clean.outcome.inner_rows
+        for history in chosen
+    }
     trials = sum(counts.values()) * sum(1 + kind.can_be_held for kind in kinds)
     if (trials > MAX_TRIALS and not replaying) or any(n > MAX_RECORDED_STATEMENTS for n in counts.values()):
         largest = max(counts, key=lambda name: counts[name])
@@ -117,11 +120,11 @@ def _attempts(lab: Lab, histories: Sequence[History], kinds: Sequence[Kind]) -> 
 def _aim(lab: Lab, bench: Bench, history: History, kind: Kind) -> list[Attempt]:
     """One kind of fault, at each statement where it can do something."""
     attempts: list[Attempt] = []
-    passed_over = 0
-    for statement in history.plan.outcome.statements:
+    planned, passed_over = history.plan.outcome.by_number, 0
+    for statement in filter(kind.aims_at, planned.values()):
         if sum(attempt.trial.outcome.ended is Ending.TIMED_OUT for attempt in attempts) >= MAX_TIMEOUTS:
             break
-        if statement.number <= passed_over or not kind.aims_at(statement):
+        if statement.number <= passed_over:
             continue
         if kind.can_be_held:
             # Up to the statement that a held fault disturbs, every other trial would be the same.
@@ -129,19 +132,24 @@ def _aim(lab: Lab, bench: Bench, history: History, kind: Kind) -> list[Attempt]:
             attempts.append(_trimmed(held))
             if held.hit is None:
                 break
-            passed_over, statement = held.hit, history.plan.outcome.statements[held.hit - 1]
-        if kind.aims_at(statement):
-            attempts.append(_trimmed(_attempt(lab, bench, history, Fault(kind, statement))))
+            passed_over = held.hit
+        if (target := planned.get(max(passed_over, statement.number))) and kind.aims_at(target):
+            attempts.append(_trimmed(_attempt(lab, bench, history, Fault(kind, target))))
     return attempts
 
 
 def _replay(lab: Lab, history: History, name: Faulted) -> Attempt:
-    statements, kind = history.plan.outcome.statements, name.kind
+    clean, kind = history.plan.outcome, name.kind
     if reason := kind.lacking():
         raise CannotRun(f"--only: the {kind.name} fault can't be run: {reason}")
-    if name.statement > len(statements):
-        raise CannotRun(f"--only: there is no statement {name.statement}; this case runs {len(statements)}")
-    target = statements[name.statement - 1]
+    if name.statement > clean.statement_count:
+        raise CannotRun(
+            f"--only: there is no statement {name.statement}; this case runs {clean.statement_count}"
+        )
+    if not (target := clean.by_number.get(name.statement)):
+        raise CannotRun(
+            f"--only: statement {name.statement} lies deep in an executemany; try one of its first rows"
+        )
     if not kind.can_hit(target):
         raise CannotRun(f"--only: no {kind.name} is aimed at {target.sql[:40]}; try another fault")
     return _attempt(lab, lab.pool.benches[0], history, Fault(kind, target, name.held), is_explained=True)
@@ -156,7 +164,8 @@ def _attempt(lab: Lab, bench: Bench, history: History, fault: Fault, is_explaine
     as_if_clean = outcome.fault_fired and _outline(trial) == _outline(plan)
     if fault.kind.can_be_held and as_if_clean and not disturbed:
         hit = None
-    spared = tuple(s.number for s in outcome.statements if s.under_fault and (hit is None or s.number < hit))
+    under_fault = [s.number for s in outcome.statements if s.under_fault and not s.is_inner_row]
+    spared = tuple(number for number in under_fault if hit is None or number < hit)
     outcome = renumbered(outcome, plan.outcome, hit) if hit else outcome
     return Attempt(fault, trial._replace(outcome=outcome), hit, spared)
 
@@ -171,10 +180,11 @@ def _outline(trial: Trial) -> object:
 
 def _disturbed(trial: Trial, plan: Trial) -> list[int]:
     """The numbers of the statements that failed because of the fault."""
-    planned = plan.outcome.statements
-    failures = [s for s in trial.outcome.statements[: len(planned)] if s.under_fault and s.error]
+    errors = {s.number: s.error for s in plan.outcome.statements if s.error}
+    failures = [s for s in trial.outcome.statements if s.under_fault and s.error]
+    failures = [s for s in failures if s.number <= plan.outcome.statement_count]
     # A statement that fails in the clean run too was not disturbed, but may have lifted the fault.
-    disturbed = [s for s in failures if s.error != planned[s.number - 1].error]
+    disturbed = [s for s in failures if s.error != errors.get(s.number)]
     return [statement.number for statement in disturbed + failures[HELD_FAILURES - 1 :]]
 
 

@@ -27,6 +27,7 @@ from effectgate.worker.messages import Ending
 
 ABOUT_THE_CLAIM = (Verdict.LOST, Verdict.APPLIED, Verdict.WRONG_RESPONSE)
 WRONG_TOKEN = "the reply's token is not the one that was stored"
+OUTER_ROWS_ONLY = "faults were aimed at the first two and the last two rows of each executemany"
 WRONG_LINKS = "The rows are as after a clean run, but a token in them is not the same in each place."
 
 
@@ -120,10 +121,13 @@ def judge(history: History, standards: Standards, suite: Suite) -> Judgement:
         marks.append(next(iter(ruling.verdicts), Status.INCONCLUSIVE if reason else Status.PASSED))
 
     findings = [_finding(signature, group, history, standards) for signature, group in groups.items()]
+    notes = [note for attempt in attempts for note in attempt.trial.state.notes]
+    if len(attempts) > 1 and (inner_rows := history.plan.outcome.inner_rows):
+        notes.append(f"{history.case.id}: {OUTER_ROWS_ONLY}, which leaves out {inner_rows:,}")
     return judgement._replace(
         findings=findings,
         doubts=doubts,
-        notes=[note for attempt in attempts for note in attempt.trial.state.notes],
+        notes=notes,
         dropped_a_transaction=any(attempt.trial.outcome.dropped_a_transaction for attempt in attempts),
         grid=_grid(history, attempts, marks) if findings and len(attempts) > 1 else (),
     )
@@ -172,7 +176,9 @@ def _grid(history: History, attempts: Sequence[Attempt], marks: Sequence[Mark]) 
             cells.setdefault((number, column), Status.PASSED)
         if attempt.hit and cells.get((attempt.hit, column), Status.PASSED) is Status.PASSED:
             cells[attempt.hit, column] = mark
+    hit = {attempt.hit for attempt in attempts}
+    statements = [s for s in history.plan.outcome.statements if not s.is_inner_row or s.number in hit]
     return [
         GridRow(statement, {kind.column: cells.get((statement.number, kind.column)) for kind in KINDS})
-        for statement in history.plan.outcome.statements[:MAX_LISTED_ROWS]
+        for statement in statements[:MAX_LISTED_ROWS]
     ]

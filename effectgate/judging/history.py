@@ -1,6 +1,7 @@
 """What the faults and races gates ran, as values. Judging needs nothing else."""
 
 from collections.abc import Sequence, Set
+from itertools import count
 from typing import NamedTuple
 
 from effectgate.state.values import State
@@ -78,8 +79,8 @@ class Play(NamedTuple):
     @property
     def steps(self) -> list[tuple[int, Statement | None]]:
         """Each caller in turn, with its statement if that was recorded."""
-        statements = [iter(outcome.statements) for outcome in self.outcomes]
-        return [(caller, next(statements[caller], None)) for caller in self.order]
+        statements = [map(outcome.by_number.get, count(1)) for outcome in self.outcomes]
+        return [(caller, next(statements[caller])) for caller in self.order]
 
 
 class Pair(NamedTuple):

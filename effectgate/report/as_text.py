@@ -140,7 +140,8 @@ def _blame(left: Aftermath) -> Lines:
 def _overlap(overlap: Overlap) -> Lines:
     name, play = overlap.name, overlap.play
     yield field("callers", f"A is {name.case}, B is {name.partner}")
-    yield from _statements([(CALLERS[caller], s) for caller, s in play.steps if s], transcript=True)
+    steps = [(CALLERS[caller], s) for caller, s in play.steps if s and not s.is_inner_row]
+    yield from _statements(steps, transcript=True)
     yield from _run("got", play.run)
     for order, run in overlap.serial:
         yield from _run(" then ".join(order), run)
@@ -212,16 +213,16 @@ def _grid(rows: Sequence[GridRow]) -> Lines:
 
     yield line("#", columns, "(. passed, - does not apply, | in a transaction, * commits)")
     width = max(len(_sql(row.statement, GRID_SQL_WIDTH)) for row in rows)
-    skipping = False
+    last = 0
     for index, row in enumerate(rows):
         neighbours = rows[max(index - 1, 0) : index + 2]
         repeats = len(neighbours) == 3 and all(other.marks == row.marks for other in neighbours)
         if repeats and len(rows) > MAX_GRID_ROWS:
-            if not skipping:
-                yield "  ..."
-            skipping = True
             continue
-        skipping, statement = False, row.statement
+        statement = row.statement
+        if statement.number > last + 1:
+            yield "  ..."
+        last = statement.number
         mark = "*" if statement.commits else "|" if statement.in_transaction else " "
         sql, where = _sql(statement, GRID_SQL_WIDTH), statement.place.application or statement.place.shown()
         yield line(statement.number, cells(row), f"{mark} {sql:<{width}}  {where}")

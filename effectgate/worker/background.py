@@ -5,8 +5,8 @@ import sys
 import threading
 import time
 
+from effectgate.worker.log import Log
 from effectgate.worker.probe import Probe
-from effectgate.worker.statements import Draft
 
 
 class Background:
@@ -15,14 +15,14 @@ class Background:
     def __init__(self, probe: Probe, seconds: float = 0) -> None:
         self.probe, self.seconds = probe, seconds
         self.names: list[str] = []
-        self.statements: list[Draft] = []
+        self.log = Log()
 
     async def wait_for_tasks(self) -> None:
         asyncio = sys.modules["asyncio"]
         if self.seconds and (tasks := asyncio.all_tasks() - {asyncio.current_task()}):
             self.names += sorted(getattr(task.get_coro(), "__qualname__", "a task") for task in tasks)
             began = time.monotonic()
-            with self.probe.recording_into(self.statements):
+            with self.probe.recording_into(self.log):
                 await asyncio.wait(tasks, timeout=self.seconds)
             self.seconds = max(self.seconds - (time.monotonic() - began), 0.01)
 
@@ -37,6 +37,6 @@ class Background:
             daemons = [t for t in threading.enumerate() if t.daemon and type(t).__name__ != "_DummyThread"]
             self.names += [thread.name for thread in daemons]
             deadline = time.monotonic() + self.seconds
-            with self.probe.recording_into(self.statements):
+            with self.probe.recording_into(self.log):
                 for thread in daemons:
                     thread.join(max(deadline - time.monotonic(), 0))

@@ -179,7 +179,7 @@ class Kind(NamedTuple):
         return issubclass(self.injection, Lasting)
 
     def aims_at(self, statement: Statement) -> bool:
-        return self.can_hit(statement) and self.is_realistic_at(statement)
+        return not statement.is_inner_row and self.can_hit(statement) and self.is_realistic_at(statement)
 
 
 class Fault(NamedTuple):

@@ -92,6 +92,7 @@ class Outcome(NamedTuple):
     statements: tuple[Statement, ...] = ()
     statement_count: int = 0
     fault_fired: bool = False
+    inner_rows: int = 0  # how many of the statements are such
     unwatched_driver: str | None = None  # if one has opened a database of the state
     left_open: bool = False
     opened_by: Statement | None = None
@@ -103,6 +104,11 @@ class Outcome(NamedTuple):
     printed: str = ""
     exit_status: int | None = None  # if it died
     timeout: float = 0  # if it timed out
+
+    @property
+    def by_number(self) -> Mapping[int, Statement]:
+        """A long executemany leaves gaps."""
+        return {statement.number: statement for statement in self.statements}
 
     @property
     def manner(self) -> tuple[object, ...]:

@@ -18,10 +18,10 @@ from effectgate.state.values import SCHEMA_TABLE, Listing
 from effectgate.worker import sleeps, space
 from effectgate.worker.guards import Guard
 from effectgate.worker.interference import Failure, Interference
+from effectgate.worker.log import Log
 from effectgate.worker.native import SQLITE3, Driver
 from effectgate.worker.statements import (
     ENDINGS,
-    MAX_RECORDED_STATEMENTS,
     STAYS_IN_THE_CONNECTION,
     Draft,
     Place,
@@ -29,7 +29,6 @@ from effectgate.worker.statements import (
 )
 from effectgate.worker.unwatched import Unwatched
 
-MAX_SQL_LENGTH = 2000
 WRITES = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
 BOUNDARIES = (sqlite3.SQLITE_TRANSACTION, sqlite3.SQLITE_SAVEPOINT)
 # In these a count of changed rows does not show, or not yet, that something was written.
@@ -46,8 +45,7 @@ class Probe:
         self.databases: dict[tuple[Driver, str], None] = {}  # in the order they were opened
         self.interference = Interference()
         self.recording = False
-        self.statements: list[Draft] = []
-        self.count = 0
+        self.log = Log()
         self.lock = threading.RLock()
 
     def has_connection(self) -> bool:
@@ -73,15 +71,14 @@ class Probe:
         self.interference = Interference()
 
     @contextmanager
-    def recording_into(self, aside: list[Draft]) -> Iterator[None]:
+    def recording_into(self, aside: Log) -> Iterator[None]:
         """For statements that are no part of the call."""
-        own, self.statements = (self.statements, self.count), aside
-        self.count = 0
+        own, self.log = self.log, aside
         try:
             yield
         finally:
             with self.lock:
-                self.statements, self.count = own
+                self.log = own
 
     @contextmanager
     def interfering(self) -> Iterator[Interference]:
@@ -91,14 +88,11 @@ class Probe:
         except Exception as error:
             self.give_up(own_fault(error))
 
-    def record(self, sql: str, in_transaction: bool) -> Draft:
-        place = self.where() if self.count < MAX_RECORDED_STATEMENTS else Place()
+    def record(self, sql: str, in_transaction: bool, batch: object) -> Draft:
         with self.lock:
-            statement = Draft(self.count + 1, sql[:MAX_SQL_LENGTH], place, in_transaction)
+            statement = self.log.draft(sql, in_transaction, batch, self.where)
             self.interference.starting(statement)
-            self.count += 1
-            if self.count <= MAX_RECORDED_STATEMENTS:
-                self.statements.append(statement)
+            self.log.add(statement)
         return statement
 
 
@@ -122,6 +116,7 @@ class Watch:
         self.last_sql = ""
         self.tables: set[str] = set()
         self.started: list[Draft] = []  # the first and the last of this request
+        self.batch: object = None  # stands for the executemany that is running
         self.running: Draft | None = None
         self.opened_by: Draft | None = None
         self.pending: frozenset[str] = frozenset()
@@ -174,7 +169,7 @@ class Watch:
         with self.probe.interfering() as interference:
             self._note_action(action, first, *rest)
             ends = action in BOUNDARIES and first != "BEGIN"
-            if denial := interference.denial(self.probe.count + 1, self.authorizations, ends):
+            if denial := interference.denial(self.probe.log.count + 1, self.authorizations, ends):
                 statement = self._record(denial.sql)
                 self.denied = (statement, denial.failure) if statement else None
                 return sqlite3.SQLITE_DENY
@@ -226,8 +221,9 @@ class Watch:
         self.authorizations, self.tables, self.reads = 0, set(), False
         if connection is None or not self.probe.recording:
             return None
-        statement = self.probe.record(sql, connection.in_transaction)
         word = verb(sql)
+        # A virtual table may run reads of its own before the first row.
+        statement = self.probe.record(sql, connection.in_transaction, self.batch and (self.batch, word))
         # With autocommit=False, BEGIN is the second half of commit(), and can't really fail.
         if not (word == "BEGIN" and _is_always_in_transaction(connection)):
             statement.authorizations = authorizations
@@ -289,6 +285,7 @@ class Watch:
             with self.probe.interfering() as interference:
                 interference.moving_on()
             self.skip_busy_timeout()
+            outer, self.batch = self.batch, object() if name == "executemany" else None
             try:
                 if self.has_cached and self.probe.recording:
                     self._expire_statements()
@@ -302,6 +299,7 @@ class Watch:
                         self.fail(error, 0 if name == "__exit__" else -1)
                 raise
             finally:
+                self.batch = outer  # what feeds an executemany may run statements too
                 with self.probe.interfering():
                     self.finish()
 

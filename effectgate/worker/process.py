@@ -267,7 +267,7 @@ class Worker:
             dropped_a_transaction=self.probe.has_dropped_a_transaction(),
             observation=observation,
             still_running=tuple(background.names),
-            late_statements=tuple(draft.frozen() for draft in background.statements),
+            late_statements=background.log.frozen(),
         )
         self.send(outcome)
 
@@ -292,8 +292,9 @@ class Worker:
     def outcome(self, ended: Ending, interference: Interference) -> Outcome:
         return Outcome(
             ended,
-            statements=tuple(draft.frozen() for draft in self.probe.statements),
-            statement_count=self.probe.count,
+            statements=self.probe.log.frozen(),
+            statement_count=self.probe.log.count,
+            inner_rows=self.probe.log.inner_rows,
             fault_fired=interference.fired,
         )
 

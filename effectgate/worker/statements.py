@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from effectgate.state.values import Listing
 
-MAX_RECORDED_STATEMENTS = 10_000
 FIRST_WORD = re.compile(r"(?:[\s;]+|--[^\n]*|/\*.*?\*/)*(\w*)", re.DOTALL)
 ENDINGS = ("COMMIT", "END", "RELEASE", "ROLLBACK")
 # These change or read only the connection's own memory.
@@ -39,6 +38,7 @@ class Statement(NamedTuple):
     on_disk: bool = True  # its connection has a file of the trial's folder open
     writes: frozenset[str] = frozenset()  # tables that it may write to
     commits: frozenset[str] = frozenset()  # tables whose changes it made durable
+    is_inner_row: bool = False  # of an executemany in a transaction: not among its first two or last two
     error: str | None = None
     under_fault: bool = False  # in a race: it met the other caller's lock
     rows: Mapping[str, Listing] | None = None  # as its connection saw them after the error
@@ -52,7 +52,7 @@ class Draft:
     commits: frozenset[str] = frozenset()
     error: str | None = None
     touches_database = on_disk = True
-    under_fault = False
+    under_fault = is_inner_row = False
     rows: Mapping[str, Listing] | None = None
 
     def __init__(self, number: int, sql: str, place: Place, in_transaction: bool) -> None:
