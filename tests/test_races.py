@@ -6,7 +6,7 @@ from unittest import mock
 
 from support import ATOMIC, COUNTER, SCHEMA, TORN, ProjectTest, findings, verdicts
 
-from effectgate.gates.schedules import MAX_PREEMPTIONS, next_schedules
+from effectgate.gates.schedules import Step, unplayed
 from effectgate.trials.names import Schedule
 
 
@@ -66,39 +66,61 @@ class InconclusiveTest(ProjectTest):
 class ScheduleTest(unittest.TestCase):
     """The search, on callers that are only lists of reads and writes."""
 
-    def explore(self, callers, skip_reads):
-        def play(schedule):
-            left, caller, steps = [list(c) for c in callers], schedule.first, []
-            while any(left):
-                if not left[caller] or len(steps) in schedule.preemptions:
-                    caller = 1 - caller
-                steps.append((caller, left[caller].pop(0) == "r"))
-            return schedule, steps
+    STEPS = (
+        ("r", Step(0, reads=frozenset("t"))),
+        ("s", Step(0, reads=frozenset("s"))),
+        ("w", Step(0, writes=frozenset("t"))),
+        ("S", Step(0, writes=frozenset("s"))),
+    )
 
-        level, seen, plays = [play(Schedule(0)), play(Schedule(1))], set(), []
-        for _ in range(MAX_PREEMPTIONS + 1):
-            plays += level
-            if not skip_reads:
-                level = [(schedule, [(c, False) for c, _ in steps]) for schedule, steps in level]
-            level = [play(schedule) for schedule in next_schedules(level, seen)]
-        return [steps for _, steps in plays]
+    def explore(self, callers, reduced=True):
+        """The letters of each play, with their callers."""
+
+        def play(schedule):
+            left, caller, letters = [list(c) for c in callers], schedule.first, []
+            while any(left):
+                if not left[caller] or len(letters) in schedule.preemptions:
+                    caller = 1 - caller
+                letters.append((caller, left[caller].pop(0)))
+            return letters
+
+        played, schedules = {}, [Schedule(0), Schedule(1)]
+        while schedules:
+            for schedule in schedules:
+                played[schedule] = [
+                    dict(self.STEPS)[letter if reduced else "w"]._replace(caller=c)
+                    for c, letter in play(schedule)
+                ]
+            schedules = unplayed(played, set("st"))
+        return list(map(play, played))
 
     @staticmethod
-    def what_each_step_saw(steps):
-        writes, saw = [], ([], [])
-        for caller, reads in steps:
-            saw[caller].append(len(writes))
-            writes += [] if reads else [caller]
+    def what_each_step_saw(letters):
+        writes, saw = {"t": [], "s": []}, ([], [])
+        for caller, letter in letters:
+            table = writes["t" if letter in "rw" else "s"]
+            saw[caller].append(len(table))
+            table += [caller] * (letter in "wS")
         return repr((writes, saw))
 
     def test_every_order_with_two_preemptions_is_tried_once(self):
-        orders = ["".join("AB"[c] for c, _ in steps) for steps in self.explore(("ww", "ww"), True)]
+        orders = ["".join("AB"[c] for c, _ in letters) for letters in self.explore(("ww", "ww"))]
         self.assertEqual(orders, ["AABB", "BBAA", "ABBA", "BAAB", "ABAB", "BABA"])
 
+    def test_more_reads_of_a_table_that_nobody_writes_add_no_schedule(self):
+        self.assertEqual(len(self.explore(["s" * 20 + "rw"] * 2)), len(self.explore(["ssrw"] * 2)))
+        self.assertGreater(len(self.explore(["s" * 20 + "rS"] * 2)), len(self.explore(["ssrS"] * 2)))
+
+    def test_a_table_that_only_a_later_play_writes_is_searched_after_all(self):
+        reads = [Step(caller, reads=frozenset("s")) for caller in (0, 0, 1, 1)]
+        self.assertEqual(unplayed({Schedule(0): reads}, {"s"}), [])
+        later = {Schedule(0): reads, Schedule(0, (3,)): [Step(0, writes=frozenset("s"))]}
+        self.assertEqual(unplayed(later, {"s"}), [Schedule(0, (1,))])
+
     def test_skipping_reorders_of_reads_loses_no_behaviour(self):
-        self.assertLess(len(self.explore(("rrw", "rrw"), True)), len(self.explore(("www", "www"), True)))
+        self.assertLess(len(self.explore(("rrw", "rrw"))), len(self.explore(("www", "www"))))
         generator = random.Random(3)
-        for _ in range(300):
-            callers = [generator.choices("rrw", k=generator.randint(1, 6)) for _ in "AB"]
-            few, every = self.explore(callers, True), self.explore(callers, False)
+        for _ in range(500):
+            callers = [generator.choices("rsswS", [4, 4, 4, 4, 1], k=generator.randint(1, 6)) for _ in "AB"]
+            few, every = self.explore(callers), self.explore(callers, reduced=False)
             self.assertEqual(set(map(self.what_each_step_saw, few)), set(map(self.what_each_step_saw, every)))

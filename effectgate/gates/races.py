@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from effectgate.gates.faults import clean_run
-from effectgate.gates.schedules import MAX_PREEMPTIONS, Steps, next_schedules, only_reads
+from effectgate.gates.schedules import MAX_PREEMPTIONS, Steps, step_of, unplayed
 from effectgate.judging.blame import unjudgeable
 from effectgate.judging.claims import Claim, Claims
 from effectgate.judging.history import Pair, Play, RaceHistory
@@ -32,17 +32,15 @@ class Search(NamedTuple):
     def run(self, pair: Pair) -> tuple[RaceHistory, Standard]:
         """Go on until a schedule fails anew or can't be judged, or the bound is reached."""
         history = self._begun(pair)
-        steps = [(play.schedule, _steps(play)) for play in history.serial]
+        played = {play.schedule: _steps(play) for play in history.serial}
+        shapes = [self.lab.start.tables, *(each.clean.state.tables for each in pair.alone)]
+        tables = {part.name for some in shapes for part, table in some.items() if table.ordinary}
         history, standard = self._confirmed(history, self._standard(history), history.serial)
-        seen: set[object] = set()
-        tried = len(steps)
-        for _ in range(MAX_PREEMPTIONS):
-            if self._is_decided(history, standard):
-                break
-            schedules = next_schedules(steps, seen)
-            suspects, steps = self._play_level(history.pair, schedules[: MAX_SCHEDULES - tried], standard)
-            tried += len(schedules)
-            stopped_at = MAX_SCHEDULES if tried > MAX_SCHEDULES else None
+        while not self._is_decided(history, standard) and (schedules := unplayed(played, tables)):
+            room = MAX_SCHEDULES - len(played)
+            suspects, steps = self._play_level(history.pair, schedules[:room], standard)
+            played |= steps
+            stopped_at = MAX_SCHEDULES if len(schedules) > room else None
             history = history._replace(trials=history.trials + len(steps), stopped_at=stopped_at)
             history, standard = self._confirmed(history, standard, suspects)
         return history, standard
@@ -111,7 +109,7 @@ class Search(NamedTuple):
 
     def _play_level(
         self, pair: Pair, schedules: Sequence[Schedule], standard: Standard
-    ) -> tuple[list[Play], list[tuple[Schedule, Steps]]]:
+    ) -> tuple[list[Play], dict[Schedule, Steps]]:
         """The plays that do not plainly pass, and the steps of all for the next level."""
 
         def play_one(bench: Bench, schedule: Schedule) -> tuple[Play | None, Steps]:
@@ -119,7 +117,7 @@ class Search(NamedTuple):
             return play if standard.is_suspect(play) else None, _steps(play)
 
         done = self.lab.pool.map(play_one, schedules, lambda one: bool(one[0] and one[0].trouble))
-        return [play for play, _ in done if play], [(s, steps) for s, (_, steps) in zip(schedules, done)]
+        return [play for play, _ in done if play], {s: steps for s, (_, steps) in zip(schedules, done)}
 
 
 def _is_troubled(play: Play) -> bool:
@@ -127,7 +125,7 @@ def _is_troubled(play: Play) -> bool:
 
 
 def _steps(play: Play) -> Steps:
-    return [(caller, statement is not None and only_reads(statement)) for caller, statement in play.steps]
+    return [step_of(caller, statement) for caller, statement in play.steps]
 
 
 def _play(lab: Lab, bench: Bench, pair: Pair, schedule: Schedule) -> Play:

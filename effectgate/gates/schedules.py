@@ -1,49 +1,101 @@
 """Which interleavings of two callers are worth a run. Pure functions over the steps of earlier runs."""
 
-from collections.abc import Iterator, Sequence
+import functools
+import re
+from collections.abc import Iterator, Mapping, Sequence, Set
+from typing import NamedTuple
 
+from effectgate.state.values import SCHEMA_TABLE
 from effectgate.trials.names import Schedule
-from effectgate.worker.statements import Statement, verb
+from effectgate.worker.statements import ANY_TABLE, Statement, verb
 
 MAX_PREEMPTIONS = 2
-
-# The caller of each statement, and whether it only read.
-Steps = Sequence[tuple[int, bool]]
+READS_A_COUNTER = re.compile(r"(?i)PRAGMA\s+\S*data_version")  # as FTS5 does by itself
 
 
-def only_reads(statement: Statement) -> bool:
-    reads = verb(statement.sql) in ("SELECT", "WITH") or not statement.touches_database
-    return reads and not statement.writes and not statement.error
+class Step(NamedTuple):
+    """What the search needs of a statement."""
+
+    caller: int
+    reads: frozenset[str] | None = None  # None unless it did nothing else
+    writes: frozenset[str] = frozenset()
+    has_the_write_lock: bool = False
 
 
-def next_schedules(plays: Sequence[tuple[Schedule, Steps]], seen: set[object]) -> list[Schedule]:
-    """Each way to preempt these plays once more, unless it only reorders reads."""
-    for _, steps in plays:
-        seen.update(zip(positions(steps), (caller for caller, _ in steps)))
-    schedules = []
-    for schedule, steps in plays:
-        order = [caller for caller, _ in steps]
-        after = max(schedule.preemptions, default=0)
-        for point, position in enumerate(positions(steps)):
-            other = 1 - order[point]
-            if point <= after or order[point - 1] == other or other not in order[point:]:
-                continue
-            # Reads that cut in before another read could as well cut in after it.
-            cut_in = after and set(steps[after:point]) == {(1 - other, True)}
-            if cut_in and steps[order.index(other, point)] == (other, True):
-                continue
-            if (position, other) not in seen:
-                seen.add((position, other))
-                schedules.append(Schedule(schedule.first, (*schedule.preemptions, point)))
-    return schedules
+Steps = Sequence[Step]
+_shared_step = functools.cache(Step)  # thousands of plays hold the same few
 
 
-def positions(steps: Steps) -> Iterator[object]:
+def step_of(caller: int, statement: Statement | None) -> Step:
+    if statement is None:  # a row deep in an executemany
+        return _shared_step(caller, has_the_write_lock=True)
+    word, writes = verb(statement.sql), statement.writes
+    reads = (
+        word in ("SELECT", "WITH") or not statement.touches_database or READS_A_COUNTER.match(statement.sql)
+    )
+    if SCHEMA_TABLE in writes and word != "CREATE":
+        writes = frozenset([ANY_TABLE])
+    only_reads = reads and statement.authorizations and not writes and not statement.error
+    return _shared_step(caller, statement.reads if only_reads else None, writes, statement.has_the_write_lock)
+
+
+def unplayed(played: Mapping[Schedule, Steps], tables: Set[str]) -> list[Schedule]:
+    """The schedules to run next, the fewest preemptions first. `tables` change only when a write names them.
+
+    It starts from the serial orders each time, since a later play may show that one more table is written.
+    """
+    written = {table for steps in played.values() for step in steps for table in step.writes}
+    constant = set() if ANY_TABLE in written else tables - written
+    level = [schedule for schedule in played if not schedule.preemptions]
+    seen: set[object] = set()
+    for _ in range(MAX_PREEMPTIONS):
+        for schedule in level:
+            seen.update(zip(_positions(played[schedule]), (step.caller for step in played[schedule])))
+        level = [
+            more for schedule in level for more in _preempted(schedule, played[schedule], constant, seen)
+        ]
+        if missing := [schedule for schedule in level if schedule not in played]:
+            return missing
+    return []
+
+
+def _preempted(schedule: Schedule, steps: Steps, constant: Set[str], seen: set[object]) -> Iterator[Schedule]:
+    """Each way to preempt this play once more that can give something new."""
+    after = max(schedule.preemptions, default=0)
+    last_steps = {step.caller: point for point, step in enumerate(steps)}
+    for point, position in enumerate(_positions(steps)):
+        other = 1 - steps[point].caller
+        is_preemption = (
+            point > after and steps[point - 1].caller != other and point < last_steps.get(other, 0)
+        )
+        if not is_preemption or (position, other) in seen or is_needless(steps, point, after, constant):
+            continue
+        seen.add((position, other))
+        yield Schedule(schedule.first, (*schedule.preemptions, point))
+
+
+def is_needless(steps: Steps, point: int, after: int, constant: Set[str]) -> bool:
+    """Whether a preemption before this step gives what one at a neighbouring point does."""
+    last, step = steps[point - 1], steps[point]
+    if step.has_the_write_lock:
+        # Until the commit, the other caller sees the same rows and the same lock. Once a turn will do.
+        return last.has_the_write_lock and steps[point - 2].caller == step.caller
+    if all(each.reads is not None and each.reads <= constant for each in (last, step)):
+        return True
+    # Reads that cut in before another read could as well cut in after it.
+    cut_in = after and all(
+        each.caller == step.caller and each.reads is not None for each in steps[after:point]
+    )
+    return (
+        bool(cut_in) and next(each for each in steps[point:] if each.caller != step.caller).reads is not None
+    )
+
+
+def _positions(steps: Steps) -> Iterator[object]:
     """Where the two callers stand before each step. The order of adjacent reads leaves no mark."""
-    history: tuple[object, ...] = ()
-    counts = [0, 0]
-    for caller, reads in steps:
+    history, counts = 0, [0, 0]
+    for step in steps:
         yield history, *counts
-        counts[caller] += 1
-        if not reads:
-            history = (history, caller, *counts)
+        counts[step.caller] += 1
+        if step.reads is None:
+            history = hash((history, step.caller, *counts))

@@ -21,8 +21,11 @@ from effectgate.worker.interference import Failure, Interference
 from effectgate.worker.log import Log
 from effectgate.worker.native import SQLITE3, Driver
 from effectgate.worker.statements import (
+    ANY_TABLE,
+    CHANGES_ROWS,
     ENDINGS,
     STAYS_IN_THE_CONNECTION,
+    TAKES_THE_WRITE_LOCK,
     Draft,
     Place,
     verb,
@@ -108,13 +111,14 @@ class Watch:
         self.users_trace: Callable[[str], object] | None = None
         self.users_authorizer: Callable[..., int] | None = None
         self.rows_after_error: Callable[[], Mapping[str, Listing]] | None = None
-        self.durable = self.quiet = self.reads = False
+        self.durable = self.quiet = self.has_attached = self.has_the_write_lock = False
         self.denied: tuple[Draft, Failure] | None = None
         self.compiled = False  # something new since the last trace
         self.has_cached = False  # statements from before the call, which the authorizer would not see
         self.authorizations = self.changes_before = 0
         self.last_sql = ""
-        self.tables: set[str] = set()
+        self.tables: set[str] = set()  # that what was compiled writes to
+        self.reads: set[str] = set()
         self.started: list[Draft] = []  # the first and the last of this request
         self.batch: object = None  # stands for the executemany that is running
         self.running: Draft | None = None
@@ -155,6 +159,7 @@ class Watch:
             self.quiet = quiet
 
     def _attach(self, name: str) -> None:
+        self.has_attached = True
         self._note_database(self.probe.guard.database(name))
 
     def _note_database(self, path: str | None) -> None:
@@ -181,7 +186,8 @@ class Watch:
             self._attach(first)
         self.compiled = True
         self.authorizations += 1
-        self.reads |= action == sqlite3.SQLITE_READ
+        if action == sqlite3.SQLITE_READ:
+            self.reads.add(str(first))
         if action in WRITES and first and rest[1] != "temp":
             self.tables.add(first)
         if action == sqlite3.SQLITE_PRAGMA and str(first).lower() == "user_version" and rest[0]:
@@ -218,7 +224,7 @@ class Watch:
         self.finish()
         connection = self.connection()
         authorizations, tables, reads = self.authorizations, self.tables, self.reads
-        self.authorizations, self.tables, self.reads = 0, set(), False
+        self.authorizations, self.tables, self.reads = 0, set(), set()
         if connection is None or not self.probe.recording:
             return None
         word = verb(sql)
@@ -229,15 +235,19 @@ class Watch:
             statement.authorizations = authorizations
         reads_no_table = word in ("SELECT", "VALUES") and not reads
         statement.touches_database = not (reads_no_table or STAYS_IN_THE_CONNECTION.match(sql))
-        statement.on_disk = self.durable
+        statement.on_disk, statement.reads = self.durable, frozenset(reads)
+        self.has_the_write_lock &= statement.in_transaction
+        is_alone = self.durable and not self.has_attached and len(self.probe.databases) == 1
+        statement.has_the_write_lock = self.has_the_write_lock and is_alone
         if word == "BEGIN":  # Python compiles a write before its implicit BEGIN
             self.tables = tables
         elif word not in ENDINGS:
-            if word not in ("CREATE", "ALTER", "DROP", "PRAGMA", "BACKUP"):
+            sets_the_version = word == "PRAGMA" and "user_version" in sql.lower()
+            if word not in ("CREATE", "ALTER", "DROP", "BACKUP") and not sets_the_version:
                 tables.discard(SCHEMA_TABLE)  # the first use of a virtual table only looks like a write to it
             # Without the expiry, the authorizer is not asked about a cached statement.
-            unasked = not authorizations and word in ("INSERT", "UPDATE", "DELETE", "REPLACE", "WITH")
-            statement.writes = frozenset(tables or (["?"] if unasked else []))
+            unasked = not authorizations and word in (*CHANGES_ROWS, "WITH")
+            statement.writes = frozenset(tables or ([ANY_TABLE] if unasked else []))
         if not statement.in_transaction:
             self.opened_by = statement
         self.started[1:] = [statement]
@@ -265,6 +275,10 @@ class Watch:
         )
         if wrote:
             self.pending |= statement.writes
+        if not statement.error and (
+            (wrote and word in CHANGES_ROWS) or TAKES_THE_WRITE_LOCK.match(statement.sql)
+        ):
+            self.has_the_write_lock = True
         if word in ("SAVEPOINT", "ROLLBACK") and not statement.error:
             name = statement.sql.rstrip("; \n").split()[-1].strip("\"'`[]").lower()
             if word == "SAVEPOINT":
@@ -282,6 +296,7 @@ class Watch:
         name = method.__name__
         with self.lock:
             self.started, self.last_sql, self.compiled, self.denied = [], "", False, None
+            self.tables, self.reads = set(), set()  # they may hold what a virtual table ran for the last one
             with self.probe.interfering() as interference:
                 interference.moving_on()
             self.skip_busy_timeout()

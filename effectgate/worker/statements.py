@@ -7,7 +7,10 @@ from typing import NamedTuple
 from effectgate.state.values import Listing
 
 FIRST_WORD = re.compile(r"(?:[\s;]+|--[^\n]*|/\*.*?\*/)*(\w*)", re.DOTALL)
+ANY_TABLE = "?"
 ENDINGS = ("COMMIT", "END", "RELEASE", "ROLLBACK")
+CHANGES_ROWS = ("INSERT", "UPDATE", "DELETE", "REPLACE")
+TAKES_THE_WRITE_LOCK = re.compile(r"(?i)\s*BEGIN\s+(IMMEDIATE|EXCLUSIVE)")
 # These change or read only the connection's own memory.
 STAYS_IN_THE_CONNECTION = re.compile(
     r"(?i)\s*(BEGIN(\s+DEFERRED)?(\s+TRANSACTION)?\W*$|SAVEPOINT\b|PRAGMA\s+("
@@ -36,6 +39,8 @@ class Statement(NamedTuple):
     authorizations: int = 0  # calls of the authorizer that led up to it; 0 if it can't be denied
     touches_database: bool = True  # if not, it has no real way to fail
     on_disk: bool = True  # its connection has a file of the trial's folder open
+    has_the_write_lock: bool = False  # as it starts, its connection has it, on the only database that is open
+    reads: frozenset[str] = frozenset()  # tables
     writes: frozenset[str] = frozenset()  # tables that it may write to
     commits: frozenset[str] = frozenset()  # tables whose changes it made durable
     is_inner_row: bool = False  # of an executemany in a transaction: not among its first two or last two
@@ -48,11 +53,12 @@ class Draft:
     """A Statement while the probe is still learning about it. It never leaves the worker."""
 
     authorizations = 0
+    reads: frozenset[str] = frozenset()
     writes: frozenset[str] = frozenset()
     commits: frozenset[str] = frozenset()
     error: str | None = None
     touches_database = on_disk = True
-    under_fault = is_inner_row = False
+    under_fault = is_inner_row = has_the_write_lock = False
     rows: Mapping[str, Listing] | None = None
 
     def __init__(self, number: int, sql: str, place: Place, in_transaction: bool) -> None:
