@@ -161,21 +161,13 @@ def _attempt(lab: Lab, bench: Bench, history: History, fault: Fault, is_explaine
     outcome, plan = trial.outcome, history.plan
     disturbed = _disturbed(trial, plan)
     hit: int | None = disturbed[0] if disturbed else fault.target.number
-    as_if_clean = outcome.fault_fired and _outline(trial) == _outline(plan)
+    as_if_clean = outcome.fault_fired and trial.outline == plan.outline
     if fault.kind.can_be_held and as_if_clean and not disturbed:
         hit = None
     under_fault = [s.number for s in outcome.statements if s.under_fault and not s.is_inner_row]
     spared = tuple(number for number in under_fault if hit is None or number < hit)
     outcome = renumbered(outcome, plan.outcome, hit) if hit else outcome
     return Attempt(fault, trial._replace(outcome=outcome), hit, spared)
-
-
-def _outline(trial: Trial) -> object:
-    """How it ended, and how many rows it changed. The rows themselves may hold times and tokens."""
-    counts = {
-        part: (change.removed.total, change.added.total) for part, change in trial.state.changes.items()
-    }
-    return trial.outcome.ended, counts
 
 
 def _disturbed(trial: Trial, plan: Trial) -> list[int]:

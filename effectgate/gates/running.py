@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from effectgate.errors import CannotRun
-from effectgate.gates import faults, races
+from effectgate.gates import faults, preloading, races
 from effectgate.judging import faults as judging_faults
 from effectgate.judging import known
 from effectgate.judging import races as judging_races
@@ -63,6 +63,7 @@ def run(lab: Lab, plan: Plan) -> Report:
     if isinstance(plan.only, Clean):
         results = [r.then(Judgement(r.judgement.gate, replay=replay_of(plan.only, r.clean))) for r in results]
     if plan.gate.includes(Gate.FAULTS):
+        lab = preloading.with_libraries(lab, [*results, *helpers] if any(r.goes_on for r in results) else ())
         results, histories, claims = _faults_gate(lab, results, examples, plan.only)
         results = accepted(results)
         notes += faults.notes()

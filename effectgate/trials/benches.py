@@ -70,6 +70,16 @@ class Bench:
         self.imports_temporaries.update(os.listdir(self.temporary))
         return can_fork
 
+    def preload(self, libraries: tuple[str, ...], start: str, caller: int) -> None:
+        folders.refill(self.folder, start)
+        can_fork = self.get_ready("the import", Import(libraries), caller) == Waiting(1)
+        if not can_fork or not files.same_folders(self.folder, start):
+            raise CannotRun(
+                "a module that the call imports acts otherwise each time; set EFFECTGATE_NO_FORK=1"
+            )
+        self.host(caller).libraries = libraries
+        self.imports_temporaries.update(os.listdir(self.temporary))
+
     def save(self, target: str) -> None:
         folders.refill(target, self.folder)
         files.recover(target)

@@ -32,6 +32,7 @@ class Host:
     def __init__(self, greeting: Greeting, janitor: Janitor) -> None:
         self.janitor, self.has_begun = janitor, False
         self.imported, self.timed_out, self.deadline = False, False, math.inf
+        self.libraries: tuple[str, ...] = ()
         self.closed, self.ending = threading.Event(), threading.Lock()
         self.printed = Printed()
         self.process = subprocess.Popen(

@@ -61,6 +61,8 @@ class Lab(NamedTuple):
         for caller in range(len(calls)):
             if start.imports_once and not bench.host(caller).imported:
                 bench.run_import(start.import_source, caller)
+            if bench.host(caller).libraries != start.libraries:
+                bench.preload(start.libraries, start.folder, caller)
         hosts = [bench.host(caller) for caller in range(len(calls))]
         folders.refill(bench.folder, start.folder if start.imports_once else start.import_source)
         folders.empty(bench.temporary, keep=bench.imports_temporaries if start.imports_once else ())

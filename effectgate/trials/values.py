@@ -17,6 +17,7 @@ class Start(NamedTuple):
     tables: Mapping[Part, Table]
     rows: Mapping[str, Listing]  # of the tables that the suite's "start" lists
     words: frozenset[str] = frozenset()  # that the first rows of each table hold
+    libraries: tuple[str, ...] = ()  # that a call would import, and its worker imports first
 
     @property
     def changes_with_each_import(self) -> bool:
@@ -29,3 +30,9 @@ class Trial(NamedTuple):
     reopened: Mapping[str, Listing]  # the tables that the call asked to observe
     bench: int = 0
     clock: Clock = Clock()  # when it was over
+
+    @property
+    def outline(self) -> object:
+        """How it ended, and how many rows it changed. The rows themselves may hold times and tokens."""
+        changes = self.state.changes
+        return self.outcome.ended, {part: (c.removed.total, c.added.total) for part, c in changes.items()}

@@ -24,6 +24,8 @@ class Greeting(NamedTuple):
 class Import(NamedTuple):
     """Import the code, and answer Waiting(1) if calls can be forked from this process."""
 
+    libraries: tuple[str, ...] = ()  # to import as well
+
 
 class Call(NamedTuple):
     arguments: Mapping[str, Json]
@@ -34,6 +36,7 @@ class Call(NamedTuple):
     pause: float = 0  # seconds before each statement
     lingers: float = 0  # seconds to wait for what is still running after the reply
     is_explained: bool = False  # keep its traceback, its whole stacks and what it prints
+    lifts_no_guard: bool = False  # whatever the suite allows
 
 
 class Go(NamedTuple):
@@ -100,7 +103,8 @@ class Outcome(NamedTuple):
     observation: Observation | None = None
     still_running: tuple[str, ...] = ()  # threads and tasks, if the call lingered
     late_statements: tuple[Statement, ...] = ()  # theirs, after the reply
-    traceback: str = ""  # this and the next only if the call is explained
+    libraries: tuple[str, ...] = ()  # that it imported; this and the next two only if the call is explained
+    traceback: str = ""
     printed: str = ""
     exit_status: int | None = None  # if it died
     timeout: float = 0  # if it timed out

@@ -5,6 +5,7 @@ the disk fault would hit it too.
 """
 
 import gc
+import importlib
 import os
 import pickle
 import random
@@ -25,6 +26,7 @@ from effectgate.worker.faults import Reach
 from effectgate.worker.given import connect_with, observer
 from effectgate.worker.guards import Guard
 from effectgate.worker.interference import Interference, Pauses, Turns
+from effectgate.worker.lazy import LazyImports
 from effectgate.worker.loader import Loader
 from effectgate.worker.messages import (
     BEGINNING,
@@ -87,7 +89,7 @@ class Worker:
         while True:
             order = pickle.load(self.orders)
             if isinstance(order, Import):
-                self.send(Waiting(self.import_for_forking()))
+                self.send(Waiting(self.import_for_forking(order.libraries)))
             elif isinstance(order, Script):  # plain SQL leaves nothing behind in this process
                 self.run_script(order)
                 self.send(Waiting())
@@ -144,10 +146,15 @@ class Worker:
             reading.checked(self.loader, success) if isinstance(success, Function) else success,
         )
 
-    def import_for_forking(self) -> bool:
+    def import_for_forking(self, libraries: tuple[str, ...]) -> bool:
         """Import, and say whether a fork is now as good as a new process."""
         untouched = random.getstate()
         self.loaded = self.load()
+        earlier = len(self.probe.watches)
+        for name in libraries:
+            importlib.import_module(name)
+        if any(watch.durable for watch in self.probe.watches[earlier:]):
+            return False
         if random.getstate() != untouched:  # a fork would forget the code's own seed
             self.random_state = random.getstate()
         if self.probe.has_connection():
@@ -218,8 +225,12 @@ class Worker:
         loaded = self.loaded or self.load()
         if self.random_state:
             random.setstate(self.random_state)
+        if call.lifts_no_guard:
+            self.guard.allow = ()
+        lazy = LazyImports()
         if call.is_explained:
             printing.begin_a_call()
+            lazy.start()
         first = self.first_arguments(loaded)
         interference = Pauses(call.pause) if call.pause else Interference()
         if call.fault:
@@ -259,6 +270,7 @@ class Worker:
         outcome = self.outcome(ended, interference)._replace(
             reply=reply,
             raised=raised,
+            libraries=lazy.libraries(),
             traceback=traceback,
             reading=read,
             left_open=bool(left_open),

@@ -1,0 +1,50 @@
+"""Note the installed and standard modules that a call imports, so that later calls need not."""
+
+import functools
+import os
+import sys
+from types import FrameType
+
+from effectgate.worker.places import library_root
+
+
+class LazyImports:
+    """A finder that finds nothing. It notes only outermost imports, since those bring the rest."""
+
+    def __init__(self) -> None:
+        self.names: dict[str, bool] = {}  # each with whether it could as well have come before the call
+        self.surroundings: object = None
+
+    def start(self) -> None:
+        self.surroundings = _surroundings()
+        sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if not _is_a_library_importing():
+            # A module may read what the call has set, and so may any that comes after it.
+            self.names[name] = all(self.names.values()) and _surroundings() == self.surroundings
+
+    def libraries(self) -> tuple[str, ...]:
+        specs = [
+            getattr(sys.modules.get(name), "__spec__", None) for name, early in self.names.items() if early
+        ]
+        return tuple(spec.name for spec in specs if spec and _is_a_library(spec.origin))
+
+
+def _surroundings() -> object:
+    return dict(os.environ), list(sys.path), list(sys.argv), os.getcwd()
+
+
+@functools.cache
+def _is_a_library(file: str | None) -> bool:
+    return file is not None and os.path.isabs(file) and library_root(os.path.realpath(file)) is not None
+
+
+def _is_a_library_importing() -> bool:
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        is_an_import = frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") != "__main__"
+        if is_an_import and _is_a_library(frame.f_globals.get("__file__")):
+            return True
+        frame = frame.f_back
+    return False
