@@ -9,7 +9,7 @@ from contextlib import closing
 
 from effectgate import __version__, options, terminal
 from effectgate.gates import running
-from effectgate.judging.findings import Report
+from effectgate.judging.findings import Report, Result
 from effectgate.launch import KIT, PACKAGE, SHIPPED_KIT
 from effectgate.report.as_json import as_json
 from effectgate.report.as_junit import write_junit, write_junit_error
@@ -48,6 +48,11 @@ def main() -> int:
     return CANNOT_RUN
 
 
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, report: Report) -> None:
+        self.report = report
+
+
 def run_command(arguments: Sequence[str], script: str | None = None) -> int:
     """`effectgate run`, or the `script` that has handed its arguments over."""
     given = None
@@ -55,23 +60,29 @@ def run_command(arguments: Sequence[str], script: str | None = None) -> int:
         with terminal.interruptible():
             given = options.parse(arguments, "python3 run_cases.py" if script else "effectgate run")
             with closing(terminal.Progress()) as progress:
-                report, command = check(given, progress), replay_command(given, script)
+                report = check(given, progress)
             if given.junit:
-                write_junit(given.junit, report, command, progress.seconds)
-            terminal.show(
-                as_json(report) if given.json else as_text(report, command, terminal.wants_colour())
-            )
-    except KeyboardInterrupt:
+                write_junit(given.junit, report, replay_command(given, script), progress.seconds)
+            show(report, given, script)
+    except KeyboardInterrupt as interruption:
+        if given and isinstance(interruption, Interrupted) and interruption.report.results:
+            show(interruption.report, given, script)
         print("interrupted", file=sys.stderr)
-        return INTERRUPTED
+        status, lines = INTERRUPTED, ["interrupted"]
     except Exception as error:
-        lines = terminal.complain(error, shows_all=bool(given and given.only))
-        if given and given.junit:
-            write_junit_error(given.junit, lines)
-        return CANNOT_RUN
-    if report.cases_that(Status.FAILED):
-        return FINDING
-    return INCONCLUSIVE if report.cases_that(Status.INCONCLUSIVE) else PASSED
+        status, lines = CANNOT_RUN, terminal.complain(error, shows_all=bool(given and given.only))
+    else:
+        if report.cases_that(Status.FAILED):
+            return FINDING
+        return INCONCLUSIVE if report.cases_that(Status.INCONCLUSIVE) else PASSED
+    if given and given.junit:
+        write_junit_error(given.junit, lines)
+    return status
+
+
+def show(report: Report, given: options.Options, script: str | None) -> None:
+    command = replay_command(given, script)
+    terminal.show(as_json(report) if given.json else as_text(report, command, terminal.wants_colour()))
 
 
 def check(given: options.Options, progress: terminal.Progress) -> Report:
@@ -85,12 +96,15 @@ def check(given: options.Options, progress: terminal.Progress) -> Report:
     else:
         jobs = benches = min(given.jobs, 1 + len(plan.cases) // CASES_PER_WORKER)
 
+    latest: dict[str, Result] = {}
     with lab.opened(suite, jobs, benches, given.timeout, progress.tick) as prepared:
-        if given.keep and plan.only:
-            return running.run(prepared.keeping(plan.only, given.keep), plan)
-        report = running.run(prepared, plan)
-        if given.keep:
-            keep_each_finding(prepared, report, given.keep)
+        first = prepared.keeping(plan.only, given.keep) if given.keep and plan.only else prepared
+        try:
+            report = running.run(first, plan, lambda result: latest.update({result.case.id: result}))
+            if given.keep and not plan.only:
+                keep_each_finding(prepared, report, given.keep)
+        except KeyboardInterrupt:
+            raise Interrupted(running.report_so_far(prepared, plan, latest)) from None
         return report
 
 

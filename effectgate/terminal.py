@@ -1,7 +1,6 @@
 """How the command behaves at a terminal: errors, progress, Ctrl-C, and text that stays text."""
 
 import io
-import math
 import os
 import signal
 import sys
@@ -12,40 +11,51 @@ from contextlib import contextmanager
 from typing import NoReturn
 
 from effectgate.errors import CannotRun, own_fault
-from effectgate.report.phrases import explanation, printable
+from effectgate.report.phrases import counted, explanation, printable
 from effectgate.trials.names import TrialName
 
+LOG_INTERVAL = 30  # seconds between lines of progress, where there is no terminal to redraw
 STOPS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 class Progress:
-    """Counts and times the trials, and shows a line on a terminal once a run has lasted a second."""
+    """Counts and times the trials, and says on stderr how far the run is."""
 
     def __init__(self) -> None:
-        self.trials, self.width = 0, 0
-        self.next_update = time.monotonic() + 1 if sys.stderr.isatty() else math.inf
+        self.trials, self.doing = 0, "now the setup and the first calls"
         # By case. Trials overlap, so each counts from the last one's end.
         self.seconds: dict[str, float] = {}
-        self.last_tick = time.monotonic()
-        self.lock = threading.Lock()
+        self.began = self.last_tick = time.monotonic()
+        self.lock, self.closed = threading.Lock(), threading.Event()
+        # A thread, since one trial or the setup may take long.
+        self.thread = threading.Thread(target=self._redraw if sys.stderr.isatty() else self._log, daemon=True)
+        self.thread.start()
 
     def tick(self, name: TrialName) -> None:
         with self.lock:
-            self.trials += 1
+            self.trials, self.doing = self.trials + 1, f"now {name}"
             now = time.monotonic()
             self.seconds[name.case] = self.seconds.get(name.case, 0) + now - self.last_tick
             self.last_tick = now
-            if now >= self.next_update:
-                self.next_update = now + 0.1
-                self._show(f"{self.trials} trials, now {name}"[:70])
 
     def close(self) -> None:
-        if self.width:
-            self._show("")
+        self.closed.set()
+        self.thread.join()
 
-    def _show(self, line: str) -> None:
-        print(f"\r{line:{self.width}}", end="\r", file=sys.stderr, flush=True)
-        self.width = len(line)
+    def _line(self) -> str:
+        return f"{time.monotonic() - self.began:.0f} s, {counted(self.trials, 'trial')}, {self.doing}"
+
+    def _log(self) -> None:
+        while not self.closed.wait(LOG_INTERVAL):
+            print(f"progress: {self._line()}", file=sys.stderr, flush=True)
+
+    def _redraw(self) -> None:
+        line = ""
+        while not self.closed.wait(0.1 if line else 1):
+            line = f"{self._line():{len(line)}.70}"
+            print(f"\r{line}", end="\r", file=sys.stderr, flush=True)
+        if line:
+            print(" " * len(line), end="\r", file=sys.stderr, flush=True)
 
 
 @contextmanager

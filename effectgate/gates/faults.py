@@ -1,6 +1,7 @@
 """What the faults gate runs: clean runs, each fault at each statement, and clean runs again."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 
 from effectgate.errors import CannotRun
 from effectgate.gates.numbering import renumbered
@@ -8,12 +9,12 @@ from effectgate.judging.blame import commits_to_blame
 from effectgate.judging.faults import rule_on
 from effectgate.judging.history import Attempt, History, name_of
 from effectgate.judging.replies import leaves
-from effectgate.judging.standards import doubts_about, learn
+from effectgate.judging.standards import Standards, doubts_about, learn, relearn
 from effectgate.state.words import blurred, words_in
 from effectgate.trials import clock
 from effectgate.trials.benches import Bench
 from effectgate.trials.lab import Lab
-from effectgate.trials.names import Clean, Faulted, Raced, TrialName
+from effectgate.trials.names import Clean, Faulted, TrialName
 from effectgate.trials.values import Trial
 from effectgate.worker.faults import HELD_FAILURES, KINDS, Fault, Kind
 from effectgate.worker.log import MAX_RECORDED_STATEMENTS
@@ -31,7 +32,11 @@ def notes() -> list[str]:
 
 
 def sweep(
-    lab: Lab, chosen: Sequence[History], examples: Sequence[History], only: TrialName | None
+    lab: Lab,
+    chosen: Sequence[History],
+    examples: Sequence[History],
+    only: TrialName | None,
+    when_swept: Callable[[History, Standards], object],
 ) -> list[History]:
     """Add this gate's trials to the chosen cases, then to those that only show a success or a refusal."""
     kinds = [kind for kind in KINDS if not kind.lacking()]
@@ -39,25 +44,65 @@ def sweep(
     # With `success` in the suite, nothing is learned from repeating an example.
     repeated, rest = ([*chosen], examples) if lab.suite.program.success else ([*chosen, *examples], ())
     histories = _with_second_clean_runs(lab, repeated)
-
     standards = learn([*histories, *rest], lab.suite)
-    sound = [
-        history for history in histories[: len(chosen)] if not doubts_about(history, standards, lab.suite)
-    ]
+    sound = [h for h in histories[: len(chosen)] if not doubts_about(h, standards, lab.suite)]
+
+    def finish(bench: Bench, history: History, attempts: Sequence[Attempt]) -> History:
+        history = _confirmed(lab, bench, history._replace(attempts=tuple(attempts)), standards)
+        when_swept(history, relearn(standards, history, lab.suite))
+        return history
+
     if isinstance(only, Faulted):
-        attempts = {history.case.id: [_replay(lab, history, only)] for history in sound}
+        swept = [finish(lab.pool.benches[0], history, [_replay(lab, history, only)]) for history in sound]
+    elif only:
+        swept = [history._replace(attempts=()) for history in sound]
     else:
-        attempts = {} if isinstance(only, Raced) else _attempts(lab, sound, kinds)
-    histories = [
-        h._replace(attempts=tuple(attempts[h.case.id])) if h.case.id in attempts else h for h in histories
-    ]
+        swept = _sweep_each(lab, sound, kinds, finish)
+    done = {history.case.id: history for history in swept}
+    # A clock may have ticked meanwhile, and their replies are compared with those of every trial.
+    waiting = [history for history in histories if history.case.id not in done]
+    done |= {h.case.id: h for h in lab.pool.map(lambda bench, h: _repeated(lab, bench, h), waiting)}
+    return [*(done[history.case.id] for history in histories), *rest]
 
-    # A clock may have ticked since the first runs, so nothing is judged before new ones.
-    histories = _with_repeats(lab, histories, [history for history in histories if history.attempts != ()])
-    standards = learn([*histories, *rest], lab.suite)
-    suspects = [h for h in histories if not all(rule_on(a, h, standards).passes for a in h.attempts or ())]
-    histories = _with_repeats(lab, histories, suspects, slowly=True)
-    return [*_with_repeats(lab, histories, suspects * (CONFIRMATIONS - 1)), *rest]
+
+def _sweep_each(
+    lab: Lab,
+    histories: Sequence[History],
+    kinds: Sequence[Kind],
+    finish: Callable[[Bench, History, Sequence[Attempt]], History],
+) -> list[History]:
+    """Whichever bench is the last to end a case's faults finishes that case, while the others go on."""
+    made: dict[str, dict[Kind, list[Attempt]]] = {history.case.id: {} for history in histories}
+    counting = threading.Lock()
+
+    def work(bench: Bench, task: tuple[History, Kind]) -> History | None:
+        history, kind = task
+        attempts, by_kind = _aim(lab, bench, history, kind), made[history.case.id]
+        with counting:
+            by_kind[kind] = attempts
+            if len(by_kind) < len(kinds):
+                return None
+        return finish(bench, history, [attempt for kind in kinds for attempt in by_kind[kind]])
+
+    return list(
+        filter(None, lab.pool.map(work, [(history, kind) for history in histories for kind in kinds]))
+    )
+
+
+def _confirmed(lab: Lab, bench: Bench, history: History, standards: Standards) -> History:
+    """A clock may have ticked since the first runs, so nothing is judged before new ones."""
+    if not history.attempts:
+        return history
+    history = _repeated(lab, bench, history)
+    standards = relearn(standards, history, lab.suite)
+    if not all(rule_on(attempt, history, standards).passes for attempt in history.attempts or ()):
+        for number in range(CONFIRMATIONS):
+            history = _repeated(lab, bench, history, slowly=number == 0)
+    return history
+
+
+def _repeated(lab: Lab, bench: Bench, history: History, slowly: bool = False) -> History:
+    return history._replace(repeats=(*history.repeats, clean_run(lab, bench, history, slowly)))
 
 
 def _refuse_if_too_large(chosen: Sequence[History], kinds: Sequence[Kind], replaying: bool) -> None:
@@ -97,24 +142,6 @@ def _with_second_clean_runs(lab: Lab, histories: Sequence[History]) -> list[Hist
     clock.wait_if_the_time_is_in(words, lab.observer.clock())
     second = {case: trial for share in lab.pool.map(run_share, benches) for case, trial in share.items()}
     return [history._replace(repeats=(second[history.case.id],)) for history in histories]
-
-
-def _with_repeats(
-    lab: Lab, histories: Sequence[History], again: Sequence[History], slowly: bool = False
-) -> list[History]:
-    """The histories, with one more clean run for each time that `again` lists one."""
-    repeats = {history.case.id: list(history.repeats) for history in histories}
-    for history, trial in zip(again, lab.pool.map(lambda bench, h: clean_run(lab, bench, h, slowly), again)):
-        repeats[history.case.id].append(trial)
-    return [history._replace(repeats=tuple(repeats[history.case.id])) for history in histories]
-
-
-def _attempts(lab: Lab, histories: Sequence[History], kinds: Sequence[Kind]) -> dict[str, list[Attempt]]:
-    tasks = [(history, kind) for history in histories for kind in kinds]
-    attempts: dict[str, list[Attempt]] = {history.case.id: [] for history in histories}
-    for (history, _), made in zip(tasks, lab.pool.map(lambda bench, task: _aim(lab, bench, *task), tasks)):
-        attempts[history.case.id] += made
-    return attempts
 
 
 def _aim(lab: Lab, bench: Bench, history: History, kind: Kind) -> list[Attempt]:

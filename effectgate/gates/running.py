@@ -1,6 +1,6 @@
 """Take each case through the gates, as far as it passes. Each gate runs trials, then judges them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from effectgate.errors import CannotRun
@@ -13,7 +13,7 @@ from effectgate.judging.claims import Claims
 from effectgate.judging.clean import judge_effects, judge_response
 from effectgate.judging.findings import Doubt, Judgement, Overlap, Report, Result
 from effectgate.judging.history import History, Pair
-from effectgate.judging.standards import learn
+from effectgate.judging.standards import Standards, learn
 from effectgate.suite.names import Shapes, misnamed
 from effectgate.suite.values import Case, Suite
 from effectgate.trials.benches import Bench
@@ -24,6 +24,8 @@ from effectgate.verdicts import Gate
 from effectgate.worker.messages import Call
 
 LINGER = 1.0  # seconds that a first clean run waits for threads and tasks which outlive its reply
+
+Reached = Callable[[Result], object]  # is told each time that a case has been through a gate
 
 
 class Plan(NamedTuple):
@@ -43,54 +45,76 @@ def plan_for(name: TrialName, suite: Suite, gate: Gate) -> Plan:
     return Plan(cases, Gate.RACES if isinstance(name, Raced) else Gate.FAULTS, name)
 
 
-def run(lab: Lab, plan: Plan) -> Report:
+def run(lab: Lab, plan: Plan, reached: Reached = lambda _: None) -> Report:
     suite, notes = lab.suite, []
-    results, helpers = _response_gate(lab, plan)
+    results, helpers = _clean_gates(lab, plan, reached)
     shapes = _shapes(lab, [*results, *helpers])
+    examples = [result for result in [*results, *helpers] if result.has_the_right_reply]
     # Report a failed call first: it may be why the table is missing.
-    if (mistake := misnamed(suite, shapes)) and all(result.goes_on for result in [*results, *helpers]):
+    if (mistake := misnamed(suite, shapes)) and len(examples) == len(results) + len(helpers):
         raise CannotRun(mistake)
-    examples = [result for result in [*results, *helpers] if result.goes_on]
 
-    def accepted(results: Iterable[Result]) -> list[Result]:
-        return [known.accept(result, suite) for result in results]
-
-    results = accepted(results)
-    if plan.gate.includes(Gate.EFFECTS):
-        results = accepted(
-            r.then(judge_effects(r.case, r.clean, suite, lab.start)) if r.goes_on else r for r in results
-        )
     if isinstance(plan.only, Clean):
         results = [r.then(Judgement(r.judgement.gate, replay=replay_of(plan.only, r.clean))) for r in results]
     if plan.gate.includes(Gate.FAULTS):
-        lab = preloading.with_libraries(lab, [*results, *helpers] if any(r.goes_on for r in results) else ())
-        results, histories, claims = _faults_gate(lab, results, examples, plan.only)
-        results = accepted(results)
+        if any(result.goes_on for result in results):
+            repeated = [r for r in [*results, *helpers] if r.goes_on or r.has_the_right_reply]
+            lab = preloading.with_libraries(lab, repeated)
+        results, histories, claims = _faults_gate(lab, results, examples, plan.only, reached)
         notes += faults.notes()
         if plan.gate.includes(Gate.RACES):
-            results = accepted(_races_gate(lab, results, histories, claims, plan.only))
+            results = _races_gate(lab, results, histories, claims, plan.only, reached)
             notes += [] if plan.only else [races.BOUND]
-
     if plan.only is None:
         results = known.with_stale_entries(results, suite)
+    return _report(lab, plan, results, shapes, notes)
+
+
+def report_so_far(lab: Lab, plan: Plan, latest: Mapping[str, Result]) -> Report:
+    """After Ctrl-C: the cases that were finished, from the latest result that each had reached."""
+    results, unfinished = [], []
+    for case in plan.cases:
+        result = latest.get(case.id)
+        if result and (not result.goes_on or result.judgement.gate is plan.gate):
+            results.append(result)
+        else:
+            unfinished.append(f"{case.id} (passed {result.judgement.gate})" if result else case.id)
+    note = f"interrupted; not finished: {', '.join(unfinished) or 'the last checks'}"
+    return _report(lab, plan, results, _shapes(lab, results), [note])
+
+
+def _report(lab: Lab, plan: Plan, results: Sequence[Result], shapes: Shapes, notes: Sequence[str]) -> Report:
+    suite = lab.suite
     masked = {f"{part}.{table.columns[n]}" for part, table in shapes for n in table.clocked}
     masked |= {*suite.volatile, *(column for result in results for column in result.judgement.masked)}
-    notes += [note for result in results for note in result.judgement.notes]
-    label = suite.program.function.label
-    return Report(label, plan.gate, results, sorted(masked), suite.ignore, list(dict.fromkeys(notes)))
+    notes = list(dict.fromkeys([*notes, *(note for result in results for note in result.judgement.notes)]))
+    return Report(suite.program.function.label, plan.gate, results, sorted(masked), suite.ignore, notes)
 
 
-def _response_gate(lab: Lab, plan: Plan) -> tuple[list[Result], list[Result]]:
+def _then(result: Result, judgement: Judgement, suite: Suite, reached: Reached) -> Result:
+    """The case after one more gate."""
+    result = known.accept(result.then(judgement), suite)
+    reached(result)
+    return result
+
+
+def _clean_gates(lab: Lab, plan: Plan, reached: Reached) -> tuple[list[Result], list[Result]]:
     """The chosen cases, then any others that must show a success or a refusal, or create a table."""
     suite, ids = lab.suite, {case.id for case in plan.cases}
-    linger = min(LINGER, lab.timeout / 2) if plan.gate.includes(Gate.EFFECTS) else 0
 
     def call_once(bench: Bench, case: Case) -> Result:
-        tables = {**suite.start, **(case.state or {})}
-        lingers = linger if case.id in ids else 0
+        has_effects_checked = case.id in ids and plan.gate.includes(Gate.EFFECTS)
+        tables, lingers = (
+            {**suite.start, **(case.state or {})},
+            has_effects_checked * min(LINGER, lab.timeout / 2),
+        )
         call = Call(case.arguments, observed_tables=tuple(tables), lingers=lingers, is_explained=True)
         trial = lab.run(bench, Clean(case.id), call, listing_limits(tables))
-        return Result(case, trial, judge_response(case, trial, suite, lab.start))
+        result = Result(case, trial, Judgement(Gate.RESPONSE))
+        result = _then(result, judge_response(case, trial, suite, lab.start), suite, reached)
+        if has_effects_checked and result.goes_on:
+            return _then(result, judge_effects(case, trial, suite, lab.start), suite, reached)
+        return result
 
     chosen = lab.pool.map(call_once, plan.cases)
     needs_examples = plan.gate.includes(Gate.FAULTS) and suite.program.success is None
@@ -106,31 +130,29 @@ def _shapes(lab: Lab, results: Sequence[Result]) -> Shapes:
 
 
 def _faults_gate(
-    lab: Lab, results: Sequence[Result], examples: Sequence[Result], only: TrialName | None
+    lab: Lab, results: Sequence[Result], examples: Sequence[Result], only: TrialName | None, reached: Reached
 ) -> tuple[list[Result], dict[str, History], Claims]:
     def history_of(result: Result) -> History:
-        return History(result.case, result.clean, result.case.id in example_ids, lab.start.words)
+        return History(result.case, result.clean, result.has_the_right_reply, lab.start.words)
 
-    example_ids = {result.case.id for result in examples}
-    chosen = {result.case.id: history_of(result) for result in results if result.goes_on}
+    def judged(history: History, standards: Standards) -> Result:
+        judgement = judging_faults.judge(history, standards, lab.suite)
+        if isinstance(only, Faulted) and history.attempts:
+            judgement = judgement._replace(replay=replay_of(only, history.attempts[0].trial))
+        return _then(chosen[history.case.id], judgement, lab.suite, reached)
+
+    chosen = {result.case.id: result for result in results if result.goes_on}
     others = [history_of(result) for result in examples if result.case.id not in chosen]
-    histories = {
-        history.case.id: history for history in faults.sweep(lab, list(chosen.values()), others, only)
-    }
-    standards = learn(list(histories.values()), lab.suite)
+    swept = faults.sweep(lab, list(map(history_of, chosen.values())), others, only, judged)
+    histories, standards = {history.case.id: history for history in swept}, learn(swept, lab.suite)
 
-    def judged(result: Result) -> Result:
+    def final(result: Result) -> Result:
         history = histories.get(result.case.id)
-        if history is None or not result.goes_on:  # at most it served as an example
-            return result.then(Judgement(result.judgement.gate, len(history.repeats) if history else 0))
-        replay = (
-            replay_of(only, history.attempts[0].trial)
-            if isinstance(only, Faulted) and history.attempts
-            else None
-        )
-        return result.then(judging_faults.judge(history, standards, lab.suite)._replace(replay=replay))
+        if history and result.goes_on:  # again, since a later case may have taught more
+            return judged(history, standards)
+        return result.then(Judgement(result.judgement.gate, len(history.repeats) if history else 0))
 
-    return [judged(result) for result in results], histories, standards.claims
+    return list(map(final, results)), histories, standards.claims
 
 
 def _races_gate(
@@ -139,6 +161,7 @@ def _races_gate(
     histories: Mapping[str, History],
     claims: Claims,
     only: TrialName | None,
+    reached: Reached,
 ) -> list[Result]:
     racers = [histories[result.case.id] for result in results if result.goes_on]
     pairs = [
@@ -168,9 +191,9 @@ def _races_gate(
             reason = "no positive case reached this gate to race it with; select one that passes"
         elif lab.start.changes_with_each_import:
             reason = 'each import changes the database anew; move that to "setup", or use "ignore"'
-        result = result.then(Judgement(Gate.RACES, doubts=[Doubt(Gate.RACES, reason)] if reason else ()))
+        judgement = Judgement(Gate.RACES, doubts=[Doubt(Gate.RACES, reason)] if reason else ())
         for pair in [pair for pair in pairs if pair.cases[0].id == result.case.id and not reason]:
-            result = result.then(race(pair))
-        return result
+            judgement = judgement.then(race(pair))
+        return _then(result, judgement, lab.suite, reached)
 
     return [raced(result) if result.goes_on else result for result in results]

@@ -104,6 +104,10 @@ def judge(history: History, standards: Standards, suite: Suite) -> Judgement:
     judgement = Judgement(Gate.FAULTS, len(history.repeats) + len(attempts), masked=masks.columns)
     if doubts := doubts_about(history, standards, suite):
         return judgement._replace(doubts=doubts)
+    if history.attempts is None:  # later runs have explained the difference, too late for a sweep
+        return judgement._replace(
+            doubts=[Doubt(Gate.FAULTS, "the first two clean runs differed; run it again")]
+        )
 
     groups: dict[Signature, list[Attempt]] = {}
     marks: list[Mark] = []

@@ -149,6 +149,12 @@ class Result(NamedTuple):
         return self.status is Status.PASSED
 
     @property
+    def has_the_right_reply(self) -> bool:
+        """It passed the response gate, with not even a known finding."""
+        gates = [finding.gate for finding in self.judgement.findings]
+        return Gate.RESPONSE not in gates + [doubt.gate for doubt in self.judgement.doubts]
+
+    @property
     def status(self) -> Status:
         if any(finding.known is None for finding in self.judgement.findings):
             return Status.FAILED

@@ -10,6 +10,7 @@ from effectgate.judging.clean import UNSTATED_SUCCESS_HINT, has_the_literal_repl
 from effectgate.judging.findings import Doubt
 from effectgate.judging.history import History, Run
 from effectgate.state.values import SCHEMA_TABLE
+from effectgate.state.words import Clock
 from effectgate.suite.values import Suite
 from effectgate.trials.names import Clean
 from effectgate.trials.values import Trial
@@ -24,18 +25,31 @@ class Standards(NamedTuple):
 
 def learn(histories: Sequence[History], suite: Suite) -> Standards:
     learned, examples = {}, []
+    clock = max((history.clock for history in histories), default=Clock())
     for history in histories:
         runs = [Run.of(trial) for trial in history.clean_runs if not _ends_otherwise(history, trial)]
         faulted = [Run.of(attempt.trial) for attempt in history.attempts or ()]
-        own = learned[history.case.id] = masks.learn(
-            [runs] if runs else [], history.held, history.clock, faulted
-        )
+        own = learned[history.case.id] = masks.learn([runs] if runs else [], history.held, clock, faulted)
         if history.is_example and history.clean.outcome.ended is Ending.RETURNED:
             values = [outcome.reading.value for run in runs for outcome in filter(None, run.outcomes)]
             examples.append(Example(history.case, own, values[0], list(map(own.reply, values))))
     successes, refusals = ([e for e in examples if e.case.positive is kind] for kind in (True, False))
     source = suite.program.function.label.rpartition(":")[0] or "app.py"
     return Standards(learned, Claims(successes, refusals, source))
+
+
+def relearn(standards: Standards, history: History, suite: Suite) -> Standards:
+    """The standards, now that one case has had more trials."""
+    own, claims = learn([history], suite), standards.claims
+
+    def replaced(old: Sequence[Example], new: Sequence[Example]) -> list[Example]:
+        return [new[0] if example.case.id == history.case.id else example for example in old]
+
+    successes, refusals = (
+        replaced(claims.successes, own.claims.successes),
+        replaced(claims.refusals, own.claims.refusals),
+    )
+    return Standards({**standards.masks, **own.masks}, Claims(successes, refusals, claims.source))
 
 
 def doubts_about(history: History, standards: Standards, suite: Suite) -> list[Doubt]:
