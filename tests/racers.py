@@ -74,6 +74,8 @@ class ReductionTest(ProjectTest):
         def is_suspect(standard, play):
             replies = tuple(o.raised.names[0] if o.raised else o.reply for o in play.outcomes)
             callers = tuple(case.id for case in standard.pair.cases)
+            if callers[0] == callers[1]:  # it does not matter which of the two got which
+                replies = tuple(sorted(replies, key=str))
             ends.add((callers, play.state.key, replies, standard.fit(play).name))
             plays.append(play)
             return False
