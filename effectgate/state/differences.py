@@ -1,19 +1,32 @@
 """Compare one part of two databases, inside SQLite, so that a large table needs no memory."""
 
 import functools
+import os
 import sqlite3
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from effectgate.state.tables import Source, quote
-from effectgate.state.values import MAX_LISTED_ROWS, Change, Listing, Row, row_of
+from effectgate.state.tables import Source, decode, quote
+from effectgate.state.values import (
+    MAX_LISTED_ROWS,
+    MAX_VALUE_LENGTH,
+    Cell,
+    Change,
+    Listing,
+    Long,
+    Row,
+    row_of,
+)
 from effectgate.state.words import Clock, blurred
+
+DIGEST = os.urandom(16)  # no stored blob starts with this
 
 
 def change_between(
     database: sqlite3.Connection, old: Source | None, new: Source | None, clock: Clock
 ) -> Change:
     table = next(source.table for source in (new, old) if source)
+    database.create_function("effectgate_digest", 2, _digest)
     totals, digest, blurred_digest = [0, 0], 0, 0
     listed: tuple[list[Row], list[Row]] = ([], [])
     may_vary = {*table.volatile, *table.clocked}
@@ -22,10 +35,10 @@ def change_between(
         # A sum does not depend on order, and needs no memory. The hash is of text, since -1 and -2 share one.
         digest += times * hash(f"{added}{values}")
         if may_vary:
-            blurred_digest += times * hash(repr(blurred(row_of(values), table, clock) if added else values))
+            blurred_digest += times * hash(repr(blurred(_row(values), table, clock) if added else values))
         totals[added] += times
         if room := MAX_LISTED_ROWS - len(listed[added]):
-            listed[added].extend([_shared(row_of(values))] * min(times, room))
+            listed[added].extend([_shared(_row(values))] * min(times, room))
     gone, new_rows = (Listing(total, tuple(rows)) for total, rows in zip(totals, listed))
     change = Change(table, gone, new_rows, digest)
     if change.is_listed or not may_vary:
@@ -33,6 +46,28 @@ def change_between(
     # These rows can't be masked later. A value that stayed as it was must still count.
     unchanged = [_unchanged(database, old, new, table.columns[n]) for n in sorted(may_vary)]
     return change._replace(digest=hash((blurred_digest, *unchanged)))
+
+
+def _short(value: str) -> str:
+    """SQL that gives a digest for a long value. Sorting would hold ten copies of the value itself."""
+    is_readable = f"(typeof({value}) = 'blob' OR CAST('a' AS BLOB) = x'61')"  # a text only in UTF-8
+    digest = f"effectgate_digest(typeof({value}), CAST({value} AS BLOB))"
+    return f"CASE WHEN length({value}) > {MAX_VALUE_LENGTH} AND {is_readable} THEN {digest} ELSE {value} END"
+
+
+def _digest(kind: str, data: bytes) -> bytes:
+    length, sha256 = Long.of(decode(data) if kind == "text" else data)
+    return DIGEST + f"{kind} {length} {sha256}".encode()
+
+
+def _row(values: Sequence[Any]) -> Row:
+    def cell(plain: Cell) -> Cell:
+        if not (isinstance(plain.value, bytes) and plain.value.startswith(DIGEST)):
+            return plain
+        kind, length, sha256 = plain.value.removeprefix(DIGEST).decode().split()
+        return Cell(kind, Long(int(length), sha256))
+
+    return tuple(map(cell, row_of(values)))
 
 
 def _unchanged(database: sqlite3.Connection, old: Source | None, new: Source | None, column: str) -> int:
@@ -55,7 +90,7 @@ def _differences(
 
     def rows(sign: int, source: Source) -> str:
         # The unary plus drops the column's affinity, which would convert what is compared.
-        cells = ", ".join(f"+a.{quote(c)} AS c{n}" for n, c in enumerate(source.table.columns))
+        cells = ", ".join(f"{_short(f'+a.{quote(c)}')} AS c{n}" for n, c in enumerate(source.table.columns))
         return f"SELECT {sign} AS times, {cells} FROM {source.sql} AS a"
 
     def without_twin_in(other: Source, source: Source) -> str:

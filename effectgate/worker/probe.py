@@ -5,6 +5,7 @@ statement is compiled. Setting the authorizer again from the trace expires every
 statement, so each one is authorized anew.
 """
 
+import functools
 import re
 import sqlite3
 import threading
@@ -18,6 +19,7 @@ from effectgate.state.values import SCHEMA_TABLE, Listing
 from effectgate.worker import sleeps, space
 from effectgate.worker.guards import Guard
 from effectgate.worker.interference import Failure, Interference
+from effectgate.worker.large import LargeValues
 from effectgate.worker.log import Log
 from effectgate.worker.native import SQLITE3, Driver
 from effectgate.worker.statements import (
@@ -120,6 +122,7 @@ class Watch:
         self.tables: set[str] = set()  # that what was compiled writes to
         self.reads: set[str] = set()
         self.started: list[Draft] = []  # the first and the last of this request
+        self.large = LargeValues()
         self.batch: object = None  # stands for the executemany that is running
         self.running: Draft | None = None
         self.opened_by: Draft | None = None
@@ -198,9 +201,12 @@ class Watch:
             return
         with self.probe.interfering():
             # A trigger repeats the outer SQL, and a statement inside another arrives as a comment.
-            is_new, self.compiled = self.compiled or sql != self.last_sql, False
+            is_new = self.compiled or not (sql == self.last_sql or self.large.were_bound)
+            self.compiled = False
             if is_new and (word := verb(sql)):
                 self.last_sql = sql
+                if word != "BEGIN":
+                    self.large.restore()
                 if word == "ATTACH":
                     self._attach(_attached_name(sql, self.probe.guard))
                 self.begin(sql)
@@ -304,7 +310,7 @@ class Watch:
             try:
                 if self.has_cached and self.probe.recording:
                     self._expire_statements()
-                return method(target, *args, **kwargs)
+                return method(target, *self._bound(name, args), **kwargs)
             except self.driver.DatabaseError as error:
                 with self.probe.interfering():
                     if self.is_news(error):
@@ -315,8 +321,18 @@ class Watch:
                 raise
             finally:
                 self.batch = outer  # what feeds an executemany may run statements too
+                self.large.restore()
+                self.large.were_bound = False
                 with self.probe.interfering():
                     self.finish()
+
+    def _bound(self, method: str, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The same arguments. Only the expiry tells a trigger's trace from one that lacks its values."""
+        can_hide = self.driver is SQLITE3 and SQLITE3.can_expire_statements and self.probe.recording
+        if not can_hide or self.users_trace or len(args) != 2:
+            return args
+        binding = functools.partial(self.large.binding, self.reference())
+        return args[0], map(binding, args[1]) if method == "executemany" else binding(args[1])
 
     def fail(self, error: sqlite3.Error, which: int) -> None:
         if space.sqlite_ran_out(error, self.probe.interference.fired, self._max_pages):
