@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from effectgate import __version__, options, terminal
-from effectgate.gates import running
+from effectgate.gates import keeping, running
 from effectgate.judging.findings import Report, Result
 from effectgate.launch import KIT, PACKAGE, SHIPPED_KIT
 from effectgate.report.as_json import as_json
@@ -98,22 +98,16 @@ def check(given: options.Options, progress: terminal.Progress) -> Report:
 
     latest: dict[str, Result] = {}
     with lab.opened(suite, jobs, benches, given.timeout, progress.tick) as prepared:
-        first = prepared.keeping(plan.only, given.keep) if given.keep and plan.only else prepared
+        first = keeping.trial(prepared, plan.only, given.keep) if given.keep and plan.only else prepared
         try:
             report = running.run(first, plan, lambda result: latest.update({result.case.id: result}))
             if given.keep and not plan.only:
-                keep_each_finding(prepared, report, given.keep)
+                keeping.each_finding(prepared, report, given.keep)
         except KeyboardInterrupt:
             raise Interrupted(running.report_so_far(prepared, plan, latest)) from None
+        if given.keep and (note := keeping.start(prepared, given.keep)):
+            return report._replace(notes=[*report.notes, note])
         return report
-
-
-def keep_each_finding(prepared: lab.Lab, report: Report, folder: str) -> None:
-    trials = [finding.trial for result in report.results for finding in result.judgement.findings]
-    for number, name in enumerate(dict.fromkeys(trials), 1):
-        plain = "".join(c if c.isalnum() else "-" for c in str(name))[:50]
-        keeping = prepared.keeping(name, os.path.join(folder, f"{number}-{plain}"))
-        running.run(keeping, running.plan_for(name, prepared.suite, report.gate))
 
 
 def replay_command(given: options.Options, script: str | None) -> Command:

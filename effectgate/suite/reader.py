@@ -10,6 +10,7 @@ from contextlib import closing
 from typing import cast
 
 from effectgate.launch import KIT
+from effectgate.state import files
 from effectgate.state.values import Value, row_of
 from effectgate.suite.fields import Field, not_unicode, read_bytes, read_json, suggest
 from effectgate.suite.scripts import script_of, split
@@ -17,14 +18,15 @@ from effectgate.suite.values import (
     ANY_REPLY,
     Case,
     ExistingDatabase,
+    ExistingFolder,
     Extent,
     Function,
     Json,
     Known,
     Literals,
     Program,
-    Script,
     Settings,
+    Setup,
     Suite,
 )
 from effectgate.verdicts import VERDICT_GATES, Gate, Verdict
@@ -154,7 +156,7 @@ def _connection(field: Field, folder: str) -> Function | Settings:
     return Settings(level, pragmas)
 
 
-def _setup(field: Field, folder: str) -> Script | Function | ExistingDatabase:
+def _setup(field: Field, folder: str) -> Setup:
     if isinstance(field.value, list):
         return script_of((str(item), sql) for item in field.array() for _, sql in split(_sql(item, folder)))
     forms = "a list of SQL statements, a .sql file, FILE.py:FUNCTION or a SQLite database"
@@ -163,6 +165,12 @@ def _setup(field: Field, folder: str) -> Script | Function | ExistingDatabase:
     if re.search(r":[\w.]+$", name) and not os.path.isfile(os.path.join(folder, name)):
         return _function(field, folder)
     field.expect(not re.match(r"\s*(CREATE|INSERT|PRAGMA)\s", name, re.IGNORECASE), forms)
+    if os.path.isdir(path := os.path.realpath(os.path.join(folder, name))):
+        is_a_start = files.databases(path) and not os.path.join(os.path.realpath(folder), "").startswith(
+            path + os.sep
+        )
+        field.expect(is_a_start, "a folder that holds a database and not this suite, as --keep saves one")
+        return ExistingFolder(path)
     path = _existing(field, folder, name)
     if not name.lower().endswith(".sql"):
         field.expect(read_bytes(path, name, 16) in (b"SQLite format 3\0", b""), forms)

@@ -43,6 +43,13 @@ class ExistingDatabase(NamedTuple):
     path: str
 
 
+class ExistingFolder(NamedTuple):
+    path: str
+
+
+Setup = Script | Function | ExistingDatabase | ExistingFolder
+
+
 class Case(NamedTuple):
     id: str
     positive: bool
@@ -84,7 +91,7 @@ class Known(NamedTuple):
 class Suite(NamedTuple):
     label: str
     program: Program
-    setup: Script | Function | ExistingDatabase
+    setup: Setup
     start: Literals
     volatile: tuple[str, ...]
     ignore: tuple[str, ...]

@@ -87,16 +87,6 @@ class Lab(NamedTuple):
         self.after_each(name, bench)
         return state
 
-    def keeping(self, kept: TrialName, folder: str) -> "Lab":
-        """This lab, but one that also saves what the trial of that name leaves."""
-
-        def after_each(name: TrialName, bench: Bench) -> None:
-            if name == kept:
-                bench.save(folder)
-            self.after_each(name, bench)
-
-        return self._replace(after_each=after_each)
-
 
 @contextmanager
 def opened(

@@ -9,7 +9,7 @@ from effectgate.state.observer import Observer
 from effectgate.state.values import MAX_LISTED_ROWS
 from effectgate.state.words import words_in
 from effectgate.suite.names import misnamed
-from effectgate.suite.values import ExistingDatabase, Literals, Suite
+from effectgate.suite.values import ExistingDatabase, ExistingFolder, Literals, Suite
 from effectgate.trials import clock, folders
 from effectgate.trials.benches import Bench, Pool
 from effectgate.trials.values import Start
@@ -56,7 +56,9 @@ def listing_limits(literals: Literals) -> dict[str, int]:
 
 def _set_up(suite: Suite, bench: Bench) -> None:
     setup = suite.setup
-    if not isinstance(setup, ExistingDatabase):
+    if isinstance(setup, ExistingFolder):
+        folders.refill(bench.folder, setup.path)
+    elif not isinstance(setup, ExistingDatabase):
         bench.get_ready("the setup", setup)
     elif not folders.copy_database(setup.path, os.path.join(bench.folder, suite.program.database)):
         raise CannotRun(f"{setup.path} changed while it was copied; stop its writer, or use a backup")
