@@ -63,7 +63,9 @@ def act(db):
         (quantity,) = db.execute("SELECT quantity FROM stock").fetchone()
         db.execute("UPDATE stock SET quantity = ?", (quantity + 1,))
 """
-LIBRARIES = "aiosqlite click django flask httpx peewee requests sqlalchemy sqlite_utils starlette tenacity"
+LIBRARIES = (
+    "aiosqlite click django fastapi flask greenlet httpx peewee requests sqlalchemy sqlite_utils tenacity"
+)
 HAS_LIBRARIES = all(map(importlib.util.find_spec, LIBRARIES.split()))
 needs_libraries = unittest.skipUnless(HAS_LIBRARIES, "needs tests/specimens/libraries/requirements.txt")
 linux_only = unittest.skipUnless(sys.platform == "linux", "needs Linux")

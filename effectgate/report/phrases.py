@@ -63,8 +63,11 @@ def reply(outcome: Outcome) -> str:
 
 def brief_reply(outcome: Outcome) -> str:
     value = outcome.reading.value
-    if outcome.raised:
-        return f"raises {outcome.raised.names[0]}"
+    if raised := outcome.raised:
+        is_an_exit = "SystemExit" in raised.names
+        return shortened(
+            f"exits with {raised.text or 0}" if is_an_exit else f"raises {raised.names[0]}", MAX_CELL
+        )
     if isinstance(value, dict) and value.get(TYPE) == HTTP:
         body = _returned(value["json"]) if "json" in value else ""
         where = f"to {value['location']}" if value["location"] else ""

@@ -1,14 +1,6 @@
-"""Starts Django for the suite, as manage.py does for a command."""
-
-import os
-
-import django
+import wsgi  # noqa: F401 (it starts Django)
 from django.core.management import call_command
-
-os.environ["DJANGO_SETTINGS_MODULE"] = "settings"
-django.setup()
-
-from tickets import models, services  # noqa: E402, F401
+from tickets import models, services  # noqa: F401
 
 
 def setup(path: str) -> None:
