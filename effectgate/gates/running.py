@@ -85,7 +85,13 @@ def report_so_far(lab: Lab, plan: Plan, latest: Mapping[str, Result]) -> Report:
 
 def _report(lab: Lab, plan: Plan, results: Sequence[Result], shapes: Shapes, notes: Sequence[str]) -> Report:
     suite = lab.suite
-    masked = {f"{part}.{table.columns[n]}" for part, table in shapes for n in table.clocked}
+    compared = {
+        *suite.start,
+        *(name for r in results for name in (*r.clean.state.changed, *(r.case.state or ()))),
+    }
+    masked = {
+        f"{part}.{table.columns[n]}" for part, table in shapes if str(part) in compared for n in table.clocked
+    }
     masked |= {*suite.volatile, *(column for result in results for column in result.judgement.masked)}
     notes = list(dict.fromkeys([*notes, *(note for result in results for note in result.judgement.notes)]))
     return Report(suite.program.function.label, plan.gate, results, sorted(masked), suite.ignore, notes)

@@ -169,7 +169,7 @@ def _statement(statement: Statement) -> Object:
         "number": statement.number,
         "sql": statement.sql,
         "at": list(statement.place.lines),
-        **_present({"application": statement.place.application}),
+        **_present({"application": list(statement.place.application)}),
         "in_transaction": statement.in_transaction,
         **_present({"commits": sorted(statement.commits), "error": statement.error, "rows": rows}),
     }
@@ -179,7 +179,7 @@ def _reply(outcome: Outcome) -> Object:
     if raised := outcome.raised:
         where = {
             "at": next(iter(raised.place.lines), None),
-            **_present({"application": raised.place.application}),
+            **_present({"application": next(iter(raised.place.application), None)}),
         }
         return {"raised": raised.names[0], "message": raised.text, **where}
     if outcome.ended is Ending.RETURNED:

@@ -66,16 +66,16 @@ class Places:
 
     def _on(self, stack: stacks.Stack) -> Place:
         lines: list[str] = []
-        frames, application = [], None
+        frames, application = [], []
         for file, number, function in stack:
             owner, name = self.files.get(file) or self.files.setdefault(file, self._identify(file))
             if owner is Owner.USER:
                 lines.append(f"{name}:{number}")
-            elif owner is Owner.APPLICATION and not lines and not application:
-                application = f"{name}:{number}"
+            elif owner is Owner.APPLICATION and not lines:
+                application.append(f"{name}:{number}")
             if self.keeps_stacks and owner is not Owner.TOOL:
                 frames.append(f"{name}:{number} in {function}")
-        return Place(tuple(lines[:MAX_LINES]), application, tuple(frames))
+        return Place(tuple(lines[:MAX_LINES]), tuple(application[:MAX_LINES]), tuple(frames))
 
     def _identify(self, file: str) -> tuple[Owner, str]:
         """Whose it is, and its short name."""

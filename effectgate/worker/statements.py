@@ -23,12 +23,12 @@ class Place(NamedTuple):
     """Where something happened, as file:line."""
 
     lines: tuple[str, ...] = ()  # the user's own, innermost first
-    application: str | None = None  # the innermost in an installed application that those have called
+    application: tuple[str, ...] = ()  # those of an installed application that they have called
     stack: tuple[str, ...] = ()  # every frame, if the call was asked for that
 
     def shown(self, depth: int | None = 1) -> str:
-        """With that many of the user's lines."""
-        return " < ".join(filter(None, (self.application, *self.lines[:depth])))
+        """With that many lines of each."""
+        return " < ".join((*self.application[:depth], *self.lines[:depth]))
 
 
 class Statement(NamedTuple):
