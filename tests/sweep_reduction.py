@@ -9,5 +9,5 @@ class SweepTest(racers.ReductionTest):
     def test_generated_pairs_in_both_journal_modes(self):
         count = int(os.environ.get("PAIRS", "12"))
         few, many, with_a_race = self.compare(range(count))
-        self.assertLess(few, many / 2)
+        self.assertLess(few, many * 0.6)
         self.assertGreater(with_a_race, count / 2)

@@ -19,6 +19,7 @@ class Step(NamedTuple):
     caller: int
     reads: frozenset[str] | None = None  # None unless it did nothing else
     writes: frozenset[str] = frozenset()
+    in_transaction: bool = False
     has_the_write_lock: bool = False
 
 
@@ -28,7 +29,7 @@ _shared_step = functools.cache(Step)  # thousands of plays hold the same few
 
 def step_of(caller: int, statement: Statement | None) -> Step:
     if statement is None:  # a row deep in an executemany
-        return _shared_step(caller, has_the_write_lock=True)
+        return _shared_step(caller, in_transaction=True, has_the_write_lock=True)
     word, writes = verb(statement.sql), statement.writes
     reads = (
         word in ("SELECT", "WITH") or not statement.touches_database or READS_A_COUNTER.match(statement.sql)
@@ -36,7 +37,8 @@ def step_of(caller: int, statement: Statement | None) -> Step:
     if SCHEMA_TABLE in writes and word != "CREATE":
         writes = frozenset([ANY_TABLE])
     only_reads = reads and statement.authorizations and not writes and not statement.error
-    return _shared_step(caller, statement.reads if only_reads else None, writes, statement.has_the_write_lock)
+    locks = statement.in_transaction, statement.has_the_write_lock
+    return _shared_step(caller, statement.reads if only_reads else None, writes, *locks)
 
 
 def unplayed(played: Mapping[Schedule, Steps], tables: Set[str]) -> list[Schedule]:
@@ -68,20 +70,30 @@ def _preempted(schedule: Schedule, steps: Steps, constant: Set[str], seen: set[o
         is_preemption = (
             point > after and steps[point - 1].caller != other and point < last_steps.get(other, 0)
         )
-        if not is_preemption or (position, other) in seen or is_needless(steps, point, after, constant):
+        if not is_preemption or (position, other) in seen or _is_needless(steps, point, after, constant):
             continue
         seen.add((position, other))
         yield Schedule(schedule.first, (*schedule.preemptions, point))
 
 
-def is_needless(steps: Steps, point: int, after: int, constant: Set[str]) -> bool:
-    """Whether a preemption before this step gives what one at a neighbouring point does."""
-    last, step = steps[point - 1], steps[point]
-    if step.has_the_write_lock:
-        # Until the commit, the other caller sees the same rows and the same lock. Once a turn will do.
-        return last.has_the_write_lock and steps[point - 2].caller == step.caller
-    if all(each.reads is not None and each.reads <= constant for each in (last, step)):
-        return True
+def _is_needless(steps: Steps, point: int, after: int, constant: Set[str]) -> bool:
+    """Whether a preemption before this step gives what one at a neighbouring point does.
+
+    While a lock is held, the first point in each turn is kept. From there the other caller can meet the
+    lock, hand the turn back, and get it again before the lock is gone.
+    """
+    earlier, last, step = steps[point - 2], steps[point - 1], steps[point]
+    is_first = point < 2 or earlier.caller != step.caller
+
+    def is_unaffected(each: Step) -> bool:
+        return each.reads is not None and each.reads <= constant
+
+    if step.has_the_write_lock:  # until the commit, the other caller sees the same rows and the same lock
+        return last.has_the_write_lock and not is_first
+    if is_unaffected(last) and is_unaffected(step):
+        had_read_lock = earlier.in_transaction and bool(earlier.reads) and is_unaffected(earlier)
+        if not last.in_transaction or (had_read_lock and not is_first):
+            return True
     # Reads that cut in before another read could as well cut in after it.
     cut_in = after and all(
         each.caller == step.caller and each.reads is not None for each in steps[after:point]
