@@ -124,6 +124,11 @@ class ProjectTest(unittest.TestCase):
         defaults = {"implementation": "app.py:act", "setup": SCHEMA, "cases": [{"id": "one"}]}
         self.write("suite.json", json.dumps(defaults | suite))
 
+    def install(self, name, text):
+        """A module as pip would have put it, outside the project."""
+        self.write(f"../site-packages/{name}", text)
+        self.env["PYTHONPATH"] = str(self.root / "site-packages")
+
     def line_of(self, text):
         lines = (self.folder / "app.py").read_text(encoding="utf-8").splitlines()
         return f"app.py:{max(n for n, line in enumerate(lines, 1) if text in line)}"

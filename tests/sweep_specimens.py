@@ -1,6 +1,7 @@
 """Programs with known answers, through every gate."""
 
 import json
+import shutil
 
 from support import KIT, ProjectTest, findings, needs_libraries, verdicts
 
@@ -8,6 +9,8 @@ from effectgate.verdicts import Gate
 
 GATES = list(map(str, Gate))
 SPECIMENS = KIT / "tests" / "specimens"
+EXAMPLES = KIT / "examples"
+RECIPES = sorted(EXAMPLES.glob("*_project/*.json"))
 
 
 class SpecimenTest(ProjectTest):
@@ -53,9 +56,52 @@ class LibrariesTest(SpecimenTest):
                     self.assertRegex(finding["committed_at"], r"^\w+_app\.py:\d+$")
 
     def test_the_recipes_pass_every_gate(self):
-        for name in ("django_project", "sqlalchemy_project"):
-            suite = KIT / "examples" / name / "suite.json"
-            self.assertEqual(self.check("--suite", suite, "--gate", "races")[0], 0)
+        self.assertEqual(len(RECIPES), 6)
+        for suite in RECIPES:
+            with self.subTest(suite):
+                self.assertEqual(self.check("--suite", suite, "--gate", "races")[0], 0)
+
+    def test_each_recipe_needs_at_most_ten_lines(self):
+        for glue in [*EXAMPLES.glob("*_project/gate.py"), EXAMPLES / "django_project" / "login.py"]:
+            in_the_settings = glue.parent.name == "django_project"
+            self.assertLessEqual(len(list(filter(None, glue.read_text().splitlines()))) + in_the_settings, 10)
+
+    def test_each_recipe_finds_a_commit_that_comes_too_early(self):
+        for suite, file, old, new, line in [
+            (
+                "django_project/login.json",
+                "tickets/views.py",
+                "@transaction.atomic\n",
+                "",
+                "Show.objects.create",
+            ),
+            (
+                "flask_project/suite.json",
+                "polls.py",
+                'db.execute("INS',
+                'db.commit(); db.execute("INS',
+                "commit",
+            ),
+            ("command_project/suite.json", "todo.py", "if not db", "if db.commit() or not db", "commit"),
+            (
+                "fastapi_project/suite.json",
+                "teams.py",
+                "Session.begin()",
+                "Session(expire_on_commit=False)",
+                "commit",
+            ),
+        ]:
+            with self.subTest(suite):
+                name = suite.partition("/")[0]
+                shutil.copytree(EXAMPLES / name, self.folder / name)
+                self.edit(f"{name}/{file}", old, new)
+                if name == "fastapi_project":
+                    self.edit(f"{name}/{file}", "session.flush()", "session.commit()")
+                    self.edit(f"{name}/{file}", 'return {"id"', 'return await session.commit() or {"id"')
+                lines = (self.folder / name / file).read_text().splitlines()
+                number = next(n for n, text in enumerate(lines, 1) if f"{line}(" in text)
+                finding = findings(self.check("--suite", suite)[1])[0]
+                self.assertEqual((finding["verdict"], finding["committed_at"]), ("torn", f"{file}:{number}"))
 
     def test_a_lost_update_through_django(self):
         folder = KIT / "examples" / "django_project"

@@ -26,6 +26,11 @@ class PortableTest(ProjectTest):
     def test_a_race(self):
         self.assertEqual(self.assert_finds("race", COUNTER % "pass", "races")["preemptions"], 1)
 
+    def test_before_in_a_race_and_what_a_failed_call_printed(self):
+        self.assert_finds("race", COUNTER % "pass", "races", before="sqlite3:connect")
+        self.project("def act(db): print('é')", before="sqlite3:connect")
+        self.assertEqual(self.report(1)["cases"][0]["printed"], "é")
+
     def test_a_link_that_the_call_made_is_not_written_through(self):
         real = self.write("real.txt", "mine")
         code = f"""

@@ -38,6 +38,7 @@ from effectgate.suite.values import Extent, Known
 from effectgate.trials.names import Clean, Schedule
 from effectgate.trials.values import Start, Trial
 from effectgate.verdicts import Gate, Status, Verdict
+from effectgate.worker.faults import KINDS
 from effectgate.worker.messages import Ending, Outcome
 from effectgate.worker.statements import Statement
 
@@ -292,3 +293,32 @@ class KnownTest(unittest.TestCase):
         self.assertEqual(self.accept([], self.ENTRY, Gate.EFFECTS), (Status.PASSED, []))
         self.assertEqual(self.accept([], race), (Status.PASSED, []))
         self.assertEqual(self.accept([], race, Gate.RACES), (Status.FAILED, ["stale-known"]))
+
+
+class OrderTest(unittest.TestCase):
+    def test_the_worst_finding_comes_first(self):
+        more_tables = BETWEEN._replace(changes={**BETWEEN.changes, **state(1, part=Part(None, "u")).changes})
+        damaged = AFTER._replace(damage=("broken",))
+        attempts = [
+            (RAISES, AFTER),
+            (RAISES, BETWEEN),
+            (RAISES, more_tables),
+            (OK, BEFORE),
+            (RAISES, damaged),
+        ]
+        ordered = Judgement(Gate.EFFECTS).then(judged(history(*attempts)))
+        self.assertEqual(words(ordered), ["corrupt", "lost", "torn", "torn", "applied"])
+        self.assertEqual([len(finding.extent.kept) for finding in ordered.findings[2:4]], [2, 1])
+
+    def test_a_finding_leads_with_a_real_fault_and_then_with_one_that_has_a_reply(self):
+        def lead(*names):
+            swept = history(*((KILLED if name == "kill" else RAISES, BETWEEN) for name in names))
+            kinds = [next(kind for kind in KINDS if kind.name == name) for name in names]
+            attempts = [a._replace(fault=a.fault._replace(kind=k)) for a, k in zip(swept.attempts, kinds)]
+            return judged(swept._replace(attempts=tuple(attempts))).findings[0].trial.kind.name
+
+        leads = [lead("error"), lead("error", "kill"), lead("error", "kill", "disk")]
+        self.assertEqual(leads, ["error", "kill", "disk"])
+
+    def test_a_case_that_was_not_swept_never_passes(self):
+        self.assertIn("first two clean runs differed", reasons(judged(history()._replace(attempts=None))))

@@ -7,6 +7,7 @@ import re
 import sqlite3
 from collections.abc import Collection
 from contextlib import closing
+from pathlib import Path
 from typing import cast
 
 from effectgate.launch import KIT
@@ -166,10 +167,9 @@ def _setup(field: Field, folder: str) -> Setup:
         return _function(field, folder)
     field.expect(not re.match(r"\s*(CREATE|INSERT|PRAGMA)\s", name, re.IGNORECASE), forms)
     if os.path.isdir(path := os.path.realpath(os.path.join(folder, name))):
-        is_a_start = files.databases(path) and not os.path.join(os.path.realpath(folder), "").startswith(
-            path + os.sep
-        )
-        field.expect(is_a_start, "a folder that holds a database and not this suite, as --keep saves one")
+        holds_the_suite = Path(folder).resolve().is_relative_to(path)
+        wanted = "a folder that holds a database and not this suite, as --keep saves one"
+        field.expect(not holds_the_suite and files.databases(path), wanted)
         return ExistingFolder(path)
     path = _existing(field, folder, name)
     if not name.lower().endswith(".sql"):
