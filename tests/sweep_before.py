@@ -1,5 +1,7 @@
 """The key "before", with logins, coroutines, threads and races."""
 
+import textwrap
+
 from support import COUNTER, SCHEMA, ProjectTest, findings, needs_libraries, verdicts
 
 SESSIONS = [*SCHEMA, "CREATE TABLE sessions (key, seen)"]
@@ -40,6 +42,15 @@ def act(client):
         replay = self.report(0, "--only", "one/race/one/B.1")["cases"][0]["replay"]
         self.assertEqual(replay["replies"], {"A": {"returned": 1}, "B": {"returned": 2}})
         self.assertEqual(replay["kept"]["orders"]["added"], [[1, 2], [2, 2]])
+
+    def test_an_expiry_in_whole_seconds_that_the_call_extends(self):
+        code = """
+def act(client):
+    db, key = client
+    with db: db.execute("UPDATE sessions SET seen = seen + 60 WHERE key = ?", [key]); db.execute(TAKE)
+"""
+        log_in = LOG_IN.replace("time.time()", "int(time.time()) + 3600") % "time.sleep(0.02)"
+        self.assert_passes(log_in + code, "races", **WITH_A_LOGIN)
 
     def test_a_lost_update_behind_it(self):
         self.assert_needs_the_lock(COUNTER, before="sqlite3:connect")
@@ -134,7 +145,9 @@ class ShapesTest(ProjectTest):
             %s def act(db): db.execute(TAKE); db.execute(NOTE); db.commit()
         """
         for word in ("", "async "):
-            self.assert_finds("left-open", code.replace("%s ", word), before="app.py:start")
+            for manager in ("", f"from contextlib import *\n@{word.strip()}contextmanager"):
+                program = manager + textwrap.dedent(code).replace("%s ", word)
+                self.assert_finds("left-open", program, before="app.py:start")
 
     def test_its_own_thread_is_not_waited_for(self):
         code = """

@@ -55,6 +55,11 @@ class TimeTest(unittest.TestCase):
         words = words_of(Cell("text", '{"at":"2027-01-15 08:00:02+01:00","url":"/r?t=a-b_c+d/e=="}'))
         self.assertLessEqual({"2027-01-15 08:00:02+01:00", "a-b_c+d/e=="}, set(words))
 
+    def test_a_replaced_time_that_one_group_of_runs_shows_to_vary_is_masked_in_all(self):
+        early, late = (Run((), state(NOW + DAY + tick, removed=[NOW + tick])) for tick in (0, 1))
+        masks = learn([[early, early], [early, late]], frozenset(), CLOCK)
+        self.assertEqual(masks.key(early.state), masks.key(late.state))
+
     def test_a_time_matches_only_within_the_runs_length(self):
         due = NOW + 30 * DAY
         self.assertEqual(matching([due + 5, due + 60, due + 30 * DAY, NOW, 0], [due, due + 1]), [due + 5])

@@ -85,6 +85,7 @@ class Search(NamedTuple):
             a, b = (h._replace(clean=runs[n], repeats=(runs[n + 2],)) for n, h in enumerate(pair.alone))
             unpaired = tuple(each.clean for each in pair.alone)
             history = history._replace(pair=Pair((a, b), unpaired), trials=len(runs))
+            history = self._with_serial_runs(history)  # twice, to show what "before" writes anew
         return self._with_serial_runs(history)
 
     def _with_runs_alone(self, history: RaceHistory) -> RaceHistory:

@@ -115,12 +115,7 @@ class Masks:
 def learn(groups: Sequence[Sequence[Run]], held: Set[str], clock: Clock, others: Sequence[Run] = ()) -> Masks:
     """Each group has runs that should be equal. `others` ran under faults. `held` are the start's words."""
     seen = [[_cells(run) for run in runs] for runs in groups]
-    columns: dict[Place, Column] = {}
-    for runs in groups:
-        for place, column in _columns(runs):
-            unchanged = column.unchanged | columns.get(place, column).unchanged
-            columns[place] = column._replace(unchanged=unchanged)
-
+    columns = _columns(groups)
     faulted: list[Mapping[Place, set[Cell]]] = []
     variations = {}
     for place in dict.fromkeys(place for runs in seen for cells in runs for place in cells):
@@ -138,13 +133,23 @@ def learn(groups: Sequence[Sequence[Run]], held: Set[str], clock: Clock, others:
     return Masks(variations)
 
 
-def _columns(runs: Sequence[Run]) -> Iterator[tuple[Place, Column]]:
-    for part, change in runs[0].state.changes.items():
-        table, changes = change.table, [run.state.changes.get(part, change) for run in runs]
-        for n, name in enumerate(table.columns):
-            # What an import writes anew each time is no value of the start's.
-            olds = [{row[n] for row in each.removed.rows if n < len(row)} for each in changes]
-            yield Place(part, name), Column(n in table.volatile, n in table.clocked, set.intersection(*olds))
+def _columns(groups: Sequence[Sequence[Run]]) -> dict[Place, Column]:
+    """What an import or "before" writes anew is no value of the start's, even if some runs share it."""
+    columns: dict[Place, Column] = {}
+    olds: dict[Place, list[list[set[Cell]]]] = defaultdict(list)  # by group and run
+    for runs in groups:
+        for part, change in runs[0].state.changes.items():
+            table, removed = change.table, [run.state.changes.get(part, change).removed for run in runs]
+            for n, name in enumerate(table.columns):
+                columns[Place(part, name)] = Column(n in table.volatile, n in table.clocked)
+                olds[Place(part, name)].append(
+                    [{row[n] for row in each.rows if n < len(row)} for each in removed]
+                )
+    for place, by_group in olds.items():
+        seen = {cell for runs in by_group for cells in runs for cell in cells}
+        anew = {cell for runs in by_group for cell in set.union(*runs) - set.intersection(*runs)}
+        columns[place] = columns[place]._replace(unchanged=seen - anew)
+    return columns
 
 
 def _cells(run: Run) -> Mapping[Place, set[Cell]]:

@@ -24,10 +24,12 @@ class Caller:
         """What `before` returns or, as in a pytest fixture, what it yields."""
         with _threads_as_daemons():
             result = made = before(path)
-            if type(made) is GeneratorType:
-                result = next(made)
-            elif _is_async(made):
-                result = self._await_on_a_lasting_loop(made)
+            if type(made).__module__ == "contextlib":  # a generator under @contextmanager, say
+                result = made.__enter__() if hasattr(made, "__enter__") else made.__aenter__()
+            if type(result) is GeneratorType:
+                result = next(result)
+            elif _is_async(result):
+                result = self._await_on_a_lasting_loop(result)
         self.prepared += [made, result]
         return result
 
