@@ -5,16 +5,24 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from effectgate.errors import CannotRun
 from effectgate.launch import KIT
-from effectgate.suite.values import Function
+from effectgate.suite.values import Function, Json, Program
 from effectgate.worker.guards import is_within
 from effectgate.worker.places import Places
 from effectgate.worker.printing import traceback_of
+from effectgate.worker.replies import safely
+
+
+class Loaded(NamedTuple):
+    function: Callable[..., Any]
+    before: Callable[[str], Any] | None
+    connect: Callable[..., Any] | None
+    success: Callable[[Any], bool] | Mapping[str, Json] | None
 
 
 class Loader:
@@ -28,6 +36,15 @@ class Loader:
         # Put first, the experiment's folder or a package's inside would hide other modules of the same name.
         last = folder == KIT or os.path.isfile(os.path.join(folder, "__init__.py"))
         sys.path.insert(len(sys.path) if last else 0, folder)
+
+    def load_all(self, program: Program) -> Loaded:
+        connection, success = program.connection, program.success
+        return Loaded(
+            self.load(program.function),
+            self.load(program.before) if program.before else None,
+            self.load(connection) if type(connection) is Function else None,
+            self._load_success(success) if isinstance(success, Function) else success,
+        )
 
     def load(self, function: Function) -> Callable[..., Any]:
         try:
@@ -48,6 +65,25 @@ class Loader:
                 f"the module defines: {', '.join(names[:20]) or 'none'}"
             )
         return found  # type: ignore[no-any-return]
+
+    def _load_success(self, named: Function) -> Callable[[Any], bool]:
+        """An answer that is no yes or no must not pass for one."""
+        function = self.load(named)
+
+        def is_success(reply: Any) -> bool:
+            try:
+                answer = function(reply)
+                if answer is None or isinstance(answer, bool):
+                    return bool(answer)
+                problem = f"returned {safely(repr, answer):.80}"
+            except BaseException as error:
+                problem = f"raised {self.explain(error)}"
+            raise CannotRun(
+                f'{named.label}: "success" {problem} for the reply {safely(repr, reply):.80}; '
+                "it must return True or False for every reply"
+            )
+
+        return is_success
 
     def _import(self, source: str) -> ModuleType:
         if not source.endswith(".py"):

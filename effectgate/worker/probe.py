@@ -6,6 +6,7 @@ statement, so each one is authorized anew.
 """
 
 import functools
+import gc
 import re
 import sqlite3
 import threading
@@ -61,6 +62,12 @@ class Probe:
         """For each one that is left open, the statement that began it, if that was seen."""
         watched = [watch.opened_by for watch in self.watches if watch.is_left_open()]
         return watched + [None for is_open in self.unwatched.in_transaction() if is_open]
+
+    def lasting_transactions(self) -> list[Draft | None]:
+        if self.open_transactions():  # a dropped connection's ends when it is collected
+            gc.unfreeze()
+            gc.collect()
+        return self.open_transactions()
 
     def has_dropped_a_transaction(self) -> bool:
         return any(watch.durable and watch.pending and watch.reference() is None for watch in self.watches)

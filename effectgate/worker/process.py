@@ -10,24 +10,22 @@ import os
 import pickle
 import random
 import signal
-import sqlite3
 import sys
 import threading
-from collections.abc import Callable, Mapping
-from contextlib import closing
-from typing import Any, BinaryIO, NamedTuple, NoReturn
+from collections.abc import Callable
+from typing import Any, BinaryIO, NoReturn
 
 from effectgate.errors import CannotRun, no_room, own_fault
-from effectgate.suite.values import Function, Json, Script, Settings
+from effectgate.suite.values import Function, Script
 from effectgate.worker import connections, openers, printing, reading, replies, sleeps, space, stacks, windows
 from effectgate.worker.background import Background
 from effectgate.worker.calling import Caller
 from effectgate.worker.faults import Reach
-from effectgate.worker.given import connect_with, observer
+from effectgate.worker.given import observer
 from effectgate.worker.guards import Guard
 from effectgate.worker.interference import Interference, Pauses, Turns
 from effectgate.worker.lazy import LazyImports
-from effectgate.worker.loader import Loader
+from effectgate.worker.loader import Loaded, Loader
 from effectgate.worker.messages import (
     BEGINNING,
     Call,
@@ -45,16 +43,9 @@ from effectgate.worker.messages import (
 )
 from effectgate.worker.places import Places
 from effectgate.worker.probe import Probe
-from effectgate.worker.statements import Draft
+from effectgate.worker.setups import Setups
 
 MAX_ERROR_LENGTH = 1000
-
-
-class Loaded(NamedTuple):
-    function: Callable[..., Any]
-    before: Callable[[str], Any] | None
-    connect: Callable[..., Any] | None
-    success: Callable[[Any], bool] | Mapping[str, Json] | None
 
 
 class Worker:
@@ -79,6 +70,7 @@ class Worker:
             windows.end_children_with_this_process()
         self.guard = Guard(folder, temporary, self.program.allow, self.refuse)
         self.probe = Probe(self.guard, self.places.current, self.give_up)
+        self.setups = Setups(self.program, self.path, self.loader, self.caller, self.probe)
         connections.install(self.probe)
         openers.install(self.probe)
         sleeps.install()
@@ -91,7 +83,7 @@ class Worker:
             if isinstance(order, Import):
                 self.send(Waiting(self.import_for_forking(order.libraries)))
             elif isinstance(order, Script):  # plain SQL leaves nothing behind in this process
-                self.run_script(order)
+                self.setups.run_script(order)
                 self.send(Waiting())
             else:
                 self.in_own_process(self.call if isinstance(order, Call) else self.set_up, order)
@@ -137,19 +129,10 @@ class Worker:
         self.probe.recording, self.probe.interference = False, Interference()
         printing.silence(self.orders.fileno(), self.messages.fileno())
 
-    def load(self) -> Loaded:
-        connection, success = self.program.connection, self.program.success
-        return Loaded(
-            self.loader.load(self.program.function),
-            self.loader.load(self.program.before) if self.program.before else None,
-            self.loader.load(connection) if type(connection) is Function else None,
-            reading.checked(self.loader, success) if isinstance(success, Function) else success,
-        )
-
     def import_for_forking(self, libraries: tuple[str, ...]) -> bool:
         """Import, and say whether a fork is now as good as a new process."""
         untouched = random.getstate()
-        self.loaded = self.load()
+        self.loaded = self.loader.load_all(self.program)
         earlier = len(self.probe.watches)
         for name in libraries:
             importlib.import_module(name)
@@ -162,67 +145,11 @@ class Worker:
         return self.forks and not self.probe.has_connection() and threading.active_count() == 1
 
     def set_up(self, setup: Function) -> None:
-        function, background = self.loader.load(setup), Background(self.probe)
-        try:
-            self.caller.call(function, [self.path], {}, background)
-        except BaseException as error:
-            raise self.loader.failure(f"{setup.label}: setup", error) from None
-        background.end_threads()
-        if self.probe.open_transactions():
-            raise CannotRun(f"{setup.label}: setup left a transaction open; commit it")
+        self.setups.run_function(setup)
         self.send(Outcome(Ending.RETURNED))
 
-    def run_script(self, script: Script) -> None:
-        if not script.statements:
-            return
-        with closing(sqlite3.connect(self.path, isolation_level=None)) as connection:
-            connection.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY")
-            for place, sql in script.statements:
-                try:
-                    connection.execute(sql).fetchall()
-                except (sqlite3.Error, sqlite3.Warning) as error:
-                    raise CannotRun(f"{place}: setup failed: {error}; correct this SQL") from None
-            if connection.in_transaction:
-                raise CannotRun(f"{place}: setup left a transaction open; add a COMMIT")
-        self.probe.databases.clear()  # the code may open this one through another driver
-
-    def connect(self, loaded: Loaded) -> Any:
-        how = self.program.connection
-        try:
-            if isinstance(how, Settings):
-                return connect_with(self.path, how)
-            assert loaded.connect
-            return loaded.connect(self.path)
-        except BaseException as error:
-            label = how.label if isinstance(how, Function) else '"connection"'
-            raise self.loader.failure(f"{label}: connecting", error) from None
-
-    def prepare(self, loaded: Loaded) -> Any:
-        if not (self.program.before and loaded.before):
-            return None
-        what = f'{self.program.before.label}: "before"'
-        try:
-            prepared = self.caller.prepare(loaded.before, self.path)
-        except BaseException as error:
-            raise self.loader.failure(what, error) from None
-        if self.lasting_transactions():
-            raise CannotRun(f"{what} left a transaction open; commit it")
-        return prepared
-
-    def first_arguments(self, loaded: Loaded) -> list[Any]:
-        prepared = self.prepare(loaded)
-        if self.program.receives == "connection":
-            return [self.connect(loaded)]
-        return {"prepared": [prepared], "path": [self.path], "nothing": []}[self.program.receives]
-
-    def lasting_transactions(self) -> list[Draft | None]:
-        if self.probe.open_transactions():  # a dropped connection's ends when it is collected
-            gc.unfreeze()
-            gc.collect()
-        return self.probe.open_transactions()
-
     def call(self, call: Call) -> None:
-        loaded = self.loaded or self.load()
+        loaded = self.loaded or self.loader.load_all(self.program)
         if self.random_state:
             random.setstate(self.random_state)
         if call.lifts_no_guard:
@@ -231,7 +158,7 @@ class Worker:
         if call.is_explained:
             printing.begin_a_call()
             lazy.start()
-        first = self.first_arguments(loaded)
+        first = self.setups.first_arguments(loaded)
         interference = Pauses(call.pause) if call.pause else Interference()
         if call.fault:
             interference = call.fault.kind.injection(call.fault, Reach(self.probe.databases, self.die))
@@ -265,7 +192,7 @@ class Worker:
         reply = replies.encode(received.reply) if received and not raised else None
         read = received.read(loaded.success) if received else reading.Reading()
         del received
-        left_open = self.lasting_transactions()
+        left_open = self.probe.lasting_transactions()
         opened_by = left_open[0] if left_open else None
         outcome = self.outcome(ended, interference)._replace(
             reply=reply,

@@ -6,11 +6,9 @@ from contextlib import suppress
 from types import GeneratorType
 from typing import Any, NamedTuple
 
-from effectgate.errors import CannotRun
-from effectgate.suite.values import Function, Json
+from effectgate.suite.values import Json
 from effectgate.worker import printing
-from effectgate.worker.loader import Loader
-from effectgate.worker.replies import REPR, TYPE, encode, safely, same
+from effectgate.worker.replies import REPR, TYPE, encode, same
 
 HTTP, EXIT = "HTTP response", "exit"
 ABSENT = object()
@@ -54,26 +52,6 @@ def receive(reply: Any) -> Received:
     if all(name in own or hasattr(type(reply), name) for name in ("status_code", "headers")):
         return Received(reply, _http_summary(reply))
     return Received(reply)
-
-
-def checked(loader: Loader, named: Function) -> Callable[[Any], bool]:
-    """The function that `success` names. An answer that is no yes or no must not pass for one."""
-    function = loader.load(named)
-
-    def is_success(reply: Any) -> bool:
-        try:
-            answer = function(reply)
-            if answer is None or isinstance(answer, bool):
-                return bool(answer)
-            problem = f"returned {safely(repr, answer):.80}"
-        except BaseException as error:
-            problem = f"raised {loader.explain(error)}"
-        raise CannotRun(
-            f'{named.label}: "success" {problem} for the reply {safely(repr, reply):.80}; '
-            "it must return True or False for every reply"
-        )
-
-    return is_success
 
 
 def is_exit_zero(error: BaseException) -> bool:
