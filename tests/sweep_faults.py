@@ -255,7 +255,7 @@ class KindsTest(ProjectTest):
     @linux_only
     def test_a_new_kind_needs_only_its_class_and_its_row(self):
         text = self.run_with_a_new_kind("super().apply()").stdout
-        self.assertRegex(text, r"(?s)^FAIL  one: torn.*\(own\).*--only one/new-held/\d.*#  own ")
+        self.assertRegex(text, r"(?s)^FAIL  one: torn.*\(own\).*--only one/new/\d.*#  own ")
 
     @linux_only
     def test_a_callback_that_crashes_is_no_pass(self):
@@ -326,7 +326,7 @@ class InconclusiveTest(ProjectTest):
         self.assert_doubts("another path", code, "--jobs", "1", allow=["files"])
 
     def test_a_sweep_that_is_too_large_is_refused(self):
-        code = "def act(db):\n with db: db.executemany('INSERT INTO orders VALUES (?, 1)', zip(range(10000)))"
+        code = "def act(db):\n with db: [db.execute(NOTE) for _ in range(10000)]"
         self.project(code)
         self.assert_refused(self.run_cases(), "limit is 100,000", "runs 10,002 statements")
 

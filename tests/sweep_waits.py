@@ -74,7 +74,7 @@ class WaitTest(ProjectTest):
                 return screen.read(9999).decode()
 
         self.project("def act(db): time.sleep(1); both(db)")
-        self.assertRegex(on_a_terminal(), r"(?s)now one/clean.*\x1b\[32mpass")
+        self.assertRegex(on_a_terminal(), r"(?s)\r1 s, 0 trials, now .*\x1b\[32mpass")
         self.project(ATOMIC)
         self.assertEqual(self.run_cases("--gate=effects").stdout[:9], "pass  one")
         self.assertEqual(on_a_terminal(NO_COLOR="1")[:9], "pass  one")

@@ -21,6 +21,11 @@ class BeforeTest(ProjectTest):
     def test_a_wrapper_that_drops_the_object_is_pointed_to_before(self):
         self.project(NEVER_ROLLS_BACK + "def act(path): Store(path).add()", receives="path")
         self.assertRegex(self.run_cases().stdout, r'^pass  one .*dropped a connection .*"before"')
+        closes = "def act(path):\n  try: (store := Store(path)).add()\n  finally: store.db.close()"
+        self.assertNotIn(
+            "dropped_a_transaction",
+            self.assert_passes(NEVER_ROLLS_BACK + closes, receives="path")["cases"][0],
+        )
 
     def test_what_it_writes_is_neither_faulted_nor_the_calls_change(self):
         code = """

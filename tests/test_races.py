@@ -6,8 +6,9 @@ from unittest import mock
 
 from support import ATOMIC, COUNTER, SCHEMA, TORN, ProjectTest, findings, verdicts
 
-from effectgate.gates.schedules import Step, unplayed
+from effectgate.gates.schedules import Step, step_of, unplayed
 from effectgate.trials.names import Schedule
+from effectgate.worker.statements import Statement
 
 
 class RaceTest(ProjectTest):
@@ -116,6 +117,14 @@ class ScheduleTest(unittest.TestCase):
         self.assertEqual(unplayed({Schedule(0): reads}, {"s"}), [])
         later = {Schedule(0): reads, Schedule(0, (3,)): [Step(0, writes=frozenset("s"))]}
         self.assertEqual(unplayed(later, {"s"}), [Schedule(0, (1,))])
+
+    def test_a_change_of_the_schema_may_change_what_any_read_gives(self):
+        def schedules(sql):
+            change = step_of(1, Statement(1, sql, authorizations=1, writes=frozenset(["sqlite_master"])))
+            return unplayed({Schedule(0): [Step(0, reads=frozenset("s"))] * 2 + [change]}, {"s"})
+
+        self.assertEqual(schedules("ALTER TABLE s ADD y"), [Schedule(0, (1,))])
+        self.assertEqual(schedules("CREATE TABLE IF NOT EXISTS s (x)"), [])
 
     def test_skipping_reorders_of_reads_loses_no_behaviour(self):
         self.assertLess(len(self.explore(("rrw", "rrw"))), len(self.explore(("www", "www"))))

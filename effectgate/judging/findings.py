@@ -75,10 +75,10 @@ class Finding(NamedTuple):
     entry: Json = None  # for "known", to accept it
 
     @property
-    def rank(self) -> tuple[int, ...]:
-        """Lower for a worse one: by its verdict, then by the number of its tables."""
+    def rank(self) -> tuple[int, int]:
+        """Lower for a worse one: by its verdict, then by the number of tables that it keeps."""
         verdict = WORST.index(self.verdict) if self.verdict in WORST else len(WORST)
-        return verdict, -len(self.extent.kept), -len(self.extent.missing)
+        return verdict, -len(self.extent.kept)
 
 
 class Doubt(NamedTuple):
