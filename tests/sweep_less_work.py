@@ -69,9 +69,10 @@ class ExecutemanyTest(ProjectTest):
 
 
 class ScheduleCountTest(ProjectTest):
-    def schedules(self, count, table="settings"):
+    def schedules(self, count, table="settings", first="pass"):
         code = f"""
             def act(db):
+                {first}
                 for _ in range({count}): db.execute("SELECT * FROM {table}").fetchall()
                 with db:
                     for _ in range({count}): db.execute(NOTE)
@@ -96,25 +97,9 @@ class ScheduleCountTest(ProjectTest):
         trace = self.report(1, gate="races")["cases"][0]["trace"]
         self.assertEqual([event["sql"] for event in trace if "commits" in event], ["COMMIT"])
 
-    def test_a_lock_on_one_database_hides_no_race_on_another(self):
-        code = """
-            def act(db, other):
-                db.execute("ATTACH 'other.db' AS other")
-                if other:
-                    with db: return db.execute("UPDATE other.counter SET n = n + 1").rowcount
-                second = sqlite3.connect("other.db", isolation_level=None)
-                with db:
-                    db.execute(TAKE), db.execute(TAKE)
-                    reads = []
-                    for _ in "ab":
-                        reads += second.execute("SELECT n FROM counter").fetchall()
-                        db.execute(TAKE)
-                    db.execute("INSERT INTO orders (note) VALUES (?)", [str(reads)])
-                return 1
-        """
-        setup = [*SCHEMA, "ATTACH 'other.db' AS other", "CREATE TABLE other.counter AS SELECT 0 AS n"]
-        cases = [{"id": str(other), "request": {"other": other}} for other in (False, True)]
-        self.assert_finds("race", code, "races", setup=setup, cases=cases)
+    def test_a_write_lock_counts_only_while_there_is_one_database(self):
+        for first in ("db.execute(\"ATTACH ':memory:' AS other\")", "sqlite3.connect('other.db')"):
+            self.assertGreater(self.schedules(4, first=first), self.schedules(2, first=first))
 
 
 @linux_only

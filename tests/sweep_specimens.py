@@ -61,6 +61,14 @@ class LibrariesTest(SpecimenTest):
             with self.subTest(suite):
                 self.assertEqual(self.check("--suite", suite, "--gate", "races")[0], 0)
 
+    def test_async_sqlalchemy_behind_a_test_client_names_the_views_lines(self):
+        folder = EXAMPLES / "fastapi_project"
+        lines = (folder / "teams.py").read_text().splitlines()
+        trace = self.check("--suite", folder / "suite.json", "--gate", "effects")[1]["cases"][0]["trace"]
+        at = {event["sql"][:17]: lines[int(event["at"][0].partition(":")[2]) - 1].strip() for event in trace}
+        self.assertEqual(at["INSERT INTO teams"], "await session.flush()")
+        self.assertEqual(at["COMMIT"], "async with Session.begin() as session:")
+
     def test_each_recipe_needs_at_most_ten_lines(self):
         for glue in [*EXAMPLES.glob("*_project/gate.py"), EXAMPLES / "django_project" / "login.py"]:
             in_the_settings = glue.parent.name == "django_project"
