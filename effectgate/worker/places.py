@@ -81,9 +81,9 @@ class Places:
         """Whose it is, and its short name."""
         if file.startswith("<"):
             return Owner.LIBRARY, file
+        if file.startswith(PACKAGE + os.sep) and not file.startswith(SHIPPED_KIT):
+            return Owner.TOOL, file
         path = os.path.realpath(file)
-        if is_within(path, PACKAGE) and not is_within(path, SHIPPED_KIT):
-            return Owner.TOOL, path
         root = library_root(path)
         if any(is_within(path, own) for own in self.own) or (root is None and path.endswith(".py")):
             base = next((f for f in self.folders if is_within(path, f)), os.path.dirname(path))

@@ -1,5 +1,6 @@
 """Send all that the user's code prints or logs to stderr, which the main process reads."""
 
+import functools
 import importlib
 import io
 import os
@@ -44,10 +45,14 @@ def stop() -> None:
 
 
 def silence(*descriptors: int) -> None:
-    null = os.open(os.devnull, os.O_RDWR)
     for descriptor in descriptors:
-        os.dup2(null, descriptor)
-    os.close(null)
+        os.dup2(_null(), descriptor)
+
+
+@functools.cache
+def _null() -> int:
+    """Opened once, since the guards would check its path in every trial."""
+    return os.open(os.devnull, os.O_RDWR)
 
 
 def show(text: str) -> None:

@@ -38,7 +38,7 @@ from effectgate.worker.unwatched import Unwatched
 WRITES = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
 BOUNDARIES = (sqlite3.SQLITE_TRANSACTION, sqlite3.SQLITE_SAVEPOINT)
 # In these a count of changed rows does not show, or not yet, that something was written.
-UNCOUNTED_WRITES = r"(?is)^blobopen|^backup|\bRETURNING\b"
+UNCOUNTED_WRITES = re.compile(r"(?is)^blobopen|^backup|\bRETURNING\b")
 
 
 class Probe:
@@ -283,7 +283,7 @@ class Watch:
             connection.total_changes != self.changes_before
             or (
                 not statement.error
-                and (SCHEMA_TABLE in statement.writes or bool(re.search(UNCOUNTED_WRITES, statement.sql)))
+                and (SCHEMA_TABLE in statement.writes or bool(UNCOUNTED_WRITES.search(statement.sql)))
             )
         )
         if wrote:

@@ -133,6 +133,7 @@ class Worker:
         """Import, and say whether a fork is now as good as a new process."""
         untouched = random.getstate()
         self.loaded = self.loader.load_all(self.program)
+        self.places.enter(self.loaded.function)  # once, so that each fork already knows its file
         earlier = len(self.probe.watches)
         for name in libraries:
             importlib.import_module(name)
