@@ -12,12 +12,21 @@ from contextlib import suppress
 from effectgate.launch import command_for
 from effectgate.trials import scratch
 
+# It is nearly always dismissed, so it imports nothing until its pipe closes. The workers start sooner.
+WAIT_THEN_RUN = """
+import io, sys
+sys.stdin = io.StringIO(sys.stdin.read())
+sys.path[:], sys.argv[:] = filter(None, sys.path), sys.argv[1:]
+import runpy
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
 
 class Janitor:
     def __init__(self, folder: str) -> None:
         python, *words = command_for(__name__)
         self.process = subprocess.Popen(
-            [python, "-S", *words, folder],
+            [python, "-S", "-c", WAIT_THEN_RUN, *words, folder],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
