@@ -18,6 +18,15 @@ class BeforeTest(ProjectTest):
         self.project(NEVER_ROLLS_BACK, **AS_A_METHOD)
         self.assertEqual(verdicts(self.report(1)), {"left-open"})
 
+    def test_so_does_a_connection_that_belongs_to_another_thread(self):
+        code = """
+            from concurrent.futures import ThreadPoolExecutor
+            pool = ThreadPoolExecutor(1)
+            def start(path): return pool.submit(sqlite3.connect, path).result()
+            def act(db): pool.submit(lambda: [both(db), db.execute(TAKE)]).result()
+        """
+        self.assert_finds("left-open", code, "effects", before="app.py:start")
+
     def test_a_wrapper_that_drops_the_object_is_pointed_to_before(self):
         self.project(NEVER_ROLLS_BACK + "def act(path): Store(path).add()", receives="path")
         self.assertRegex(self.run_cases().stdout, r'^pass  one .*dropped a connection .*"before"')

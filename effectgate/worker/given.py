@@ -36,10 +36,9 @@ def observer(connection: sqlite3.Connection, tables: tuple[str, ...]) -> Callabl
                 found[table] = listing(driver.Cursor(connection), table)
         return found
 
-    autocommit = getattr(connection, "autocommit", -1)
     settings: dict[str, Any] = {
         "isolation_level": connection.isolation_level,
-        "autocommit": autocommit if isinstance(autocommit, bool) else "legacy",
+        "autocommit": watch.autocommit if isinstance(watch.autocommit, bool) else "legacy",
     }
     for name in ("foreign_keys", "journal_mode", "synchronous"):
         with watch.unseen(), suppress(driver.Error):

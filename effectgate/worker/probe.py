@@ -121,6 +121,8 @@ class Watch:
         self.users_authorizer: Callable[..., int] | None = None
         self.rows_after_error: Callable[[], Mapping[str, Listing]] | None = None
         self.durable = self.quiet = self.has_attached = self.has_the_write_lock = False
+        # As of its last statement, since only the connection's own thread may ask.
+        self.autocommit = getattr(connection, "autocommit", None)
         self.denied: tuple[Draft, Failure] | None = None
         self.compiled = False  # something new since the last trace
         self.has_cached = False  # statements from before the call, which the authorizer would not see
@@ -152,7 +154,7 @@ class Watch:
         connection = self.connection()
         if connection is None or not self.durable or not connection.in_transaction:
             return False
-        if not _is_always_in_transaction(connection):
+        if self.autocommit is not False:  # with False, a transaction is always open
             return True
         # The lock tells a real write from a CREATE ... IF NOT EXISTS that had nothing to do.
         return bool(self.pending) and any(
@@ -238,13 +240,14 @@ class Watch:
         connection = self.connection()
         authorizations, tables, reads = self.authorizations, self.tables, self.reads
         self.authorizations, self.tables, self.reads = 0, set(), set()
+        self.autocommit = getattr(connection, "autocommit", None)
         if connection is None or not self.probe.recording:
             return None
         word = verb(sql)
         # A virtual table may run reads of its own before the first row.
         statement = self.probe.record(sql, connection.in_transaction, self.batch and (self.batch, word))
         # With autocommit=False, BEGIN is the second half of commit(), and can't really fail.
-        if not (word == "BEGIN" and _is_always_in_transaction(connection)):
+        if not (word == "BEGIN" and self.autocommit is False):
             statement.authorizations = authorizations
         reads_no_table = word in ("SELECT", "VALUES") and not reads
         statement.touches_database = not (reads_no_table or STAYS_IN_THE_CONNECTION.match(sql))
@@ -376,10 +379,6 @@ class Watch:
         noted = isinstance(error, self.driver.ProgrammingError) or hasattr(error, "_effectgate_noted")
         vars(error)["_effectgate_noted"] = True
         return not noted
-
-
-def _is_always_in_transaction(connection: sqlite3.Connection) -> bool:
-    return getattr(connection, "autocommit", None) is False
 
 
 def _attached_name(sql: str, guard: Guard) -> str:
