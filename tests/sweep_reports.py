@@ -53,7 +53,9 @@ class LinesTest(ProjectTest):
     def test_a_guard_names_the_applications_line(self):
         self.install("notify.py", "import os\ndef send(): os.system('true')")
         self.project("import notify\ndef act(db): notify.send()")
-        self.assert_refused(self.run_cases(), f"notify.py:2 < {self.line_of('def act')} tried to start")
+        self.assert_refused(
+            self.run_cases(), f"guard: {self.line_of('def act')} tried", "stopped in notify.py:2;"
+        )
 
 
 @needs_libraries

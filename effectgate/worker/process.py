@@ -107,8 +107,10 @@ class Worker:
             os._exit(2)
 
     def refuse(self, action: str, remedy: str) -> NoReturn:
-        where = self.places.current().shown() or "the setup or a library"
-        self.give_up(CannotRun(f"guard: {where} tried to {action}. That was stopped; {remedy}"))
+        lines, application, _ = self.places.current()
+        where = next(iter(lines or application), "the setup or a library")
+        through = f" in {' < '.join(application)}" if application else ""
+        self.give_up(CannotRun(f"guard: {where} tried to {action}. That was stopped{through}; {remedy}"))
 
     def in_own_process(self, work: Callable[[Any], None], order: object) -> None:
         if self.forks:
