@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 
 from effectgate.errors import CannotRun
-from effectgate.gates.numbering import renumbered
+from effectgate.gates.numbering import Numbering
 from effectgate.judging.blame import commits_to_blame
 from effectgate.judging.faults import rule_on
 from effectgate.judging.history import Attempt, History, name_of
@@ -48,8 +48,8 @@ def sweep(
     sound = [h for h in histories[: len(chosen)] if not doubts_about(h, standards, lab.suite)]
 
     def finish(bench: Bench, history: History, attempts: Sequence[Attempt]) -> History:
-        history = _confirmed(lab, bench, history._replace(attempts=tuple(attempts)), standards)
-        when_swept(history, relearn(standards, history, lab.suite))
+        history, learned = _confirmed(lab, bench, history._replace(attempts=tuple(attempts)), standards)
+        when_swept(history, learned)
         return history
 
     if isinstance(only, Faulted):
@@ -84,25 +84,25 @@ def _sweep_each(
                 return None
         return finish(bench, history, [attempt for kind in kinds for attempt in by_kind[kind]])
 
-    return list(
-        filter(None, lab.pool.map(work, [(history, kind) for history in histories for kind in kinds]))
-    )
+    tasks = [(history, kind) for history in histories for kind in kinds]
+    return [history for history in lab.pool.map(work, tasks) if history]
 
 
-def _confirmed(lab: Lab, bench: Bench, history: History, standards: Standards) -> History:
+def _confirmed(lab: Lab, bench: Bench, history: History, standards: Standards) -> tuple[History, Standards]:
     """A clock may have ticked since the first runs, so nothing is judged before new ones."""
-    if not history.attempts:
-        return history
+    if not (attempts := history.attempts):
+        return history, standards
     history = _repeated(lab, bench, history)
     standards = relearn(standards, history, lab.suite)
-    if not all(rule_on(attempt, history, standards).passes for attempt in history.attempts or ()):
-        for number in range(CONFIRMATIONS):
-            history = _repeated(lab, bench, history, slowly=number == 0)
-    return history
+    if all(rule_on(attempt, history, standards).passes for attempt in attempts):
+        return history, standards
+    for number in range(CONFIRMATIONS):
+        history = _repeated(lab, bench, history, slowly=number == 0)
+    return history, relearn(standards, history, lab.suite)
 
 
 def _repeated(lab: Lab, bench: Bench, history: History, slowly: bool = False) -> History:
-    return history._replace(repeats=(*history.repeats, clean_run(lab, bench, history, slowly)))
+    return history.with_repeat(clean_run(lab, bench, history, slowly))
 
 
 def _refuse_if_too_large(chosen: Sequence[History], kinds: Sequence[Kind], replaying: bool) -> None:
@@ -148,6 +148,7 @@ def _aim(lab: Lab, bench: Bench, history: History, kind: Kind) -> list[Attempt]:
     """One kind of fault, at each statement where it can do something."""
     attempts: list[Attempt] = []
     planned, passed_over = history.plan.outcome.by_number, 0
+    numbering = Numbering(history.plan.outcome)
     for statement in filter(kind.aims_at, planned.values()):
         if sum(attempt.trial.outcome.ended is Ending.TIMED_OUT for attempt in attempts) >= MAX_TIMEOUTS:
             break
@@ -155,13 +156,13 @@ def _aim(lab: Lab, bench: Bench, history: History, kind: Kind) -> list[Attempt]:
             continue
         if kind.can_be_held:
             # Up to the statement that a held fault disturbs, every other trial would be the same.
-            held = _attempt(lab, bench, history, Fault(kind, statement, held=True))
+            held = _attempt(lab, bench, history, Fault(kind, statement, held=True), numbering)
             attempts.append(_trimmed(held))
             if held.hit is None:
                 break
             passed_over = held.hit
         if (target := planned.get(max(passed_over, statement.number))) and kind.aims_at(target):
-            attempts.append(_trimmed(_attempt(lab, bench, history, Fault(kind, target))))
+            attempts.append(_trimmed(_attempt(lab, bench, history, Fault(kind, target), numbering)))
     return attempts
 
 
@@ -179,10 +180,13 @@ def _replay(lab: Lab, history: History, name: Faulted) -> Attempt:
         )
     if not kind.can_hit(target):
         raise CannotRun(f"--only: no {kind.name} is aimed at {target.sql[:40]}; try another fault")
-    return _attempt(lab, lab.pool.benches[0], history, Fault(kind, target, name.held), is_explained=True)
+    fault = Fault(kind, target, name.held)
+    return _attempt(lab, lab.pool.benches[0], history, fault, Numbering(clean), is_explained=True)
 
 
-def _attempt(lab: Lab, bench: Bench, history: History, fault: Fault, is_explained: bool = False) -> Attempt:
+def _attempt(
+    lab: Lab, bench: Bench, history: History, fault: Fault, numbering: Numbering, is_explained: bool = False
+) -> Attempt:
     call = Call(history.case.arguments, fault, is_explained=is_explained)
     trial = lab.run(bench, name_of(history.case, fault), call)
     outcome, plan = trial.outcome, history.plan
@@ -193,7 +197,7 @@ def _attempt(lab: Lab, bench: Bench, history: History, fault: Fault, is_explaine
         hit = None
     under_fault = [s.number for s in outcome.statements if s.under_fault and not s.is_inner_row]
     spared = tuple(number for number in under_fault if hit is None or number < hit)
-    outcome = renumbered(outcome, plan.outcome, hit) if hit else outcome
+    outcome = numbering.applied_to(outcome, hit) if hit else outcome
     return Attempt(fault, trial._replace(outcome=outcome), hit, spared)
 
 

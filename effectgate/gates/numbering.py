@@ -12,31 +12,35 @@ from effectgate.worker.messages import Outcome
 from effectgate.worker.statements import Statement
 
 
-def renumbered(outcome: Outcome, clean: Outcome, first_disturbed: int) -> Outcome:
-    """A statement that the clean run lacks gets a number after its last."""
-    later = [statement for statement in outcome.statements if statement.number >= first_disturbed]
-    if not later:
-        return outcome
-    clean_numbers: dict[object, list[int]] = {}
-    for statement in clean.statements:
-        for likeness in _likenesses(statement):
-            clean_numbers.setdefault(likeness, []).append(statement.number)
+class Numbering:
+    """Made once from a clean run, for all the trials that are aimed by it."""
 
-    numbers, last, unused = {}, first_disturbed - 1, count(clean.statement_count + 1)
-    for statement in later:
-        if alike := next(filter(None, map(clean_numbers.get, _likenesses(statement))), None):
-            # The next of its kind, or else it is a repeat.
-            numbers[statement.number] = last = alike[min(bisect(alike, last), len(alike) - 1)]
-        else:
-            numbers[statement.number] = next(unused)
+    def __init__(self, clean: Outcome) -> None:
+        self.first_unused = clean.statement_count + 1
+        self.by_likeness: dict[object, list[int]] = {}
+        for statement in clean.statements:
+            for likeness in _likenesses(statement):
+                self.by_likeness.setdefault(likeness, []).append(statement.number)
 
-    def numbered(statement: Statement) -> Statement:
-        return (
-            statement._replace(number=numbers[statement.number]) if statement.number in numbers else statement
-        )
+    def applied_to(self, outcome: Outcome, first_disturbed: int) -> Outcome:
+        """A statement that the clean run lacks gets a number after its last."""
+        renumbered: dict[int, Statement] = {}  # by its number in the trial
+        last, unused = first_disturbed - 1, count(self.first_unused)
+        for statement in outcome.statements:
+            if statement.number < first_disturbed:
+                continue
+            if alike := next(filter(None, map(self.by_likeness.get, _likenesses(statement))), None):
+                # The next of its kind, or else it is a repeat.
+                number = last = alike[min(bisect(alike, last), len(alike) - 1)]
+            else:
+                number = next(unused)
+            renumbered[statement.number] = statement._replace(number=number)
 
-    opened_by = outcome.opened_by and numbered(outcome.opened_by)
-    return outcome._replace(statements=tuple(map(numbered, outcome.statements)), opened_by=opened_by)
+        def numbered(statement: Statement) -> Statement:
+            return renumbered.get(statement.number, statement)
+
+        opened_by = outcome.opened_by and numbered(outcome.opened_by)
+        return outcome._replace(statements=tuple(map(numbered, outcome.statements)), opened_by=opened_by)
 
 
 def _likenesses(statement: Statement) -> Sequence[object]:

@@ -91,7 +91,7 @@ class Search(NamedTuple):
     def _with_runs_alone(self, history: RaceHistory) -> RaceHistory:
         pair = history.pair
         runs = self._run_alone(pair, [order.first for order in pair.orders], slowly=True)
-        alone = [each._replace(repeats=(*each.repeats, run)) for each, run in zip(pair.alone, runs)]
+        alone = [each.with_repeat(run) for each, run in zip(pair.alone, runs)]
         return history._replace(
             pair=pair._replace(alone=(alone[0], alone[-1])), trials=history.trials + len(runs)
         )

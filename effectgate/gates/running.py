@@ -110,10 +110,8 @@ def _clean_gates(lab: Lab, plan: Plan, reached: Reached) -> tuple[list[Result], 
 
     def call_once(bench: Bench, case: Case) -> Result:
         has_effects_checked = case.id in ids and plan.gate.includes(Gate.EFFECTS)
-        tables, lingers = (
-            {**suite.start, **(case.state or {})},
-            has_effects_checked * min(LINGER, lab.timeout / 2),
-        )
+        tables = {**suite.start, **(case.state or {})}
+        lingers = min(LINGER, lab.timeout / 2) if has_effects_checked else 0
         call = Call(case.arguments, observed_tables=tuple(tables), lingers=lingers, is_explained=True)
         trial = lab.run(bench, Clean(case.id), call, listing_limits(tables))
         result = Result(case, trial, Judgement(Gate.RESPONSE))

@@ -12,8 +12,8 @@ from effectgate.trials.names import Clean
 from effectgate.trials.values import Start, Trial
 from effectgate.verdicts import Gate, Verdict
 from effectgate.worker.messages import Ending, Outcome
-from effectgate.worker.reading import HTTP
-from effectgate.worker.replies import TYPE, same
+from effectgate.worker.reading import is_http
+from effectgate.worker.replies import same
 
 # Exceptions that more often come from the suite than from the code.
 SUITE_HINTS = {
@@ -117,7 +117,7 @@ def _wrong_effects(case: Case, trial: Trial, suite: Suite, start: Start) -> Iter
 
 def _why_unchanged(outcome: Outcome) -> str:
     value, claims_success = outcome.reading
-    if isinstance(value, dict) and value.get(TYPE) == HTTP and value["status_code"] in ASKS_FOR_A_LOGIN:
+    if is_http(value) and value["status_code"] in ASKS_FOR_A_LOGIN:
         return 'If the request needs a login, let "before" log in and return the client.'
     if claims_success is False:
         return NEGATIVE_HINT

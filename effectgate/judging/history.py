@@ -53,6 +53,9 @@ class History(NamedTuple):
     def clean_runs(self) -> tuple[Trial, ...]:
         return (self.clean, *self.repeats)
 
+    def with_repeat(self, trial: Trial) -> "History":
+        return self._replace(repeats=(*self.repeats, trial))
+
     @property
     def clock(self) -> Clock:
         return max(trial.clock for trial in self.clean_runs)

@@ -164,10 +164,8 @@ def doubt_about_serial(history: RaceHistory, standard: Standard, suite: Suite) -
         if reason := unjudgeable(trial.outcome, trial.state):
             return _doubt(pair, reason)
     for each, usual in zip(pair.alone, pair.unpaired):
-        if (each.clean.outcome.manner, each.clean.state.changed) != (
-            usual.outcome.manner,
-            usual.state.changed,
-        ):
+        ends_alike = each.clean.outcome.manner == usual.outcome.manner
+        if not ends_alike or each.clean.state.changed != usual.state.changed:
             return _doubt(pair, SPOILED_BY_BEFORE.format(each.case.id))
     for first, *repeats in standard.runs.values():
         for again in repeats:

@@ -4,7 +4,7 @@ import json
 
 from effectgate.state.values import TYPE_NAMES, Cell
 from effectgate.suite.values import Json
-from effectgate.worker.reading import HTTP
+from effectgate.worker.reading import is_http
 from effectgate.worker.replies import TYPE
 
 MAX_SHOWN = 200
@@ -24,13 +24,13 @@ def leaves(value: Json, path: Path = ()) -> dict[Path, Cell]:
 
 def fields(value: Json) -> dict[str, Json]:
     """The keys of a reply, or of its JSON body."""
-    if isinstance(value, dict) and value.get(TYPE) == HTTP:
+    if is_http(value):
         value = value.get("json")
     return value if isinstance(value, dict) else {}
 
 
 def shown(value: Json) -> str:
-    if isinstance(value, dict) and value.get(TYPE) == HTTP:
+    if is_http(value):
         value = {key: item for key, item in value.items() if key != TYPE and item is not None}
     text = json.dumps(value, ensure_ascii=False)
     return text if len(text) <= MAX_SHOWN else text[:MAX_SHOWN] + " ..."

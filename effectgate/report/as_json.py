@@ -79,10 +79,14 @@ def _case(result: Result) -> Object:
             {"gate": str(doubt.gate), "reason": doubt.reason, "trial": doubt.trial and str(doubt.trial)}
             for doubt in judgement.doubts
         ],
-        **_present({"dropped_a_transaction": judgement.dropped_a_transaction}),
-        **_present({"traceback": traceback, "printed": "\n".join(end_of(printed))}),
         **_present(
-            {"replay": replay and _replay(replay), "grid": [_grid_row(row) for row in judgement.grid]}
+            {
+                "dropped_a_transaction": judgement.dropped_a_transaction,
+                "traceback": traceback,
+                "printed": "\n".join(end_of(printed)),
+                "replay": replay and _replay(replay),
+                "grid": [_grid_row(row) for row in judgement.grid],
+            }
         ),
     }
 

@@ -224,5 +224,5 @@ def _grid(rows: Sequence[GridRow]) -> Lines:
             yield "  ..."
         last = statement.number
         mark = "*" if statement.commits else "|" if statement.in_transaction else " "
-        sql, where = _sql(statement, GRID_SQL_WIDTH), statement.place.shown().partition(" < ")[0]
+        sql, where = _sql(statement, GRID_SQL_WIDTH), statement.place.innermost
         yield line(statement.number, cells(row), f"{mark} {sql:<{width}}  {where}")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from effectgate.state.values import MAX_LISTED_ROWS, Cell, Change, Listing, Long, Part, Row
 from effectgate.suite.values import ANY_REPLY, Case, Json
 from effectgate.worker.messages import Ending, Outcome
-from effectgate.worker.reading import HTTP
+from effectgate.worker.reading import is_http
 from effectgate.worker.replies import REPR, TYPE
 
 MAX_ROWS = 8
@@ -68,7 +68,7 @@ def brief_reply(outcome: Outcome) -> str:
         return shortened(
             f"exits with {raised.text or 0}" if is_an_exit else f"raises {raised.names[0]}", MAX_CELL
         )
-    if isinstance(value, dict) and value.get(TYPE) == HTTP:
+    if is_http(value):
         body = _returned(value["json"]) if "json" in value else ""
         where = f"to {value['location']}" if value["location"] else ""
         return shortened(f"HTTP {value['status_code']} {where or body}".rstrip(), MAX_CELL)

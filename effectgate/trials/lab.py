@@ -41,9 +41,8 @@ class Lab(NamedTuple):
         lineup = self.line_up(bench, [call] if self.caller is None else [call, call])
         host = lineup.hosts[self.caller or 0]
         if call.pause and self.suite.program.before:
-            clock.wait_for_a_tick(
-                self.observer.clock().now
-            )  # as may happen by chance between the two, in any trial
+            # In any trial the clock may tick between "before" and the call. A slow run shows what that does.
+            clock.wait_for_a_tick(self.observer.clock().now)
         outcome = host.ask(Go() if call.waits else call, self.timeout)
         assert isinstance(outcome, Outcome)
         if call.is_explained:

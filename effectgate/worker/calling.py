@@ -64,9 +64,8 @@ class Caller:
         import asyncio
 
         async def awaited() -> tuple[Any, contextvars.Context]:
-            return await (
-                anext(made) if type(made) is AsyncGeneratorType else made
-            ), contextvars.copy_context()
+            result = await (anext(made) if type(made) is AsyncGeneratorType else made)
+            return result, contextvars.copy_context()
 
         self.loop = asyncio.new_event_loop()
         asyncio.set_event_loop(self.loop)

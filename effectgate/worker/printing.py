@@ -55,10 +55,14 @@ def _null() -> int:
     return os.open(os.devnull, os.O_RDWR)
 
 
-def show(text: str) -> None:
-    """For text that the code has kept to itself. It may have replaced or closed sys.stderr."""
+def show(text: str, error: BaseException | None = None) -> None:
+    """For what the code has kept to itself. It may have replaced or closed sys.stderr."""
+    if not _Stderr.is_read:
+        return
     with suppress(OSError):
         os.write(2, text.encode("utf-8", "backslashreplace"))
+    if error is not None:
+        show(traceback_of(error))
 
 
 def traceback_of(error: BaseException) -> str:
@@ -76,8 +80,8 @@ def _print_each_record(logging: ModuleType) -> dict[str, object]:
         original(logger, record)
         if _Stderr.is_read and _Stderr.writes == writes:
             with suppress(Exception):  # logging lets a malformed record pass too
-                show(f"{record.levelname} {record.name}: {_message(record)}\n")
-                show(traceback_of(record.exc_info[1]) if record.exc_info else "")
+                error = record.exc_info[1] if record.exc_info else None
+                show(f"{record.levelname} {record.name}: {_message(record)}\n", error)
 
     logging.Logger.callHandlers = call_handlers
     return {}

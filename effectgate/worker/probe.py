@@ -64,9 +64,10 @@ class Probe:
         return watched + [None for is_open in self.unwatched.in_transaction() if is_open]
 
     def lasting_transactions(self) -> list[Draft | None]:
-        if self.open_transactions():  # a dropped connection's ends when it is collected
-            gc.unfreeze()
-            gc.collect()
+        if not self.open_transactions():
+            return []
+        gc.unfreeze()
+        gc.collect()  # a dropped connection's transaction ends when it is collected
         return self.open_transactions()
 
     def has_dropped_a_transaction(self) -> bool:

@@ -44,14 +44,18 @@ def receive(reply: Any) -> Received:
     if issubclass(type(reply), SystemExit):
         return Received(reply, {TYPE: EXIT, "exit_code": 0})
     if any(cls.__module__ == "click.testing" for cls in type(reply).__mro__):
-        crashed = reply.exception and not isinstance(reply.exception, SystemExit)
-        printing.show(reply.output + (printing.traceback_of(reply.exception) if crashed else ""))
+        printing.show(reply.output, None if isinstance(reply.exception, SystemExit) else reply.exception)
         return Received(reply, {TYPE: EXIT, "exit_code": reply.exit_code})
     # The class is asked first: a lazy object may run statements for any name that is asked of it.
     own = _own_attributes(reply)
     if all(name in own or hasattr(type(reply), name) for name in ("status_code", "headers")):
         return Received(reply, _http_summary(reply))
     return Received(reply)
+
+
+def is_http(value: Json) -> bool:
+    """Whether a reply was read as an HTTP response."""
+    return isinstance(value, dict) and value.get(TYPE) == HTTP
 
 
 def is_exit_zero(error: BaseException) -> bool:

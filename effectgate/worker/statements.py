@@ -26,6 +26,10 @@ class Place(NamedTuple):
     application: tuple[str, ...] = ()  # those of an installed application that they have called
     stack: tuple[str, ...] = ()  # every frame, if the call was asked for that
 
+    @property
+    def innermost(self) -> str:
+        return next(iter(self.application or self.lines), "")
+
     def shown(self, depth: int | None = 1) -> str:
         """With that many lines of each."""
         return " < ".join((*self.application[:depth], *self.lines[:depth]))
