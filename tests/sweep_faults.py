@@ -261,7 +261,7 @@ class KindsTest(ProjectTest):
     def test_a_callback_that_crashes_is_no_pass(self):
         self.copy_tool()
         self.project(ATOMIC)
-        self.edit("effectgate/worker/probe.py", "self.last_sql = sql", "self.last_sql = 1 / 0")
+        self.edit("effectgate/worker/tracing.py", "self.last_sql = sql", "self.last_sql = 1 / 0")
         self.assertIn(
             "effectgate itself", self.python("-m", "effectgate", "run", "--suite", "suite.json").stderr
         )

@@ -8,7 +8,8 @@ from typing import Any
 from effectgate.state.values import SCHEMA_TABLE
 from effectgate.worker.imports import replace_in
 from effectgate.worker.native import SQLITE3, Driver
-from effectgate.worker.probe import Probe, Watch
+from effectgate.worker.probe import Probe
+from effectgate.worker.tracing import Watch
 
 # Python's own, and the copies of it that bring another build of SQLite.
 DRIVERS = ("_sqlite3", "pysqlite3._sqlite3", "sqlean._sqlite3", "sqlcipher3._sqlite3")
