@@ -27,6 +27,7 @@ class Verdict(Word):
     APPLIED = "applied"
     LEFT_OPEN = "left-open"
     CORRUPT = "corrupt"
+    ESCAPED = "escaped"
     RACE = "race"
     STALE_KNOWN = "stale-known"
 
@@ -46,5 +47,6 @@ VERDICT_GATES = {
     Verdict.APPLIED: Gate.FAULTS,
     Verdict.LEFT_OPEN: Gate.FAULTS,
     Verdict.CORRUPT: Gate.FAULTS,
+    Verdict.ESCAPED: Gate.FAULTS,
     Verdict.RACE: Gate.RACES,
 }

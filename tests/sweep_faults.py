@@ -236,7 +236,7 @@ class KindsTest(ProjectTest):
         shop = KIT / "examples" / "shop"
         arguments = ["--suite", shop / "suite.json", "--cases", "in-stock", "--json"]
         arguments += ["--implementation", shop / "shop.py:place_order_in_two_steps"]
-        for kind in [kind for kind in KINDS if not kind.lacking()]:
+        for kind in [kind for kind in KINDS if not kind.lacking() and not kind.key]:
             with self.subTest(kind.name), mock.patch("effectgate.gates.faults.KINDS", [kind]):
                 (finding,) = findings(json.loads(self.command(*arguments).stdout))
                 self.assertEqual((finding["verdict"], finding["faults"]), ("torn", [kind.column]))

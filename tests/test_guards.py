@@ -112,7 +112,8 @@ class GuardTest(GuardedTest):
         self.assertEqual(
             self.run_cases("--gate=effects").stderr,
             f"error: guard: {self.line_of('password')} tried to start a process: exit. That was stopped; "
-            'stub it, or add "allow": ["subprocess"] to the suite if it may happen in every trial\n',
+            'name the function that does it under "outside", stub it, '
+            'or add "allow": ["subprocess"] to the suite if it may happen in every trial\n',
         )
 
     def test_the_import_and_the_setup_are_guarded(self):

@@ -30,6 +30,7 @@ from values import (
 from effectgate.judging import known, races
 from effectgate.judging.blame import commits_to_blame
 from effectgate.judging.clean import judge_effects, judge_response
+from effectgate.judging.escapes import Work
 from effectgate.judging.findings import Finding, Judgement, Result
 from effectgate.judging.history import Pair, Play, RaceHistory
 from effectgate.judging.standards import learn
@@ -53,7 +54,7 @@ class CleanRunTest(unittest.TestCase):
             {"ok": ok, "body": {"count": count, "more": 0}} for ok, count in ((True, 1), (1, 1), (True, 1.0))
         ]
         runs = [trial(returns(reply, success), AFTER) for reply in replies]
-        found = [words(judge_effects(POSITIVE, run, suite, START)) for run in runs]
+        found = [words(judge_effects(POSITIVE, run, suite, START, Work())) for run in runs]
         self.assertEqual(found, [[], ["applied"], ["applied"]])
 
     def test_a_refusal_may_be_a_success_only_if_the_case_says_so(self):
@@ -71,26 +72,26 @@ class CleanRunTest(unittest.TestCase):
         start = START._replace(tables={T: TABLE._replace(clocked=(0,))})
         for value, expected in (("2027-01-15 08:00:03", []), ("2027-01-15 08:01:00", ["wrong-state"])):
             run = Trial(OK, state(value), {"t": Listing(1, (row_of([value]),))}, clock=CLOCK)
-            self.assertEqual(words(judge_effects(case, run, SUITE, start)), expected)
+            self.assertEqual(words(judge_effects(case, run, SUITE, start, Work())), expected)
 
     def test_a_literal_is_not_taken_for_a_placeholder_unless_the_suite_says_so(self):
         case, token = POSITIVE._replace(state={"t": (row_of(["pending"]),)}), "3f9a1c77d2e04b65"
         run = Trial(OK, state(token), {"t": Listing(1, (row_of([token]),))})
-        (finding,) = judge_effects(case, run, SUITE, START).findings
+        (finding,) = judge_effects(case, run, SUITE, START, Work()).findings
         self.assertIn('"volatile": ["t.x"]', finding.hint)
 
     def test_a_literal_row_has_a_type(self):
         case = POSITIVE._replace(state={"t": (row_of([1]),)})
         for value, expected in ((1, []), (1.0, ["wrong-state"]), ("1", ["wrong-state"])):
             run = Trial(OK, state(value), {"t": Listing(1, (row_of([value]),))})
-            self.assertEqual(words(judge_effects(case, run, SUITE, START)), expected)
+            self.assertEqual(words(judge_effects(case, run, SUITE, START, Work())), expected)
 
     def test_a_table_is_not_taken_for_the_index_that_is_spelled_like_it(self):
         case, found = POSITIVE._replace(state={"t": ()}), {"t": Listing(0, ())}
         index, lookalike = Part(None, "t", PartKind.SEARCH_INDEX), Part(None, "t (index)")
         runs = [Trial(OK, state(1, part=part), found) for part in (index, lookalike)]
         self.assertEqual(
-            [words(judge_effects(case, run, SUITE, START)) for run in runs], [[], ["wrong-state"]]
+            [words(judge_effects(case, run, SUITE, START, Work())) for run in runs], [[], ["wrong-state"]]
         )
 
     def test_a_timeout_is_a_doubt_and_no_finding(self):

@@ -1,11 +1,11 @@
 """What the faults gate runs: clean runs, each fault at each statement, and clean runs again."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from effectgate.errors import CannotRun
 from effectgate.gates.numbering import Numbering
-from effectgate.judging.blame import commits_to_blame
+from effectgate.judging.blame import commits_to_blame, neighbours_of_escapes
 from effectgate.judging.faults import rule_on
 from effectgate.judging.history import Attempt, History, name_of
 from effectgate.judging.replies import leaves
@@ -19,6 +19,7 @@ from effectgate.trials.values import Trial
 from effectgate.worker.faults import HELD_FAILURES, KINDS, Fault, Kind
 from effectgate.worker.log import MAX_RECORDED_STATEMENTS
 from effectgate.worker.messages import Call, Ending
+from effectgate.worker.statements import Statement
 
 MAX_TRIALS = 100_000
 MAX_TIMEOUTS = 3
@@ -39,7 +40,7 @@ def sweep(
     when_swept: Callable[[History, Standards], object],
 ) -> list[History]:
     """Add this gate's trials to the chosen cases, then to those that only show a success or a refusal."""
-    kinds = [kind for kind in KINDS if not kind.lacking()]
+    kinds = [kind for kind in KINDS if kind.is_asked_for(lab.suite.program) and not kind.lacking()]
     _refuse_if_too_large(chosen, kinds, replaying=only is not None)
     # With `success` in the suite, nothing is learned from repeating an example.
     repeated, rest = ([*chosen], examples) if lab.suite.program.success else ([*chosen, *examples], ())
@@ -157,12 +158,12 @@ def _aim(lab: Lab, bench: Bench, history: History, kind: Kind) -> list[Attempt]:
         if kind.can_be_held:
             # Up to the statement that a held fault disturbs, every other trial would be the same.
             held = _attempt(lab, bench, history, Fault(kind, statement, held=True), numbering)
-            attempts.append(_trimmed(held))
+            attempts.append(_trimmed(held, planned))
             if held.hit is None:
                 break
             passed_over = held.hit
         if (target := planned.get(max(passed_over, statement.number))) and kind.aims_at(target):
-            attempts.append(_trimmed(_attempt(lab, bench, history, Fault(kind, target), numbering)))
+            attempts.append(_trimmed(_attempt(lab, bench, history, Fault(kind, target), numbering), planned))
     return attempts
 
 
@@ -170,6 +171,8 @@ def _replay(lab: Lab, history: History, name: Faulted) -> Attempt:
     clean, kind = history.plan.outcome, name.kind
     if reason := kind.lacking():
         raise CannotRun(f"--only: the {kind.name} fault can't be run: {reason}")
+    if not kind.is_asked_for(lab.suite.program):
+        raise CannotRun(f'--only: the {kind.name} fault needs "{kind.key}" in the suite')
     if name.statement > clean.statement_count:
         raise CannotRun(
             f"--only: there is no statement {name.statement}; this case runs {clean.statement_count}"
@@ -211,10 +214,13 @@ def _disturbed(trial: Trial, plan: Trial) -> list[int]:
     return [statement.number for statement in disturbed + failures[HELD_FAILURES - 1 :]]
 
 
-def _trimmed(attempt: Attempt) -> Attempt:
-    """With only the statements that a finding shows. Every trace would need the square of the memory."""
+def _trimmed(attempt: Attempt, planned: Mapping[int, Statement]) -> Attempt:
+    """With only the steps that a finding counts or shows. Every trace would need the square of the memory."""
     trial = attempt.trial
     statements = trial.outcome.statements
     failed = [s for s in statements if attempt.hit and s.number >= attempt.hit and s.under_fault and s.error]
-    shown = (*commits_to_blame(statements, trial.state), *failed[:1])
-    return attempt._replace(trial=trial._replace(outcome=trial.outcome._replace(statements=shown)))
+    shown = [*commits_to_blame(statements, trial.state), *failed[:1], *trial.outcome.outside_calls]
+    shown += neighbours_of_escapes(trial)
+    by_position = {s.position: planned[s.number] if s == planned.get(s.number) else s for s in shown}
+    kept = tuple(by_position[position] for position in sorted(by_position))
+    return attempt._replace(trial=trial._replace(outcome=trial.outcome._replace(statements=kept)))

@@ -1,5 +1,6 @@
 """Take each case through the gates, as far as it passes. Each gate runs trials, then judges them."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from effectgate.judging import races as judging_races
 from effectgate.judging.blame import replay_of
 from effectgate.judging.claims import Claims
 from effectgate.judging.clean import judge_effects, judge_response
+from effectgate.judging.escapes import Work
 from effectgate.judging.findings import Doubt, Judgement, Overlap, Report, Result
 from effectgate.judging.history import History, Pair
 from effectgate.judging.standards import Standards, learn
@@ -51,7 +53,7 @@ def run(lab: Lab, plan: Plan, reached: Reached = lambda _: None) -> Report:
     shapes = _shapes(lab, [*results, *helpers])
     examples = [result for result in [*results, *helpers] if result.has_the_right_reply]
     # Report a failed call first: it may be why the table is missing.
-    if (mistake := misnamed(suite, shapes)) and len(examples) == len(results) + len(helpers):
+    if (mistake := _misnamed(lab, [*results, *helpers])) and len(examples) == len(results) + len(helpers):
         raise CannotRun(mistake)
 
     if isinstance(plan.only, Clean):
@@ -105,10 +107,11 @@ def _then(result: Result, judgement: Judgement, suite: Suite, reached: Reached) 
 
 
 def _clean_gates(lab: Lab, plan: Plan, reached: Reached) -> tuple[list[Result], list[Result]]:
-    """The chosen cases, then any others that must show a success or a refusal, or create a table."""
+    """The chosen cases, then any others that must show a success, a refusal or a call, or create a table."""
     suite, ids = lab.suite, {case.id for case in plan.cases}
+    done: dict[str, Result] = {}
 
-    def call_once(bench: Bench, case: Case) -> Result:
+    def call_once(bench: Bench, case: Case, work: Work) -> Result:
         has_effects_checked = case.id in ids and plan.gate.includes(Gate.EFFECTS)
         tables = {**suite.start, **(case.state or {})}
         lingers = min(LINGER, lab.timeout / 2) if has_effects_checked else 0
@@ -117,15 +120,26 @@ def _clean_gates(lab: Lab, plan: Plan, reached: Reached) -> tuple[list[Result], 
         result = Result(case, trial, Judgement(Gate.RESPONSE))
         result = _then(result, judge_response(case, trial, suite, lab.start), suite, reached)
         if has_effects_checked and result.goes_on:
-            return _then(result, judge_effects(case, trial, suite, lab.start), suite, reached)
+            return _then(result, judge_effects(case, trial, suite, lab.start, work), suite, reached)
         return result
 
-    chosen = lab.pool.map(call_once, plan.cases)
+    def call_each(cases: Sequence[Case]) -> None:
+        work = Work(result.clean.outcome for result in done.values() if result.case.positive)
+        new = [case for case in cases if case.id not in done]
+        done.update({r.case.id: r for r in lab.pool.map(functools.partial(call_once, work=work), new)})
+
+    if suite.program.outside and plan.gate.includes(Gate.EFFECTS):
+        call_each([case for case in suite.cases if case.positive])  # to show what a rejection must not call
+    call_each(plan.cases)
     needs_examples = plan.gate.includes(Gate.FAULTS) and suite.program.success is None
-    needs_others = needs_examples or misnamed(suite, _shapes(lab, chosen))
-    return chosen, lab.pool.map(
-        call_once, [case for case in suite.cases if needs_others and case.id not in ids]
-    )
+    if needs_examples or _misnamed(lab, list(done.values())):
+        call_each(suite.cases)
+    return [done[case.id] for case in plan.cases], [r for r in done.values() if r.case.id not in ids]
+
+
+def _misnamed(lab: Lab, results: Sequence[Result]) -> str | None:
+    files = sorted({path for result in results for path in result.clean.state.start_files})
+    return misnamed(lab.suite, _shapes(lab, results), files)
 
 
 def _shapes(lab: Lab, results: Sequence[Result]) -> Shapes:

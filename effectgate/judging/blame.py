@@ -2,9 +2,10 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 
-from effectgate.judging.findings import Aftermath, Replay
+from effectgate.judging.escapes import name_of, steps_of
+from effectgate.judging.findings import Aftermath, Finding, Replay
 from effectgate.judging.masks import Masks
 from effectgate.state.values import MAX_LISTED_ROWS, Change, Listing, Part, PartKind, State
 from effectgate.trials.names import TrialName
@@ -13,6 +14,10 @@ from effectgate.worker.messages import Ending, Outcome
 from effectgate.worker.statements import Statement
 
 MAX_BLAMED = 5
+CALL_HINT = "Make the call after the commit and catch its error, or commit the intent first."
+FILE_HINT = (
+    'Give a new file a new name, and delete the old one after the commit. List a cache under "ignore".'
+)
 SETUP_HINT = 'Only the schema differs. If the code creates its tables as it goes, create them in "setup".'
 
 
@@ -22,6 +27,31 @@ def aftermath(trial: Trial, missing: Mapping[Part, Change] | None = None) -> Aft
     failed = next(iter([statement for statement in errors if statement.under_fault] or errors), None)
     committed = commits_to_blame(outcome.statements, state)
     return Aftermath(outcome, committed, failed, state.changes, missing or {}, state.damage)
+
+
+def with_escapes(finding: Finding, trial: Trial, names: Set[str]) -> Finding:
+    """The finding, about these calls and files."""
+    assert finding.aftermath
+    escaped, neighbours = _escapes_among(steps_of(trial.outcome, trial.state.lost_files), names)
+    return finding._replace(
+        aftermath=finding.aftermath._replace(escaped=escaped, neighbours=neighbours),
+        extent=finding.extent._replace(kept=frozenset(names)),
+        hint=FILE_HINT if names <= trial.state.lost_files.keys() else CALL_HINT,
+    )
+
+
+def neighbours_of_escapes(trial: Trial) -> list[Statement]:
+    """The statements that a finding may show beside a call or a file."""
+    steps = steps_of(trial.outcome, trial.state.lost_files)
+    names = set(filter(None, map(name_of, steps)))
+    return [step for name in names for step in _escapes_among(steps, {name})[1] if step.number]
+
+
+def _escapes_among(steps: Sequence[Statement], names: Set[str]) -> tuple[list[Statement], list[Statement]]:
+    """The first steps with these names, and the steps next to them."""
+    indexes = [n for n, step in enumerate(steps) if name_of(step) in names and not step.error][:MAX_BLAMED]
+    beside = sorted({n + offset for n in indexes for offset in (-1, 1)}.difference(indexes))
+    return [steps[n] for n in indexes], [steps[n] for n in beside if 0 <= n < len(steps)]
 
 
 def replay_of(name: TrialName, trial: Trial) -> Replay:

@@ -4,8 +4,10 @@ import json
 import re
 from collections.abc import Iterator
 
-from effectgate.judging.blame import aftermath, setup_hint, unjudgeable
+from effectgate.judging.blame import aftermath, setup_hint, unjudgeable, with_escapes
+from effectgate.judging.escapes import Work
 from effectgate.judging.findings import MEANINGS, Doubt, Finding, Judgement
+from effectgate.judging.history import Run
 from effectgate.judging.literals import mismatches, with_mismatches
 from effectgate.suite.values import ANY_REPLY, Case, Extent, Function, Suite
 from effectgate.trials.names import Clean
@@ -66,17 +68,22 @@ def has_the_literal_reply(outcome: Outcome, case: Case) -> bool:
     return case.response is ANY_REPLY or same(outcome.reply, case.response)
 
 
-def judge_effects(case: Case, trial: Trial, suite: Suite, start: Start) -> Judgement:
+def judge_effects(case: Case, trial: Trial, suite: Suite, start: Start, work: Work) -> Judgement:
     """Does a new connection find exactly the expected rows, with nothing left open?"""
     running = ", ".join(trial.outcome.still_running)
     for late in trial.outcome.late_statements:
-        if late.on_disk and late.writes.difference(suite.ignore):
+        if late.outside or (late.on_disk and late.writes.difference(suite.ignore)):
+            deed, remedy = "wrote", 'list its table under "ignore"'
+            if late.outside:
+                deed, remedy = f"called {late.outside}", 'list the function that starts it under "outside"'
             reason = (
-                f"{running} wrote after the reply, at {late.place.shown() or 'a line of a library'}; "
-                'wait for it before replying, or list its table under "ignore"'
+                f"{running} {deed} after the reply, at {late.place.shown() or 'a line of a library'}; "
+                f"wait for it before replying, or {remedy}"
             )
             return Judgement(Gate.EFFECTS, doubts=[Doubt(Gate.EFFECTS, reason, Clean(case.id))])
     findings = list(_wrong_effects(case, trial, suite, start))
+    if escaped := work.escaped(Run.of(trial), case, trial):
+        findings.append(with_escapes(_finding(case, trial, Verdict.ESCAPED), trial, escaped))
     if case.positive and not findings and trial.outcome.reading.claims_success is False:
         hint = NEGATIVE_HINT
         if success := suite.program.success:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from effectgate.judging.blame import aftermath, missing_from, setup_hint, unjudgeable
+from effectgate.judging.blame import aftermath, missing_from, setup_hint, unjudgeable, with_escapes
 from effectgate.judging.claims import Claim
 from effectgate.judging.findings import (
     MEANINGS,
@@ -22,11 +22,13 @@ from effectgate.state.values import MAX_LISTED_ROWS
 from effectgate.suite.values import Extent, Suite
 from effectgate.trials.values import Trial
 from effectgate.verdicts import Gate, Status, Verdict
-from effectgate.worker.faults import KINDS
+from effectgate.worker.faults import KINDS, Kind
 from effectgate.worker.messages import Ending
 
 ABOUT_THE_CLAIM = (Verdict.LOST, Verdict.APPLIED, Verdict.WRONG_RESPONSE)
+SHOW_THE_MISSING = (Verdict.TORN, Verdict.LOST, Verdict.ESCAPED)
 WRONG_TOKEN = "the reply's token is not the one that was stored"
+MORE_OFTEN = "an outside call was made more often than in the clean run"
 OUTER_ROWS_ONLY = "faults were aimed at the first two and the last two rows of each executemany"
 WRONG_LINKS = "The rows are as after a clean run, but a token in them is not the same in each place."
 
@@ -70,7 +72,18 @@ def _verdicts(trial: Trial, claims_success: bool, history: History, standards: S
         verdicts.append(Verdict.WRONG_RESPONSE)
     if trial.outcome.left_open:
         verdicts.append(Verdict.LEFT_OPEN)
+    if _escaped(trial, history, standards):
+        verdicts.append(Verdict.ESCAPED)
     return verdicts
+
+
+def _escaped(trial: Trial, history: History, standards: Standards) -> frozenset[str]:
+    """No code can keep a kill from coming between a call and its commit. It can keep a file, though."""
+    if trial.state.damage:
+        return frozenset()
+    answered = trial.outcome.ended in (Ending.RETURNED, Ending.RAISED)
+    run = Run([trial.outcome] if answered else [], trial.state)
+    return standards.work.escaped(run, history.case, history.clean)
 
 
 def _has_another_token(trial: Trial, clean: Trial, masks: Masks) -> bool:
@@ -116,6 +129,8 @@ def judge(history: History, standards: Standards, suite: Suite) -> Judgement:
         ruling = rule_on(attempt, history, standards)
         for verdict in ruling.verdicts:
             extent = masks.extent(attempt.trial.state, history.clean.state)
+            if verdict is Verdict.ESCAPED:
+                extent = extent._replace(kept=_escaped(attempt.trial, history, standards))
             groups.setdefault(Signature(verdict, extent, ruling.claim), []).append(attempt)
         reason = None if ruling.verdicts else _doubt_about(attempt)
         if ruling.hangs_on_the_claim:
@@ -125,6 +140,7 @@ def judge(history: History, standards: Standards, suite: Suite) -> Judgement:
         marks.append(next(iter(ruling.verdicts), Status.INCONCLUSIVE if reason else Status.PASSED))
 
     findings = [_finding(signature, group, history, standards) for signature, group in groups.items()]
+    kinds = [kind for kind in KINDS if kind.is_asked_for(suite.program)]
     notes = [note for attempt in attempts for note in attempt.trial.state.notes]
     if len(attempts) > 1 and (inner_rows := history.plan.outcome.inner_rows):
         notes.append(f"{history.case.id}: {OUTER_ROWS_ONLY}, which leaves out {inner_rows:,}")
@@ -133,7 +149,7 @@ def judge(history: History, standards: Standards, suite: Suite) -> Judgement:
         doubts=doubts,
         notes=notes,
         dropped_a_transaction=any(attempt.trial.outcome.dropped_a_transaction for attempt in attempts),
-        grid=_grid(history, attempts, marks) if findings and len(attempts) > 1 else (),
+        grid=_grid(history, attempts, marks, kinds) if findings and len(attempts) > 1 else (),
     )
 
 
@@ -143,19 +159,22 @@ def _finding(
     verdict, extent, claim = signature
     fault, trial, *_ = min(group, key=_precedence)
     masks, outcome, after = standards.masks[history.case.id], trial.outcome, history.clean.state
-    left = aftermath(
-        trial, missing_from(trial.state, after, masks) if verdict in (Verdict.TORN, Verdict.LOST) else {}
-    )
+    left = aftermath(trial, missing_from(trial.state, after, masks) if verdict in SHOW_THE_MISSING else {})
     hint = setup_hint(trial.state)
     if verdict in ABOUT_THE_CLAIM and outcome.needs_the_table_of_claims:
         hint = SUCCESS_HINT
     elif verdict is Verdict.TORN and not left.missing and not missing_from(after, trial.state, masks):
         hint = WRONG_LINKS
-    return Finding(
+    message = MEANINGS[verdict]
+    if verdict is Verdict.WRONG_RESPONSE and history.case.positive:
+        message = WRONG_TOKEN
+    elif verdict is Verdict.ESCAPED and trial.state.changes:
+        message = MORE_OFTEN
+    finding = Finding(
         Gate.FAULTS,
         verdict,
         name_of(history.case, fault),
-        WRONG_TOKEN if verdict is Verdict.WRONG_RESPONSE and history.case.positive else MEANINGS[verdict],
+        message,
         left._replace(killed=fault.target) if outcome.ended is Ending.KILLED else left,
         tally=Tally(len(group), list(dict.fromkeys(attempt.fault.kind.column for attempt in group))),
         hint=hint,
@@ -163,6 +182,7 @@ def _finding(
         claims_success=claim,
         question=standards.claims.question(outcome, history.case) if claim is None else None,
     )
+    return with_escapes(finding, trial, extent.kept) if verdict is Verdict.ESCAPED else finding
 
 
 def _precedence(attempt: Attempt) -> tuple[int, ...]:
@@ -171,7 +191,9 @@ def _precedence(attempt: Attempt) -> tuple[int, ...]:
     return not fault.kind.has_a_real_cause, fault.held, has_no_reply, fault.target.number
 
 
-def _grid(history: History, attempts: Sequence[Attempt], marks: Sequence[Mark]) -> list[GridRow]:
+def _grid(
+    history: History, attempts: Sequence[Attempt], marks: Sequence[Mark], kinds: Sequence[Kind]
+) -> list[GridRow]:
     """A cell shows the first of its trials that did not pass."""
     cells: dict[tuple[int, str], Mark] = {}
     for attempt, mark in zip(attempts, marks):
@@ -183,6 +205,6 @@ def _grid(history: History, attempts: Sequence[Attempt], marks: Sequence[Mark]) 
     hit = {attempt.hit for attempt in attempts}
     statements = [s for s in history.plan.outcome.statements if not s.is_inner_row or s.number in hit]
     return [
-        GridRow(statement, {kind.column: cells.get((statement.number, kind.column)) for kind in KINDS})
+        GridRow(statement, {kind.column: cells.get((statement.number, kind.column)) for kind in kinds})
         for statement in statements[:MAX_LISTED_ROWS]
     ]

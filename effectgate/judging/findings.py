@@ -19,6 +19,7 @@ MEANINGS = {
     Verdict.APPLIED: "the reply does not claim success, and everything was kept",
     Verdict.LEFT_OPEN: "a transaction is still open, and that connection's next commit will keep it",
     Verdict.CORRUPT: "the database is damaged",
+    Verdict.ESCAPED: "the database is as before the call, and what was done outside it can't be taken back",
     Verdict.RACE: "no serial order of the callers gives this state with these replies",
 }
 WORST = (Verdict.CORRUPT, Verdict.LOST, Verdict.TORN)
@@ -35,6 +36,21 @@ class Aftermath(NamedTuple):
     missing: Mapping[Part, Change]
     damage: Sequence[str]
     killed: Statement | None = None
+    escaped: Sequence[Statement] = ()  # outside calls and lost files
+    neighbours: Sequence[Statement] = ()  # the steps just before and after those
+
+    @property
+    def steps(self) -> list[tuple[str, Statement]]:
+        """Each step to show, with its part in the finding. What escaped is shown in the order of events."""
+        single = {"opened": self.outcome.opened_by, "failed": self.failed, "killed": self.killed}
+        steps = [("committed", statement) for statement in self.committed]
+        steps += [(label, statement) for label, statement in single.items() if statement]
+        if not self.escaped:
+            return steps
+        shown = [statement for _, statement in steps]
+        steps = [*(("escaped", step) for step in self.escaped), *steps]
+        steps += [("", step) for step in self.neighbours if step not in shown]
+        return sorted(steps, key=lambda labelled: labelled[1].position)
 
 
 class Overlap(NamedTuple):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from effectgate.judging import masks, replies
 from effectgate.judging.blame import instability, unjudgeable
 from effectgate.judging.claims import Claim, Claims
+from effectgate.judging.escapes import Work, name_of
 from effectgate.judging.findings import MEANINGS, SUCCESS_HINT, Doubt, Finding, Judgement, Overlap
 from effectgate.judging.history import Pair, Play, RaceHistory, Run
 from effectgate.judging.known import entries_for
@@ -19,6 +20,7 @@ from effectgate.verdicts import Gate, Verdict
 from effectgate.worker.messages import Outcome
 
 BOTH_ORDERS = ("AB", "BA")
+MORE_OFTEN = "an outside call was made more often than in the serial run that gives this state"
 SPOILED_BY_BEFORE = (
     'once "before" has run for both callers, {} ends otherwise or changes other tables; '
     "keep a second run of it from undoing the first, as a new login may"
@@ -65,6 +67,8 @@ class Standard:
         clock = max([each.clock for each in self.pair.alone] + [play.clock for play in history.serial])
         self.masks: Masks = masks.learn(list(self.runs.values()), self.pair.alone[0].held, clock)
         self.callers = [self._caller(n, known.get(case.id, set())) for n, case in enumerate(self.pair.cases)]
+        serial = [outcome for runs in self.runs.values() for outcome in runs[0].outcomes if outcome]
+        self.work = Work(outcome for outcome in serial if claims.of(outcome) is not False)
 
     def _caller(self, caller: int, excused: set[Claim]) -> Caller:
         alone, other_alone = self.runs["AB"[caller]][0], self.runs["BA"[caller]][0]
@@ -110,13 +114,21 @@ class Standard:
                 return Fit.YES  # that is its known finding again
         if any(outcome.left_open for outcome in play.outcomes):
             return Fit.NO
-        fits = (
-            min(self._reply_fit(play, runs[0], caller) for caller in (0, 1))
-            for runs in self.runs.values()
-            if self.masks.key(runs[0].state) == self.masks.key(play.state)
-            and runs[0].state.damage == play.state.damage
-        )
+        fits = [fit for serial, fit in self._explanations(play) if not self.work.surplus(play.run, serial)]
         return max(fits, default=Fit.NO)
+
+    def escaped(self, play: Play) -> frozenset[str]:
+        """The outside calls, if only they keep a serial run from explaining this one."""
+        surpluses = [self.work.surplus(play.run, serial) for serial, _ in self._explanations(play)]
+        return frozenset(map(name_of, min(surpluses, key=len, default=())))
+
+    def _explanations(self, play: Play) -> Iterator[tuple[Run, Fit]]:
+        """The serial runs that have its state, and may have its replies."""
+        left = self.masks.key(play.state), play.state.damage
+        for serial, *_ in self.runs.values():
+            if (self.masks.key(serial.state), serial.state.damage) == left:
+                if fit := min(self._reply_fit(play, serial, caller) for caller in (0, 1)):
+                    yield serial, fit
 
     def _reply_fit(self, play: Play, serial: Run, caller: int) -> Fit:
         about, outcome, in_order = self.callers[caller], play.outcomes[caller], serial.outcomes[caller]
@@ -180,11 +192,15 @@ def findings_in(history: RaceHistory, standard: Standard, suite: Suite) -> Itera
     for play in sorted(history.plays, key=lambda play: (len(play.schedule.preemptions), len(play.order))):
         if play.trouble or standard.fit(play) is not Fit.NO:
             continue
-        verdict = Verdict.LEFT_OPEN if any(outcome.left_open for outcome in play.outcomes) else Verdict.RACE
-        if (signature := (verdict, standard.extent(play))) not in seen:
+        verdict, extent = Verdict.RACE, standard.extent(play)
+        if any(outcome.left_open for outcome in play.outcomes):
+            verdict = Verdict.LEFT_OPEN
+        elif escaped := standard.escaped(play):
+            verdict, extent = Verdict.ESCAPED, extent._replace(kept=escaped)
+        if (signature := (verdict, extent)) not in seen:
             seen.add(signature)
             is_listed = bool(entries_for(history.pair.cases[0].id, *signature, suite))
-            yield _finding(verdict, play, standard), is_listed
+            yield _finding(verdict, extent, play, standard), is_listed
             if not is_listed:
                 return
 
@@ -215,10 +231,15 @@ def _doubts(history: RaceHistory, standard: Standard) -> Iterator[Doubt]:
         yield _doubt(pair, f"the search stopped at {history.stopped_at:,} schedules; use smaller cases")
 
 
-def _finding(verdict: Verdict, play: Play, standard: Standard) -> Finding:
+def _finding(verdict: Verdict, extent: Extent, play: Play, standard: Standard) -> Finding:
     serial_states = {standard.masks.key(runs[0].state) for runs in standard.runs.values()}
-    hint = None
-    if not play.schedule.preemptions:
+    message, hint = MEANINGS[verdict], None
+    if verdict is Verdict.ESCAPED:
+        message, hint = (
+            MORE_OFTEN,
+            "Let only the caller whose write changed a row make the call, after its commit.",
+        )
+    elif not play.schedule.preemptions:
         hint = "This needs no overlap: it happens when one call follows the other."
     elif standard.masks.key(play.state) in serial_states:
         if not all(about.may_lose for about in standard.callers):
@@ -227,8 +248,7 @@ def _finding(verdict: Verdict, play: Play, standard: Standard) -> Finding:
             hint = SUCCESS_HINT
     name = standard.pair.name_of(play.schedule)
     overlap = Overlap(name, play, [(order, standard.runs[order][0]) for order in BOTH_ORDERS])
-    finding = Finding(Gate.RACES, verdict, name, MEANINGS[verdict], overlap=overlap, hint=hint)
-    return finding._replace(extent=standard.extent(play))
+    return Finding(Gate.RACES, verdict, name, message, overlap=overlap, hint=hint, extent=extent)
 
 
 def _doubt(pair: Pair, reason: str, schedule: Schedule | None = None) -> Doubt:

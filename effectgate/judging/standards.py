@@ -7,6 +7,7 @@ from effectgate.judging import masks
 from effectgate.judging.blame import instability, unjudgeable
 from effectgate.judging.claims import Claims, Example
 from effectgate.judging.clean import UNSTATED_SUCCESS_HINT, has_the_literal_reply
+from effectgate.judging.escapes import Work
 from effectgate.judging.findings import Doubt
 from effectgate.judging.history import History, Run
 from effectgate.state.values import SCHEMA_TABLE
@@ -21,6 +22,7 @@ from effectgate.worker.messages import Ending, Outcome
 class Standards(NamedTuple):
     masks: Mapping[str, masks.Masks]  # by case
     claims: Claims
+    work: Work
 
 
 def learn(histories: Sequence[History], suite: Suite) -> Standards:
@@ -35,7 +37,8 @@ def learn(histories: Sequence[History], suite: Suite) -> Standards:
             examples.append(Example(history.case, own, values[0], list(map(own.reply, values))))
     successes, refusals = ([e for e in examples if e.case.positive is kind] for kind in (True, False))
     source = suite.program.function.label.rpartition(":")[0] or "app.py"
-    return Standards(learned, Claims(successes, refusals, source))
+    work = Work(history.clean.outcome for history in histories if history.case.positive)
+    return Standards(learned, Claims(successes, refusals, source), work)
 
 
 def relearn(standards: Standards, history: History, suite: Suite) -> Standards:
@@ -49,7 +52,9 @@ def relearn(standards: Standards, history: History, suite: Suite) -> Standards:
         replaced(claims.successes, own.claims.successes),
         replaced(claims.refusals, own.claims.refusals),
     )
-    return Standards({**standards.masks, **own.masks}, Claims(successes, refusals, claims.source))
+    return Standards(
+        {**standards.masks, **own.masks}, Claims(successes, refusals, claims.source), standards.work
+    )
 
 
 def doubts_about(history: History, standards: Standards, suite: Suite) -> list[Doubt]:
@@ -103,7 +108,7 @@ def _unseen(history: History) -> str | None:
     plan = history.plan
     if plan.outcome.unwatched_driver:
         return f"the code opens the database through {plan.outcome.unwatched_driver}"
-    if history.case.positive and not plan.outcome.statements:
+    if history.case.positive and not plan.outcome.sql_count:
         return "the call ran no statement that could be seen"
     written = {name for statement in plan.outcome.statements for name in statement.writes}
     for part, change in plan.state.changes.items():

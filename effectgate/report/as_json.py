@@ -72,7 +72,7 @@ def _case(result: Result) -> Object:
         "in_transaction": seen.in_transaction if seen else clean.outcome.left_open,
         "reopened": _tables(clean.reopened),
         "changes": _changes(clean.state.changes),
-        "statements": clean.outcome.statement_count,
+        "statements": clean.outcome.sql_count,
         "trace": _trace(clean.outcome),
         "findings": [_finding(finding) for finding in judgement.findings],
         "inconclusive": [
@@ -126,6 +126,8 @@ def _aftermath(left: Aftermath) -> Object:
         "kept": _changes(left.kept),
         "missing": _changes(left.missing),
         "damage": list(left.damage),
+        "escaped": [_statement(step) for step in left.escaped],
+        "steps": [_statement(step) for _, step in left.steps] if left.escaped else None,
     }
 
 
@@ -152,7 +154,12 @@ def _replay(replay: Replay | Overlap) -> Object:
     committed = [_statement(commit) | {"stack": list(commit.place.stack)} for commit in replay.committed]
     facts = {"trial": str(replay.name), "trace": _trace(outcome), "reply": _reply(outcome), "kept": kept}
     return facts | _present(
-        {"committed": committed, "traceback": outcome.traceback, "printed": outcome.printed}
+        {
+            "committed": committed,
+            "lost_files": dict(replay.trial.state.lost_files),
+            "traceback": outcome.traceback,
+            "printed": outcome.printed,
+        }
     )
 
 
@@ -170,8 +177,9 @@ def _trace(outcome: Outcome) -> list[Object]:
 def _statement(statement: Statement) -> Object:
     rows = _tables(statement.rows or {})
     return {
-        "number": statement.number,
+        "number": statement.number or None,
         "sql": statement.sql,
+        **_present({"outside": statement.outside, "file": statement.file}),
         "at": list(statement.place.lines),
         **_present({"application": list(statement.place.application)}),
         "in_transaction": statement.in_transaction,

@@ -4,8 +4,10 @@ import json
 import re
 import shlex
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from effectgate.judging.escapes import steps_of
 from effectgate.judging.findings import (
     Aftermath,
     Doubt,
@@ -94,7 +96,9 @@ def case_lines(result: Result, command: Command) -> Lines:
 def _covered(result: Result) -> str:
     """So that a request which was only redirected, say, does not pass unnoticed."""
     outcome, changed = result.clean.outcome, ", ".join(sorted(result.clean.state.changed))
-    facts = [phrases.brief_reply(outcome), counted(outcome.statement_count, "statement")]
+    facts = [phrases.brief_reply(outcome), counted(outcome.sql_count, "statement")]
+    if called := dict.fromkeys(str(call.outside) for call in outcome.outside_calls):
+        facts.append(f"called {shortened(', '.join(called))}")
     facts.append(f"changed {shortened(changed or 'nothing')}")
     if result.judgement.dropped_a_transaction:
         facts.append('dropped a connection in a transaction (if yours lives on, open it in "before")')
@@ -131,9 +135,7 @@ def _finding(result: Result, finding: Finding, command: Command) -> Lines:
 
 
 def _blame(left: Aftermath) -> Lines:
-    steps = [("committed", statement) for statement in left.committed]
-    others = {"opened": left.outcome.opened_by, "failed": left.failed, "killed": left.killed}
-    yield from _statements(steps + [(label, statement) for label, statement in others.items() if statement])
+    yield from _statements(left.steps)
     yield field("reply", phrases.reply(left.outcome))
 
 
@@ -151,6 +153,8 @@ def _run(label: str, run: Run) -> Lines:
     lines = [
         f"{caller}: {phrases.reply(outcome)}" for caller, outcome in zip(CALLERS, run.outcomes) if outcome
     ]
+    calls = Counter(call.outside for outcome in run.outcomes if outcome for call in outcome.outside_calls)
+    lines += [f"{name}  called {counted(times, 'time')}" for name, times in calls.items()]
     yield from block(label, lines + (list(phrases.changes(run.state.changes)) or ["nothing changed"]))
 
 
@@ -159,7 +163,8 @@ def _replay(replay: Replay | Overlap, has_findings: bool) -> Lines:
     if isinstance(replay, Replay):
         outcome = replay.trial.outcome
         yield f"TRIAL {replay.name}"
-        yield from _statements([("", s) for s in outcome.statements[:MAX_LISTED_ROWS]], transcript=True)
+        steps = steps_of(outcome, replay.trial.state.lost_files)[:MAX_LISTED_ROWS]
+        yield from _statements([("", step) for step in steps], transcript=True)
         if not has_findings:
             yield field("reply", phrases.reply(outcome))
             yield from (field("kept", line) for line in phrases.changes(replay.trial.state.changes))
@@ -194,8 +199,9 @@ def _statements(steps: Sequence[tuple[str, Statement]], transcript: bool = False
     digits = max((len(str(statement.number)) for _, statement in steps), default=0)
     for index, (label, statement) in enumerate(steps):
         mark = ("| " if statement.in_transaction else "  ") * transcript
-        where = statement.place.shown(1 if transcript or index else None)
-        line = f"#{statement.number:<{digits}}  {mark}{_sql(statement):<{width}}  {where}"
+        where = statement.place.shown(None if label == "escaped" or not (transcript or index) else 1)
+        number = f"#{statement.number}" if statement.number else ""
+        line = f"{number:<{digits + 1}}  {mark}{_sql(statement):<{width}}  {where}"
         yield field(label, line.rstrip())
         if statement.error and (transcript or label == "failed"):
             yield field("", f"{'':{digits + 3 + len(mark)}}{shortened(statement.error)}")

@@ -64,16 +64,6 @@ def same_folders(one: str, other: str) -> bool:
     return sorted(os.listdir(one)) == sorted(os.listdir(other)) and all(map(same, os.listdir(one)))
 
 
-def same_databases(one: str, other: str) -> bool:
-    """True only if the bytes prove it."""
-    names = databases(one)
-    return names == databases(other) and all(
-        not has_journal(os.path.join(one, name))
-        and same_bytes(os.path.join(one, name), os.path.join(other, name))
-        for name in names
-    )
-
-
 def has_journal(database: str) -> bool:
     return any(os.path.isfile(database + end) and os.stat(database + end).st_size for end in JOURNALS)
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from contextlib import closing, suppress
 
-from effectgate.state import files, tables
+from effectgate.state import files, tables, watched
 from effectgate.state.differences import change_between
 from effectgate.state.values import Listing, Part, State, Table
 from effectgate.state.words import Clock
@@ -17,6 +17,8 @@ class Observer:
     def __init__(self, database: str, volatile: Collection[str], ignore: Collection[str]) -> None:
         self.database, self.volatile, self.ignore = database, volatile, ignore
         self.remembered: dict[tuple[object, ...], State] = {}
+        self.starts: dict[str, tuple[list[str], tuple[str, ...]]] = {}  # their databases and other files
+        self.named: dict[str, bool] = {}  # whether the start's rows hold a file's name
         self.began = time.time()
 
     def clock(self) -> Clock:
@@ -25,8 +27,13 @@ class Observer:
     def state(self, folder: str, start: str, start_varies: bool = False) -> State:
         """How `folder` differs from `start`."""
         files.recover(folder)
+        if start_varies or start not in self.starts:
+            databases = files.databases(start)
+            self.starts[start] = databases, watched.other_files(start, [*databases, self.database])
+        databases, others = self.starts[start]
+        heeded = [path for path in others if not any(watched.matches(path, name) for name in self.ignore)]
         states = []
-        for name in sorted({*files.databases(folder), *files.databases(start)}):
+        for name in sorted({*files.databases(folder), *databases}):
             new, old = os.path.join(folder, name), os.path.join(start, name)
             if files.has_journal(new):  # its own bytes do not tell all
                 states.append(self._compare(name, new, old))
@@ -41,6 +48,8 @@ class Observer:
             damage=tuple(line for state in states for line in state.damage),
             unreadable=tuple(line for state in states for line in state.unreadable),
             notes=tuple(line for state in states for line in state.notes),
+            lost_files=watched.lost(heeded, folder, start, lambda name: self._is_named(name, start)),
+            start_files=others,
         )
 
     def shapes(self, folder: str) -> dict[Part, Table]:
@@ -63,6 +72,20 @@ class Observer:
                         with suppress(sqlite3.DatabaseError, ValueError):
                             found[spelled] = tables.listing(database.cursor(), name, limits[spelled])
         return {spelled: found[spelled] for spelled in limits if spelled in found}
+
+    def _is_named(self, name: str, start: str) -> bool:
+        def is_named_in(file: str) -> bool:
+            with closing(_open(":memory:")) as database:
+                database.execute("ATTACH ? AS start", (_read_only(os.path.join(start, file)),))
+                sources = self._sources(database, "start", file)
+                heeded = [
+                    source for part, source in sources.items() if part.name_in_a_suite not in self.ignore
+                ]
+                return any(watched.holds_name(database, s, name) for s in heeded if s.table.ordinary)
+
+        if name not in self.named:
+            self.named[name] = any(map(is_named_in, self.starts[start][0]))
+        return self.named[name]
 
     def _other(self, file: str) -> str | None:
         return None if file == self.database else file

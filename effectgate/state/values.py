@@ -104,13 +104,15 @@ StateKey = frozenset[tuple[Part, int]]
 
 
 class State(NamedTuple):
-    """The databases of a folder, as a difference from the start."""
+    """A folder, as a difference from the start. `changes` are those of its databases."""
 
     changes: Mapping[Part, Change]
     tables: Mapping[Part, Table]  # of the files that differ
     damage: tuple[str, ...] = ()
     unreadable: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    lost_files: Mapping[str, str] = {}  # by path: "deleted" or "rewritten"
+    start_files: tuple[str, ...] = ()  # all that are no database, watched or ignored
 
     @property
     def changed(self) -> frozenset[str]:

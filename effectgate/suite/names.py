@@ -1,9 +1,10 @@
-"""Match the names that the user wrote with the cases, tables and columns that exist."""
+"""Match the names that the user wrote with the cases, tables, columns and files that exist."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from effectgate.errors import CannotRun
 from effectgate.state.values import Part, PartKind, Table
+from effectgate.state.watched import matches
 from effectgate.suite.fields import suggest
 from effectgate.suite.values import Case, Suite
 
@@ -26,8 +27,8 @@ def select(suite: Suite, which: str) -> list[Case]:
     return [case for case in suite.cases if case.id in wanted]
 
 
-def misnamed(suite: Suite, shapes: Shapes) -> str | None:
-    """The first name that fits no table or column. A typo must not weaken a check."""
+def misnamed(suite: Suite, shapes: Shapes, files: Collection[str] = ()) -> str | None:
+    """The first name that fits no table, column or file. A typo must not weaken a check."""
     literals = {"start": suite.start}
     literals |= {f"cases[{n}].state": case.state or {} for n, case in enumerate(suite.cases)}
     columns = [f"{part}.{column}" for part, table in shapes for column in table.columns]
@@ -35,9 +36,10 @@ def misnamed(suite: Suite, shapes: Shapes) -> str | None:
     for part, table in shapes:
         if part.kind is PartKind.TABLE:
             tables.setdefault(str(part), table)
+    ignored = tuple(name for name in suite.ignore if not any(matches(file, name) for file in files))
     for key, names, kind, known in [
         ("volatile", suite.volatile, "table.column", columns),
-        ("ignore", suite.ignore, "table", list(tables)),
+        ("ignore", ignored, "table or file" if files else "table", [*tables, *files]),
         *((key, tuple(literal), "table", list(tables)) for key, literal in literals.items()),
     ]:
         for name in names:

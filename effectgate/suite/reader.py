@@ -37,7 +37,7 @@ DEFAULT_SUITE = os.path.join(KIT, "cases.json")
 BUILT_IN = ("baseline", "corrected", "reject-all")
 SUITE_KEYS = (
     *("format", "implementation", "setup", "before", "database", "receives", "connection", "start"),
-    *("success", "volatile", "ignore", "allow", "known", "cases"),
+    *("success", "volatile", "ignore", "allow", "outside", "known", "cases"),
 )
 CASE_KEYS = ("id", "request", "seam", "response", "raises", "kind", "state")
 KNOWN_KEYS = ("case", "verdict", "kept", "missing", "claims", "reason", "gate")
@@ -102,7 +102,32 @@ def _program(top: Field, folder: str, implementation: str | None) -> Program:
     connection = _connection(top.get("connection", {}), folder)
     folders = (os.path.realpath(folder), os.path.realpath(os.getcwd()))
     success = _success(top.get("success"), folder) if "success" in top.value else None
-    return Program(function, receives, connection, database.value, frozenset(allow), folders, success, before)
+    return Program(
+        function,
+        receives,
+        connection,
+        database.value,
+        frozenset(allow),
+        folders,
+        success,
+        before,
+        outside=_outside(top.get("outside", {})),
+    )
+
+
+def _outside(field: Field) -> dict[str, Json]:
+    form = 'names with what each returns, such as {"shop.send_mail": null}'
+    field.expect(isinstance(field.value, dict), form)
+    for name in field.value:
+        if "." not in name or not _is_dotted(name):
+            field.refuse(
+                f'{name!r} must be a module and a name in it, with dots only, as in "shop.send_mail"'
+            )
+    return field.mapping()
+
+
+def _is_dotted(text: str) -> bool:
+    return all(part.isidentifier() for part in text.split("."))
 
 
 def _success(field: Field, folder: str) -> Function | dict[str, Json]:
@@ -122,11 +147,8 @@ def _implementation(field: Field, folder: str) -> Function:
 
 
 def _function(field: Field, folder: str) -> Function:
-    def dotted(text: str) -> bool:
-        return all(part.isidentifier() for part in text.split("."))
-
     source, _, name = field.name().rpartition(":")
-    well_formed = dotted(name) and (source.endswith(".py") or dotted(source))
+    well_formed = _is_dotted(name) and (source.endswith(".py") or _is_dotted(source))
     field.expect(well_formed, "FILE.py:FUNCTION or module:FUNCTION")
     if source.endswith(".py"):
         source = _existing(field, folder, source)

@@ -33,6 +33,7 @@ class Program(NamedTuple):
     folders: tuple[str, ...]  # the suite's and the working directory
     success: Function | Mapping[str, Json] | None
     before: Function | None = None
+    outside: Mapping[str, Json] = {}  # by dotted name: what its stand-in returns
 
 
 class Script(NamedTuple):
@@ -75,7 +76,7 @@ class Case(NamedTuple):
 class Extent(NamedTuple):
     """The tables by which one finding is told from another of the same verdict."""
 
-    kept: frozenset[str] = frozenset()  # they differ from the state before the call
+    kept: frozenset[str] = frozenset()  # they differ from the state before the call, or are what escaped
     missing: frozenset[str] = frozenset()  # they differ from the state after it
 
 

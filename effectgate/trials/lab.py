@@ -73,7 +73,7 @@ class Lab(NamedTuple):
                 if before and caller:
                     error.args = (f'{error}; in a race "before" runs twice, once for each caller',)
                 raise
-        if (start.imports_once and not before) or files.same_databases(bench.folder, start.folder):
+        if (start.imports_once and not before) or files.same_folders(bench.folder, start.folder):
             return Lineup(hosts, start.folder)
         bench.save(bench.own_start)  # what was written so far is not the call's doing
         return Lineup(hosts, bench.own_start)

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
+from effectgate.suite.values import Program
+from effectgate.worker import sleeps
 from effectgate.worker.interference import Denial, Failure, Interference
 from effectgate.worker.native import SQLITE3, Driver
 from effectgate.worker.statements import ENDINGS, Draft, Statement, verb
@@ -14,6 +16,7 @@ if sys.platform != "win32":
 
 # A held fault gives way after this many failures, so that code which retries gets through.
 HELD_FAILURES = 20
+INJECTED = "failure injected by effectgate"
 
 
 class Reach(NamedTuple):
@@ -31,7 +34,7 @@ class Injection(Interference):
 
 
 class Error(Injection):
-    failure = Failure("failure injected by effectgate", 1, "SQLITE_ERROR")
+    failure = Failure(INJECTED, 1, "SQLITE_ERROR")
 
     def denial(self, number: int, authorizations: int, ends_transaction: bool) -> Denial | None:
         # Counting the authorizer's calls steps over what FTS compiles inside the last statement.
@@ -55,6 +58,16 @@ class Kill(Injection):
             self.reach.die()
 
 
+class Unreachable(Injection):
+    def calling_out(self, call: Draft) -> None:
+        target = self.fault.target
+        if not self.fired and call.number >= target.number and call.outside == target.outside:
+            self.fired = call.under_fault = True
+            call.error = f"ConnectionError: {INJECTED}"
+            sleeps.skip_next()
+            raise ConnectionError(INJECTED)
+
+
 class Lasting(Injection):
     """A fault that lasts for one statement, or is held."""
 
@@ -65,7 +78,7 @@ class Lasting(Injection):
         self.moving_on()
         if statement.number == self.fault.target.number:
             self.fired = self.active = True
-        if self.active:
+        if self.active and not statement.outside:
             statement.under_fault = self.apply()
 
     def failed(self, statement: Draft) -> None:
@@ -140,6 +153,14 @@ def any_statement(statement: Statement) -> bool:
     return True
 
 
+def is_sql(statement: Statement) -> bool:
+    return not statement.outside
+
+
+def is_outside(statement: Statement) -> bool:
+    return bool(statement.outside)
+
+
 def deniable(statement: Statement) -> bool:
     return statement.authorizations > 0 and verb(statement.sql) not in ENDINGS
 
@@ -169,14 +190,18 @@ class Kind(NamedTuple):
     name: str  # in a trial's name
     column: str  # in a report's grid
     injection: type[Injection]
-    can_hit: Callable[[Statement], bool] = any_statement
+    can_hit: Callable[[Statement], bool] = is_sql
     is_realistic_at: Callable[[Statement], bool] = any_statement  # elsewhere only --only aims it
     lacking: Callable[[], str | None] = nothing_lacking  # why this platform can't have it, if so
     has_a_real_cause: bool = True  # if not, a finding leads with another kind where it can
+    key: str | None = None  # of the suite, if the fault runs only with that
 
     @property
     def can_be_held(self) -> bool:
         return issubclass(self.injection, Lasting)
+
+    def is_asked_for(self, program: Program) -> bool:
+        return self.key is None or bool(getattr(program, self.key))
 
     def aims_at(self, statement: Statement) -> bool:
         return not statement.is_inner_row and self.can_hit(statement) and self.is_realistic_at(statement)
@@ -195,5 +220,6 @@ KINDS = (
     Kind("lock-exclusive", "lock", ExclusiveLock),
     Kind("disk", "disk", Disk, lacking=size_limit_lacking),
     Kind("full", "disk", Full, can_hit=needs_space, lacking=expiry_lacking),
-    Kind("kill", "kill", Kill),
+    Kind("kill", "kill", Kill, can_hit=any_statement),
+    Kind("outside", "outside", Unreachable, can_hit=is_outside, key="outside"),
 )

@@ -31,6 +31,7 @@ FILE_EVENTS: dict[str, dict[int, int | None]] = {
     "_winapi.CreateJunction": {1: None},
 }
 ACT_ON_THE_LINK = ("os.remove", "os.rename", "os.symlink")
+CAN_LOSE_A_FILE = ("open", "os.remove", "os.rename", "os.truncate", "shutil.rmtree", "_winapi.CopyFile2")
 SENDS = ("socket.connect", "socket.sendto", "socket.sendmsg")
 LOOKUPS = ("socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr", "socket.getnameinfo")
 STARTS = (
@@ -67,6 +68,7 @@ class Guard:
     ) -> None:
         self.folder, self.temporary, self.allow, self.refuse = folder, temporary, allow, refuse
         self.worker_is_forking = False
+        self.on_file_change: Callable[[str], None] = lambda path: None
 
     def install(self) -> None:
         def audit(event: str, arguments: tuple[Any, ...]) -> None:
@@ -157,14 +159,16 @@ class Guard:
         )
         if not (self._is_inside(path) or bytecode or harmless):
             self._refuse_unless_allowed("files", f"change a file outside the trial's folder: {path}")
+        if event in CAN_LOSE_A_FILE:
+            self.on_file_change(path)
 
     def _is_inside(self, path: str) -> bool:
         return is_within(path, self.folder) or is_within(path, self.temporary)
 
     def _refuse_unless_allowed(self, kind: str, action: str) -> None:
         if kind not in self.allow:
-            remedy = f'stub it, or add "allow": ["{kind}"] to the suite if it may happen in every trial'
-            self.refuse(action, remedy)
+            allow = f'add "allow": ["{kind}"] to the suite if it may happen in every trial'
+            self.refuse(action, f'name the function that does it under "outside", stub it, or {allow}')
 
 
 def _program(event: str, arguments: tuple[Any, ...]) -> str:

@@ -8,20 +8,20 @@ from typing import Any
 
 Replacements = Callable[[ModuleType], Mapping[str, object]]  # from a module, its names and their new values
 
-_awaited: dict[str, Replacements] = {}
+_awaited: dict[str, list[Replacements]] = {}
 
 
 def replace_in(name: str, replacements: Replacements) -> None:
     """Now if the module is loaded, and otherwise as the last step of its import."""
     if module := sys.modules.get(name):
-        _replace_everywhere({id(vars(module)[key]): new for key, new in replacements(module).items()})
+        replace_everywhere({id(vars(module)[key]): new for key, new in replacements(module).items()})
         return
     if not _awaited:
         sys.meta_path.insert(0, _Finder())
-    _awaited[name] = replacements
+    _awaited.setdefault(name, []).append(replacements)
 
 
-def _replace_everywhere(by_identity: Mapping[int, object]) -> None:
+def replace_everywhere(by_identity: Mapping[int, object]) -> None:
     """Other modules may hold the originals already, through `from ... import`."""
     for module in list(sys.modules.values()):
         if type(module) is ModuleType:  # a subclass may be lazy, and load when it is looked at
@@ -43,7 +43,7 @@ class _Finder:
 class _Loader:
     """It stands in for the real loader, which may serve other modules too."""
 
-    def __init__(self, real: Any, replacements: Replacements) -> None:
+    def __init__(self, real: Any, replacements: list[Replacements]) -> None:
         self.real, self.replacements = real, replacements
 
     def __getattr__(self, name: str) -> Any:
@@ -52,4 +52,5 @@ class _Loader:
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self.real
         self.real.exec_module(module)
-        vars(module).update(self.replacements(module))
+        for replacements in self.replacements:
+            vars(module).update(replacements(module))

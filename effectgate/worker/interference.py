@@ -34,6 +34,9 @@ class Interference:
     def starting(self, statement: Draft) -> None:
         """The statement is about to run."""
 
+    def calling_out(self, call: Draft) -> None:
+        """An outside call has been recorded. What this raises goes to the user's code."""
+
     def failed(self, statement: Draft) -> None:
         """It raised an OperationalError."""
 

@@ -15,6 +15,7 @@ class Log:
         self.count = self.inner_rows = 0
         self.batch: object = None
         self.outer_rows: list[Draft] = []  # of that batch
+        self.file_changes: dict[str, Statement] = {}  # the last one to each path
 
     def draft(self, sql: str, in_transaction: bool, batch: object, where: Callable[[], Place]) -> Draft:
         """The next statement. `batch` is equal for the rows of one executemany, and otherwise None."""
@@ -26,7 +27,7 @@ class Log:
 
     def add(self, statement: Draft) -> None:
         self.count += 1
-        if not self._has_room():
+        if not self._has_room() and not statement.outside:
             return
         self.drafts.append(statement)
         self.outer_rows.append(statement)
@@ -36,6 +37,9 @@ class Log:
             self.inner_rows += 1
             if inner.number > MAX_RECORDED_STATEMENTS:
                 del self.drafts[-1 - OUTER_ROWS]
+
+    def add_file_change(self, path: str, place: Place, in_transaction: bool) -> None:
+        self.file_changes[path] = Statement(0, "", place, in_transaction, position=self.count + 0.5)
 
     def frozen(self) -> tuple[Statement, ...]:
         return tuple(draft.frozen() for draft in self.drafts)

@@ -95,6 +95,7 @@ class Outcome(NamedTuple):
     statements: tuple[Statement, ...] = ()
     statement_count: int = 0
     fault_fired: bool = False
+    file_changes: Mapping[str, Statement] = {}  # the last one to each file or folder that was there
     inner_rows: int = 0  # how many of the statements are such
     unwatched_driver: str | None = None  # if one has opened a database of the state
     left_open: bool = False
@@ -113,6 +114,16 @@ class Outcome(NamedTuple):
     def by_number(self) -> Mapping[int, Statement]:
         """A long executemany leaves gaps."""
         return {statement.number: statement for statement in self.statements}
+
+    @property
+    def outside_calls(self) -> list[Statement]:
+        """One that was failed counts as not made."""
+        return [statement for statement in self.statements if statement.outside and not statement.error]
+
+    @property
+    def sql_count(self) -> int:
+        """`statement_count` includes the outside calls, since they are numbered too."""
+        return self.statement_count - sum(bool(statement.outside) for statement in self.statements)
 
     @property
     def manner(self) -> tuple[object, ...]:

@@ -1,6 +1,7 @@
 """Record one call, across all its connections."""
 
 import gc
+import os
 import sqlite3
 import threading
 import weakref
@@ -9,7 +10,7 @@ from contextlib import contextmanager
 from typing import NoReturn, Protocol
 
 from effectgate.errors import CannotRun, own_fault
-from effectgate.worker.guards import Guard
+from effectgate.worker.guards import Guard, is_within
 from effectgate.worker.interference import Interference
 from effectgate.worker.log import Log
 from effectgate.worker.native import Driver
@@ -45,6 +46,7 @@ class Probe:
         self.recording = False
         self.log = Log()
         self.lock = threading.RLock()
+        guard.on_file_change = self.record_file_change
 
     def has_connection(self) -> bool:
         is_watching = any(watch.connection() is not None for watch in self.watches)
@@ -93,9 +95,19 @@ class Probe:
         except Exception as error:
             self.give_up(own_fault(error))
 
-    def record(self, sql: str, in_transaction: bool, batch: object) -> Draft:
+    def in_transaction(self) -> bool:
+        connections = [watch.connection() for watch in self.watches if watch.durable]
+        return any(connection is not None and connection.in_transaction for connection in connections)
+
+    def record_file_change(self, path: str) -> None:
+        if self.recording and is_within(path, self.guard.folder) and os.path.exists(path):
+            name = os.path.relpath(path, self.guard.folder).replace(os.sep, "/")
+            self.log.add_file_change(name, self.where(), self.in_transaction())
+
+    def record(self, sql: str, in_transaction: bool, batch: object, outside: str | None = None) -> Draft:
         with self.lock:
             statement = self.log.draft(sql, in_transaction, batch, self.where)
+            statement.outside = outside
             self.interference.starting(statement)
             self.log.add(statement)
         return statement

@@ -41,6 +41,7 @@ from effectgate.worker.messages import (
     Refusal,
     Waiting,
 )
+from effectgate.worker.outside import Outside
 from effectgate.worker.places import Places
 from effectgate.worker.probe import Probe
 from effectgate.worker.setups import Setups
@@ -75,6 +76,8 @@ class Worker:
         openers.install(self.probe)
         sleeps.install()
         stacks.install()
+        self.outside = Outside(self.program.outside, self.probe, self.loader)
+        self.outside.install()
         self.guard.install()
 
     def serve(self) -> None:
@@ -162,6 +165,7 @@ class Worker:
             printing.begin_a_call()
             lazy.start()
         first = self.setups.first_arguments(loaded)
+        self.outside.require()
         interference = Pauses(call.pause) if call.pause else Interference()
         if call.fault:
             interference = call.fault.kind.injection(call.fault, Reach(self.probe.databases, self.die))
@@ -238,6 +242,7 @@ class Worker:
             statement_count=self.probe.log.count,
             inner_rows=self.probe.log.inner_rows,
             fault_fired=interference.fired,
+            file_changes=dict(self.probe.log.file_changes),
         )
 
     def die(self) -> NoReturn:

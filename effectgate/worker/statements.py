@@ -1,4 +1,4 @@
-"""A statement that SQLite ran."""
+"""A step of a call: a statement that SQLite ran, an outside call, or a change to a file."""
 
 import re
 from collections.abc import Mapping
@@ -36,8 +36,8 @@ class Place(NamedTuple):
 
 
 class Statement(NamedTuple):
-    number: int
-    sql: str
+    number: int  # 0 for a change to a file, since trials are named by these numbers
+    sql: str  # or what a report shows for another step
     place: Place = Place()
     in_transaction: bool = False
     authorizations: int = 0  # calls of the authorizer that led up to it; 0 if it can't be denied
@@ -51,6 +51,10 @@ class Statement(NamedTuple):
     error: str | None = None
     under_fault: bool = False  # in a race: it met the other caller's lock
     rows: Mapping[str, Listing] | None = None  # as its connection saw them after the error
+    position: float = 0  # in its own trial. Its number may be changed to the clean run's.
+    outside: str | None = None  # the name of the outside call that this is
+    wording: int = 0  # a hash of that call's arguments, which may be secret
+    file: str | None = None  # the path of the file that this step has lost
 
 
 class Draft:
@@ -64,12 +68,14 @@ class Draft:
     touches_database = on_disk = True
     under_fault = is_inner_row = has_the_write_lock = False
     rows: Mapping[str, Listing] | None = None
+    outside: str | None = None
+    wording = 0
 
     def __init__(self, number: int, sql: str, place: Place, in_transaction: bool) -> None:
         self.number, self.sql, self.place, self.in_transaction = number, sql, place, in_transaction
 
     def frozen(self) -> Statement:
-        return Statement(**vars(self))
+        return Statement(**vars(self), position=self.number)
 
 
 def verb(sql: str) -> str:
