@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from effectgate.judging.blame import aftermath, missing_from, setup_hint, unjudgeable, with_escapes
-from effectgate.judging.claims import Claim
+from effectgate.judging.claims import Claim, Claims
 from effectgate.judging.findings import (
     MEANINGS,
     SUCCESS_HINT,
@@ -23,12 +23,13 @@ from effectgate.suite.values import Extent, Suite
 from effectgate.trials.values import Trial
 from effectgate.verdicts import Gate, Status, Verdict
 from effectgate.worker.faults import KINDS, Kind
-from effectgate.worker.messages import Ending
+from effectgate.worker.messages import Ending, Outcome
 
 ABOUT_THE_CLAIM = (Verdict.LOST, Verdict.APPLIED, Verdict.WRONG_RESPONSE)
 SHOW_THE_MISSING = (Verdict.TORN, Verdict.LOST, Verdict.ESCAPED)
 WRONG_TOKEN = "the reply's token is not the one that was stored"
 MORE_OFTEN = "an outside call was made more often than in the clean run"
+NOT_INTERRUPTED = "no interrupt can arrive at its statements, so none was tried"
 OUTER_ROWS_ONLY = "faults were aimed at the first two and the last two rows of each executemany"
 WRONG_LINKS = "The rows are as after a clean run, but a token in them is not the same in each place."
 
@@ -49,40 +50,49 @@ def rule_on(attempt: Attempt, history: History, standards: Standards) -> Ruling:
     outcome = attempt.trial.outcome
     if attempt.trial.state.unreadable or not (outcome.fault_fired or outcome.ended is Ending.DIED):
         return Ruling()
-    claim = standards.claims.of(outcome)
+    claim = claim_under(attempt.fault.kind, outcome, standards.claims)
     answers = (True, False) if claim is None else (claim,)
-    found = [_verdicts(attempt.trial, answer, history, standards) for answer in answers]
+    found = [_verdicts(attempt, answer, history, standards) for answer in answers]
     return Ruling([verdict for verdict in found[0] if verdict in found[-1]], claim, found[0] != found[-1])
 
 
-def _verdicts(trial: Trial, claims_success: bool, history: History, standards: Standards) -> list[Verdict]:
+def claim_under(kind: Kind, outcome: Outcome, claims: Claims) -> Claim:
+    """Whoever has stopped a call expects nothing of it, unless it plainly says that it succeeded."""
+    claim = claims.of(outcome)
+    return bool(claim) if kind.cuts_short else claim
+
+
+def _verdicts(
+    attempt: Attempt, claims_success: bool, history: History, standards: Standards
+) -> list[Verdict]:
+    trial = attempt.trial
     masks, clean, positive = standards.masks[history.case.id], history.clean, history.case.positive
     left, after = masks.key(trial.state), masks.key(clean.state)
-    answered = trial.outcome.ended in (Ending.RETURNED, Ending.RAISED)
     verdicts = []
     if trial.state.damage:
         verdicts.append(Verdict.CORRUPT)
     elif left and left != after:
         verdicts.append(Verdict.TORN)
-    elif positive and answered and after and claims_success != bool(left):
-        verdicts.append(Verdict.LOST if claims_success else Verdict.APPLIED)
+    elif positive and after and claims_success and not left:
+        verdicts.append(Verdict.LOST)
+    elif positive and left and not claims_success and attempt.has_answered:
+        verdicts.append(Verdict.APPLIED)
     elif positive and claims_success and _has_another_token(trial, clean, masks):
         verdicts.append(Verdict.WRONG_RESPONSE)
     if not positive and claims_success and not standards.claims.of(clean.outcome):
         verdicts.append(Verdict.WRONG_RESPONSE)
     if trial.outcome.left_open:
         verdicts.append(Verdict.LEFT_OPEN)
-    if _escaped(trial, history, standards):
+    if _escaped(attempt, history, standards):
         verdicts.append(Verdict.ESCAPED)
     return verdicts
 
 
-def _escaped(trial: Trial, history: History, standards: Standards) -> frozenset[str]:
+def _escaped(attempt: Attempt, history: History, standards: Standards) -> frozenset[str]:
     """No code can keep a kill from coming between a call and its commit. It can keep a file, though."""
-    if trial.state.damage:
+    if (trial := attempt.trial).state.damage:
         return frozenset()
-    answered = trial.outcome.ended in (Ending.RETURNED, Ending.RAISED)
-    run = Run([trial.outcome] if answered else [], trial.state)
+    run = Run([trial.outcome] if attempt.has_answered else [], trial.state)
     return standards.work.escaped(run, history.case, history.clean)
 
 
@@ -130,7 +140,7 @@ def judge(history: History, standards: Standards, suite: Suite) -> Judgement:
         for verdict in ruling.verdicts:
             extent = masks.extent(attempt.trial.state, history.clean.state)
             if verdict is Verdict.ESCAPED:
-                extent = extent._replace(kept=_escaped(attempt.trial, history, standards))
+                extent = extent._replace(kept=_escaped(attempt, history, standards))
             groups.setdefault(Signature(verdict, extent, ruling.claim), []).append(attempt)
         reason = None if ruling.verdicts else _doubt_about(attempt)
         if ruling.hangs_on_the_claim:
@@ -144,6 +154,9 @@ def judge(history: History, standards: Standards, suite: Suite) -> Judgement:
     notes = [note for attempt in attempts for note in attempt.trial.state.notes]
     if len(attempts) > 1 and (inner_rows := history.plan.outcome.inner_rows):
         notes.append(f"{history.case.id}: {OUTER_ROWS_ONLY}, which leaves out {inner_rows:,}")
+    planned = history.plan.outcome.statements
+    if suite.program.interrupts and planned and not any(s.can_be_interrupted for s in planned):
+        notes.append(f"{history.case.id}: {NOT_INTERRUPTED}")
     return judgement._replace(
         findings=findings,
         doubts=doubts,
@@ -160,6 +173,10 @@ def _finding(
     fault, trial, *_ = min(group, key=_precedence)
     masks, outcome, after = standards.masks[history.case.id], trial.outcome, history.clean.state
     left = aftermath(trial, missing_from(trial.state, after, masks) if verdict in SHOW_THE_MISSING else {})
+    if outcome.ended is Ending.KILLED:
+        left = left._replace(killed=fault.target)
+    elif fault.kind.cuts_short:
+        left = left._replace(stopped=fault.target)
     hint = setup_hint(trial.state)
     if verdict in ABOUT_THE_CLAIM and outcome.needs_the_table_of_claims:
         hint = SUCCESS_HINT
@@ -175,7 +192,7 @@ def _finding(
         verdict,
         name_of(history.case, fault),
         message,
-        left._replace(killed=fault.target) if outcome.ended is Ending.KILLED else left,
+        left,
         tally=Tally(len(group), list(dict.fromkeys(attempt.fault.kind.column for attempt in group))),
         hint=hint,
         extent=extent,
@@ -187,8 +204,8 @@ def _finding(
 
 def _precedence(attempt: Attempt) -> tuple[int, ...]:
     """Which trial shows a finding best: a brief fault that really occurs, with a reply, and early."""
-    fault, has_no_reply = attempt.fault, attempt.trial.outcome.ended is Ending.KILLED
-    return not fault.kind.has_a_real_cause, fault.held, has_no_reply, fault.target.number
+    fault = attempt.fault
+    return not fault.kind.has_a_real_cause, fault.held, not attempt.has_answered, fault.target.number
 
 
 def _grid(

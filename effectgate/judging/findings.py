@@ -36,13 +36,15 @@ class Aftermath(NamedTuple):
     missing: Mapping[Part, Change]
     damage: Sequence[str]
     killed: Statement | None = None
+    stopped: Statement | None = None  # by an interrupt
     escaped: Sequence[Statement] = ()  # outside calls and lost files
     neighbours: Sequence[Statement] = ()  # the steps just before and after those
 
     @property
     def steps(self) -> list[tuple[str, Statement]]:
         """Each step to show, with its part in the finding. What escaped is shown in the order of events."""
-        single = {"opened": self.outcome.opened_by, "failed": self.failed, "killed": self.killed}
+        single = {"opened": self.outcome.opened_by, "failed": self.failed}
+        single |= {"killed": self.killed, "stopped": self.stopped}
         steps = [("committed", statement) for statement in self.committed]
         steps += [(label, statement) for label, statement in single.items() if statement]
         if not self.escaped:

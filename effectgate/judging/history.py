@@ -10,7 +10,7 @@ from effectgate.suite.values import Case
 from effectgate.trials.names import Faulted, Raced, Schedule
 from effectgate.trials.values import Trial
 from effectgate.worker.faults import Fault
-from effectgate.worker.messages import Outcome
+from effectgate.worker.messages import Ending, Outcome
 from effectgate.worker.statements import Statement
 
 
@@ -32,6 +32,10 @@ class Attempt(NamedTuple):
     trial: Trial
     hit: int | None  # the statement that it disturbed
     spared: tuple[int, ...] = ()  # statements before that, which ran under it unharmed
+
+    @property
+    def has_answered(self) -> bool:
+        return self.trial.outcome.ended in (Ending.RETURNED, Ending.RAISED) and not self.fault.kind.cuts_short
 
 
 class History(NamedTuple):

@@ -104,6 +104,7 @@ def _finding(finding: Finding) -> Object:
         **(_overlap(finding.overlap) if finding.overlap else {}),
         "hint": finding.hint,
         "killed": left and left.killed and _statement(left.killed),
+        "stopped": left and left.stopped and _statement(left.stopped),
         "expected": finding.expected_by and _expected_reply(finding.expected_by),
         "tables": {
             name: {"expected": _rows(expected), "found": found and _rows(found)}

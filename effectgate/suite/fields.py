@@ -58,6 +58,10 @@ class Field:
         self.expect(whole, "text without NUL or half a surrogate pair")
         return self.text()
 
+    def flag(self) -> bool:
+        self.expect(isinstance(self.value, bool), "true or false")
+        return bool(self.value)
+
     def choice(self, *choices: Json) -> Json:
         self.expect(self.value in choices, " or ".join(map(json.dumps, choices)))
         return self.value

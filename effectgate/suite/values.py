@@ -34,6 +34,7 @@ class Program(NamedTuple):
     success: Function | Mapping[str, Json] | None
     before: Function | None = None
     outside: Mapping[str, Json] = {}  # by dotted name: what its stand-in returns
+    interrupts: bool = False
 
 
 class Script(NamedTuple):

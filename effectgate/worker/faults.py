@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from effectgate.suite.values import Program
-from effectgate.worker import sleeps
+from effectgate.worker import interrupts, sleeps
 from effectgate.worker.interference import Denial, Failure, Interference
 from effectgate.worker.native import SQLITE3, Driver
 from effectgate.worker.statements import ENDINGS, Draft, Statement, verb
@@ -56,6 +56,13 @@ class Kill(Injection):
         if statement.number == self.fault.target.number:
             self.fired = True
             self.reach.die()
+
+
+class Interrupt(Injection):
+    def asking(self, number: int) -> None:
+        if not self.fired and number == self.fault.target.number:
+            self.fired = True
+            interrupts.deliver(self.reach.die)
 
 
 class Unreachable(Injection):
@@ -161,6 +168,10 @@ def is_outside(statement: Statement) -> bool:
     return bool(statement.outside)
 
 
+def interruptible(statement: Statement) -> bool:
+    return statement.can_be_interrupted
+
+
 def deniable(statement: Statement) -> bool:
     return statement.authorizations > 0 and verb(statement.sql) not in ENDINGS
 
@@ -195,6 +206,7 @@ class Kind(NamedTuple):
     lacking: Callable[[], str | None] = nothing_lacking  # why this platform can't have it, if so
     has_a_real_cause: bool = True  # if not, a finding leads with another kind where it can
     key: str | None = None  # of the suite, if the fault runs only with that
+    cuts_short: bool = False  # the call gets no chance to answer, and may leave either state
 
     @property
     def can_be_held(self) -> bool:
@@ -220,6 +232,7 @@ KINDS = (
     Kind("lock-exclusive", "lock", ExclusiveLock),
     Kind("disk", "disk", Disk, lacking=size_limit_lacking),
     Kind("full", "disk", Full, can_hit=needs_space, lacking=expiry_lacking),
-    Kind("kill", "kill", Kill, can_hit=any_statement),
+    Kind("kill", "kill", Kill, can_hit=any_statement, cuts_short=True),
     Kind("outside", "outside", Unreachable, can_hit=is_outside, key="outside"),
+    Kind("interrupt", "interrupt", Interrupt, can_hit=interruptible, key="interrupts", cuts_short=True),
 )

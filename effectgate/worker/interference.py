@@ -34,6 +34,9 @@ class Interference:
     def starting(self, statement: Draft) -> None:
         """The statement is about to run."""
 
+    def asking(self, number: int) -> None:
+        """The code asks for this statement, and can be interrupted. What this raises goes to it."""
+
     def calling_out(self, call: Draft) -> None:
         """An outside call has been recorded. What this raises goes to the user's code."""
 

@@ -43,7 +43,7 @@ class Probe:
         self.unwatched = Unwatched(guard)
         self.databases: dict[tuple[Driver, str], None] = {}  # in the order they were opened
         self.interference = Interference()
-        self.recording = False
+        self.recording = self.looks_for_interrupts = False
         self.log = Log()
         self.lock = threading.RLock()
         guard.on_file_change = self.record_file_change

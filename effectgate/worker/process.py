@@ -71,6 +71,7 @@ class Worker:
             windows.end_children_with_this_process()
         self.guard = Guard(folder, temporary, self.program.allow, self.refuse)
         self.probe = Probe(self.guard, self.places.current, self.give_up)
+        self.probe.looks_for_interrupts = self.program.interrupts
         self.setups = Setups(self.program, self.path, self.loader, self.caller, self.probe)
         connections.install(self.probe)
         openers.install(self.probe)

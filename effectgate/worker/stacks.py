@@ -35,6 +35,10 @@ def current() -> Stack:
     return stack
 
 
+def is_a_drivers_thread() -> bool:
+    return hasattr(_driver_thread, "caller")
+
+
 def of_the_main_thread() -> Stack:
     return _from(sys._current_frames().get(threading.main_thread().ident or 0))
 

@@ -48,6 +48,7 @@ class Statement(NamedTuple):
     writes: frozenset[str] = frozenset()  # tables that it may write to
     commits: frozenset[str] = frozenset()  # tables whose changes it made durable
     is_inner_row: bool = False  # of an executemany in a transaction: not among its first two or last two
+    can_be_interrupted: bool = False  # as the code asks for it; known only if the suite has "interrupts"
     error: str | None = None
     under_fault: bool = False  # in a race: it met the other caller's lock
     rows: Mapping[str, Listing] | None = None  # as its connection saw them after the error
@@ -66,7 +67,7 @@ class Draft:
     commits: frozenset[str] = frozenset()
     error: str | None = None
     touches_database = on_disk = True
-    under_fault = is_inner_row = has_the_write_lock = False
+    under_fault = is_inner_row = has_the_write_lock = can_be_interrupted = False
     rows: Mapping[str, Listing] | None = None
     outside: str | None = None
     wording = 0

@@ -16,7 +16,7 @@ from typing import Any
 
 from effectgate.errors import no_room
 from effectgate.state.values import SCHEMA_TABLE, Listing
-from effectgate.worker import sleeps, space
+from effectgate.worker import interrupts, sleeps, space
 from effectgate.worker.guards import Guard
 from effectgate.worker.interference import Failure
 from effectgate.worker.large import LargeValues
@@ -55,6 +55,7 @@ class Watch:
         self.autocommit = getattr(connection, "autocommit", None)
         self.denied: tuple[Draft, Failure] | None = None
         self.compiled = False  # something new since the last trace
+        self.is_interruptible = False  # the request that is running
         self.has_cached = False  # statements from before the call, which the authorizer would not see
         self.authorizations = self.changes_before = 0
         self.last_sql = ""
@@ -196,6 +197,8 @@ class Watch:
             statement.writes = frozenset(tables or ([ANY_TABLE] if unasked else []))
         if not statement.in_transaction:
             self.opened_by = statement
+        if self.is_interruptible and not self.started:
+            statement.can_be_interrupted = not interrupts.is_a_rollback(self.probe.log.drafts)
         self.started[1:] = [statement]
         self.running, self.changes_before = statement, connection.total_changes
         return statement
@@ -246,6 +249,8 @@ class Watch:
             with self.probe.interfering() as interference:
                 interference.moving_on()
             self.skip_busy_timeout()
+            if self.probe.looks_for_interrupts and self.probe.recording:
+                self._ask(name)
             outer, self.batch = self.batch, object() if name == "executemany" else None
             try:
                 if self.has_cached and self.probe.recording:
@@ -262,9 +267,18 @@ class Watch:
             finally:
                 self.batch = outer  # what feeds an executemany may run statements too
                 self.large.restore()
-                self.large.were_bound = False
+                self.large.were_bound = self.is_interruptible = False
                 with self.probe.interfering():
                     self.finish()
+
+    def _ask(self, method: str) -> None:
+        """An interrupt is raised here, since the trace callback would swallow it."""
+        with self.probe.interfering() as interference:
+            connection = self.connection()
+            can_arrive = connection is not None and interrupts.can_arrive(method, connection.in_transaction)
+        if can_arrive:
+            interference.asking(self.probe.log.count + 1)
+        self.is_interruptible = can_arrive
 
     def _bound(self, method: str, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """The same arguments. Only the expiry tells a trigger's trace from one that lacks its values."""
