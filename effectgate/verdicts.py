@@ -28,6 +28,7 @@ class Verdict(Word):
     LEFT_OPEN = "left-open"
     CORRUPT = "corrupt"
     ESCAPED = "escaped"
+    REPEATED = "repeated"
     RACE = "race"
     STALE_KNOWN = "stale-known"
 
@@ -48,5 +49,6 @@ VERDICT_GATES = {
     Verdict.LEFT_OPEN: Gate.FAULTS,
     Verdict.CORRUPT: Gate.FAULTS,
     Verdict.ESCAPED: Gate.FAULTS,
+    Verdict.REPEATED: Gate.FAULTS,
     Verdict.RACE: Gate.RACES,
 }

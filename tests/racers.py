@@ -83,7 +83,7 @@ class ReductionTest(ProjectTest):
         with (
             mock.patch("effectgate.judging.races.Standard.is_suspect", is_suspect),
             # These programs need not be all-or-nothing, nor change anything.
-            mock.patch("effectgate.gates.faults._aim", lambda *_: []),
+            mock.patch("effectgate.gates.aiming.Aim.each", lambda *_: []),
             mock.patch("effectgate.gates.running.judge_effects", lambda *_: Judgement(Gate.EFFECTS)),
         ):
             self.report(0, gate="races")

@@ -27,7 +27,7 @@ BOUND = f"races: the search covers two callers and up to {MAX_PREEMPTIONS} preem
 class Search(NamedTuple):
     lab: Lab
     claims: Claims
-    known: Mapping[str, set[Claim]]  # by case: what it claimed in its known findings
+    excused: Mapping[str, set[Claim]]  # by case: the claims after a lock that are not judged
 
     def run(self, pair: Pair) -> tuple[RaceHistory, Standard]:
         """Go on until a schedule fails anew or can't be judged, or the bound is reached."""
@@ -55,7 +55,7 @@ class Search(NamedTuple):
         return history._replace(plays=(play,)), standard
 
     def _standard(self, history: RaceHistory) -> Standard:
-        return Standard(history, self.claims, self.known)
+        return Standard(history, self.claims, self.excused)
 
     def _is_decided(self, history: RaceHistory, standard: Standard) -> bool:
         if history.stopped_at is not None or any(map(_is_troubled, history.plays)):
@@ -142,7 +142,7 @@ def _play(lab: Lab, bench: Bench, pair: Pair, schedule: Schedule) -> Play:
         if isinstance(answer, Outcome):
             ended[caller], count, trouble = answer, answer.statement_count, _trouble_with(answer)
         else:
-            count = answer.detail
+            count = answer.statements_run
         order += [caller] * (count - order.count(caller))
         if trouble or len(ended) == 2 or time.monotonic() > deadline:
             break
@@ -152,7 +152,8 @@ def _play(lab: Lab, bench: Bench, pair: Pair, schedule: Schedule) -> Play:
         bench.close()
         trouble = trouble or "the callers keep retrying; roll back before a retry, or bound the retries"
     outcomes = [ended.get(caller, Outcome(Ending.KILLED)) for caller in (0, 1)]
-    state = lab.look(bench, pair.name_of(schedule), lineup)
+    state = lab.look(bench, lineup)
+    lab.after_each(pair.name_of(schedule), bench)
     trouble = trouble or unjudgeable(outcomes[0], state)
     return Play(schedule, tuple(order), outcomes, state, trouble, lab.observer.clock())
 

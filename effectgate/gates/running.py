@@ -10,7 +10,7 @@ from effectgate.judging import faults as judging_faults
 from effectgate.judging import known
 from effectgate.judging import races as judging_races
 from effectgate.judging.blame import replay_of
-from effectgate.judging.claims import Claims
+from effectgate.judging.claims import Claim, Claims
 from effectgate.judging.clean import judge_effects, judge_response
 from effectgate.judging.escapes import Work
 from effectgate.judging.findings import Doubt, Judgement, Overlap, Report, Result
@@ -22,6 +22,7 @@ from effectgate.trials.benches import Bench
 from effectgate.trials.lab import Lab
 from effectgate.trials.names import Clean, Faulted, Raced, TrialName, no_such_trial
 from effectgate.trials.start import listing_limits
+from effectgate.trials.values import EACH_IMPORT_WRITES
 from effectgate.verdicts import Gate
 from effectgate.worker.messages import Call
 
@@ -188,10 +189,12 @@ def _races_gate(
         for b in racers[n:]
         if any(each.case.positive or each.clean.state.changes for each in (a, b))
     ]
-    claimed = {
-        r.case.id: {f.claims_success for f in r.judgement.findings if f.gate is Gate.FAULTS} for r in results
-    }
-    search = races.Search(lab, claims, claimed)
+
+    def excused(result: Result) -> set[Claim]:
+        claimed = {f.claims_success for f in result.judgement.findings if f.gate is Gate.FAULTS}
+        return claimed | {False} if lab.suite.program.retried else claimed
+
+    search = races.Search(lab, claims, {result.case.id: excused(result) for result in results})
     if isinstance(only, Raced):
         pairs = [pair for pair in pairs if pair.name_of(only.schedule) == only]
     paired = {case.id for pair in pairs for case in pair.cases}
@@ -208,7 +211,7 @@ def _races_gate(
         if result.case.id not in paired:
             reason = "no positive case reached this gate to race it with; select one that passes"
         elif lab.start.changes_with_each_import:
-            reason = 'each import changes the database anew; move that to "setup", or use "ignore"'
+            reason = EACH_IMPORT_WRITES
         judgement = Judgement(Gate.RACES, doubts=[Doubt(Gate.RACES, reason)] if reason else ())
         for pair in [pair for pair in pairs if pair.cases[0].id == result.case.id and not reason]:
             judgement = judgement.then(race(pair))

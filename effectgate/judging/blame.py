@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence, Set
 
 from effectgate.judging.escapes import name_of, steps_of
-from effectgate.judging.findings import Aftermath, Finding, Replay
+from effectgate.judging.findings import Aftermath, Replay
 from effectgate.judging.masks import Masks
 from effectgate.state.values import MAX_LISTED_ROWS, Change, Listing, Part, PartKind, State
 from effectgate.trials.names import TrialName
@@ -21,23 +21,28 @@ FILE_HINT = (
 SETUP_HINT = 'Only the schema differs. If the code creates its tables as it goes, create them in "setup".'
 
 
-def aftermath(trial: Trial, missing: Mapping[Part, Change] | None = None) -> Aftermath:
+def aftermath(
+    trial: Trial, missing: Mapping[Part, Change] | None = None, escaped: Set[str] = frozenset()
+) -> Aftermath:
+    """`escaped` are the names of outside calls and files."""
     outcome, state = trial.outcome, trial.state
     errors = [statement for statement in outcome.statements if statement.error]
     failed = next(iter([statement for statement in errors if statement.under_fault] or errors), None)
     committed = commits_to_blame(outcome.statements, state)
-    return Aftermath(outcome, committed, failed, state.changes, missing or {}, state.damage)
-
-
-def with_escapes(finding: Finding, trial: Trial, names: Set[str]) -> Finding:
-    """The finding, about these calls and files."""
-    assert finding.aftermath
-    escaped, neighbours = _escapes_among(steps_of(trial.outcome, trial.state.lost_files), names)
-    return finding._replace(
-        aftermath=finding.aftermath._replace(escaped=escaped, neighbours=neighbours),
-        extent=finding.extent._replace(kept=frozenset(names)),
-        hint=FILE_HINT if names <= trial.state.lost_files.keys() else CALL_HINT,
+    steps, neighbours = _escapes_among(steps_of(outcome, state.lost_files), escaped)
+    left = Aftermath(
+        outcome, committed, failed, state.changes, missing or {}, state.damage, steps, neighbours
     )
+    if not (resend := trial.resend):
+        return left
+    again = aftermath(resend, escaped=escaped - state.lost_files.keys())
+    return left._replace(
+        resend=again, kept=resend.state.without(resend.left_out).changes, damage=again.damage
+    )
+
+
+def escape_hint(escaped: Set[str], state: State) -> str:
+    return FILE_HINT if escaped <= state.lost_files.keys() else CALL_HINT
 
 
 def neighbours_of_escapes(trial: Trial) -> list[Statement]:

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from effectgate.judging.blame import aftermath, setup_hint, unjudgeable, with_escapes
+from effectgate.judging.blame import aftermath, escape_hint, setup_hint, unjudgeable
 from effectgate.judging.escapes import Work
 from effectgate.judging.findings import MEANINGS, Doubt, Finding, Judgement
 from effectgate.judging.history import Run
@@ -82,8 +82,9 @@ def judge_effects(case: Case, trial: Trial, suite: Suite, start: Start, work: Wo
             )
             return Judgement(Gate.EFFECTS, doubts=[Doubt(Gate.EFFECTS, reason, Clean(case.id))])
     findings = list(_wrong_effects(case, trial, suite, start))
-    if escaped := work.escaped(Run.of(trial), case, trial):
-        findings.append(with_escapes(_finding(case, trial, Verdict.ESCAPED), trial, escaped))
+    if escaped := work.escaped(Run.of(trial), case, Run.of(trial)):
+        finding = _finding(case, trial, Verdict.ESCAPED)._replace(hint=escape_hint(escaped, trial.state))
+        findings.append(finding._replace(aftermath=aftermath(trial, escaped=escaped), extent=Extent(escaped)))
     if case.positive and not findings and trial.outcome.reading.claims_success is False:
         hint = NEGATIVE_HINT
         if success := suite.program.success:

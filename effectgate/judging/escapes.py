@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from effectgate.judging.history import Run
 from effectgate.suite.values import Case
-from effectgate.trials.values import Trial
 from effectgate.worker.messages import Outcome
 from effectgate.worker.statements import Statement
 
@@ -27,11 +26,11 @@ class Work:
         more = Counter(map(name_of, calls)) - Counter(map(name_of, self.calls_in(standard.outcomes)))
         return [call for call in calls if name_of(call) in more]
 
-    def escaped(self, run: Run, case: Case, clean: Trial) -> frozenset[str]:
+    def escaped(self, run: Run, case: Case, clean: Run) -> frozenset[str]:
         """The names of the calls and files. `run` has only the outcomes whose calls are judged."""
         if not run.state.changes and (clean.state.changes or not case.positive):
             return frozenset([*map(name_of, self.calls_in(run.outcomes)), *run.state.lost_files])
-        return frozenset(map(name_of, self.surplus(run, Run.of(clean))))
+        return frozenset(map(name_of, self.surplus(run, clean)))
 
 
 def _marks(call: Statement) -> Sequence[object]:

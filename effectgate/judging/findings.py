@@ -20,6 +20,7 @@ MEANINGS = {
     Verdict.LEFT_OPEN: "a transaction is still open, and that connection's next commit will keep it",
     Verdict.CORRUPT: "the database is damaged",
     Verdict.ESCAPED: "the database is as before the call, and what was done outside it can't be taken back",
+    Verdict.REPEATED: "the first call had done the work, and the repeat changed the state again",
     Verdict.RACE: "no serial order of the callers gives this state with these replies",
 }
 WORST = (Verdict.CORRUPT, Verdict.LOST, Verdict.TORN)
@@ -35,10 +36,12 @@ class Aftermath(NamedTuple):
     kept: Mapping[Part, Change]
     missing: Mapping[Part, Change]
     damage: Sequence[str]
-    killed: Statement | None = None
-    stopped: Statement | None = None  # by an interrupt
     escaped: Sequence[Statement] = ()  # outside calls and lost files
     neighbours: Sequence[Statement] = ()  # the steps just before and after those
+    killed: Statement | None = None
+    stopped: Statement | None = None  # by an interrupt
+    is_unheard: bool = False  # the reply was lost
+    resend: "Aftermath | None" = None  # with "retried"; `kept` and `missing` above are as it left them
 
     @property
     def steps(self) -> list[tuple[str, Statement]]:

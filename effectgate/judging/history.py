@@ -10,7 +10,7 @@ from effectgate.suite.values import Case
 from effectgate.trials.names import Faulted, Raced, Schedule
 from effectgate.trials.values import Trial
 from effectgate.worker.faults import Fault
-from effectgate.worker.messages import Ending, Outcome
+from effectgate.worker.messages import ANSWERS, Outcome
 from effectgate.worker.statements import Statement
 
 
@@ -35,7 +35,7 @@ class Attempt(NamedTuple):
 
     @property
     def has_answered(self) -> bool:
-        return self.trial.outcome.ended in (Ending.RETURNED, Ending.RAISED) and not self.fault.kind.cuts_short
+        return self.trial.outcome.ended in ANSWERS and not self.fault.kind.cuts_short
 
 
 class History(NamedTuple):

@@ -45,13 +45,13 @@ class Caller(NamedTuple):
     by_chance: set[replies.Path]  # the parts that differ between runs that should be equal
     by_order: set[replies.Path]  # the parts of a success that depend on the order
     next_numbers: Sequence[Leaves]  # its clean reply, and successes that differ from that in their numbers
-    excused: set[Claim]  # what it claimed in its known findings
+    excused: set[Claim]  # under a lock: what its known findings claimed, and failure if it is retried
 
 
 class Standard:
     """What a schedule is compared with."""
 
-    def __init__(self, history: RaceHistory, claims: Claims, known: Mapping[str, set[Claim]]) -> None:
+    def __init__(self, history: RaceHistory, claims: Claims, excused: Mapping[str, set[Claim]]) -> None:
         self.pair, self.claims = history.pair, claims
         a, b = (each.clean_runs for each in self.pair.alone)
         # By the callers that took part, in order. Each has its repeats.
@@ -66,7 +66,9 @@ class Standard:
                 self.runs.setdefault("BA", []).append(Run(play.outcomes[::-1], play.state))
         clock = max([each.clock for each in self.pair.alone] + [play.clock for play in history.serial])
         self.masks: Masks = masks.learn(list(self.runs.values()), self.pair.alone[0].held, clock)
-        self.callers = [self._caller(n, known.get(case.id, set())) for n, case in enumerate(self.pair.cases)]
+        self.callers = [
+            self._caller(n, excused.get(case.id, set())) for n, case in enumerate(self.pair.cases)
+        ]
         serial = [outcome for runs in self.runs.values() for outcome in runs[0].outcomes if outcome]
         self.work = Work(outcome for outcome in serial if claims.of(outcome) is not False)
 
@@ -111,7 +113,7 @@ class Standard:
         """How well the best serial run explains this one."""
         for caller, outcome in enumerate(play.outcomes):
             if _met_a_lock(outcome) and self.claim(play.run, caller) in self.callers[caller].excused:
-                return Fit.YES  # that is its known finding again
+                return Fit.YES  # that is its known finding again, or the caller will try again
         if any(outcome.left_open for outcome in play.outcomes):
             return Fit.NO
         fits = [fit for serial, fit in self._explanations(play) if not self.work.surplus(play.run, serial)]

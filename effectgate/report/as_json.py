@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Mapping
 
+from effectgate.judging.blame import replay_of
 from effectgate.judging.findings import Aftermath, Finding, GridRow, Overlap, Replay, Report, Result
 from effectgate.judging.history import Run
 from effectgate.report.phrases import end_of
@@ -128,6 +129,8 @@ def _aftermath(left: Aftermath) -> Object:
         "missing": _changes(left.missing),
         "damage": list(left.damage),
         "escaped": [_statement(step) for step in left.escaped],
+        "reply_was_lost": left.is_unheard,
+        "repeat": left.resend and _present(_aftermath(left.resend) | {"kept": None}),
         "steps": [_statement(step) for _, step in left.steps] if left.escaped else None,
     }
 
@@ -152,6 +155,7 @@ def _replay(replay: Replay | Overlap) -> Object:
     if isinstance(replay, Overlap):
         return {"trial": str(replay.name), **_overlap(replay)}
     outcome, kept = replay.trial.outcome, _changes(replay.trial.state.changes)
+    resend = replay.trial.resend
     committed = [_statement(commit) | {"stack": list(commit.place.stack)} for commit in replay.committed]
     facts = {"trial": str(replay.name), "trace": _trace(outcome), "reply": _reply(outcome), "kept": kept}
     return facts | _present(
@@ -160,6 +164,7 @@ def _replay(replay: Replay | Overlap) -> Object:
             "lost_files": dict(replay.trial.state.lost_files),
             "traceback": outcome.traceback,
             "printed": outcome.printed,
+            "repeat": resend and _replay(replay_of(replay.name, resend)),
         }
     )
 

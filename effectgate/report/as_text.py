@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from effectgate.judging.blame import replay_of
 from effectgate.judging.escapes import steps_of
 from effectgate.judging.findings import (
     Aftermath,
@@ -136,7 +137,10 @@ def _finding(result: Result, finding: Finding, command: Command) -> Lines:
 
 def _blame(left: Aftermath) -> Lines:
     yield from _statements(left.steps)
-    yield field("reply", phrases.reply(left.outcome))
+    yield field("reply", "lost on its way: " * left.is_unheard + phrases.reply(left.outcome))
+    if left.resend:
+        yield field("repeat", "the same request, in a new process:")
+        yield from _blame(left.resend)
 
 
 def _overlap(overlap: Overlap) -> Lines:
@@ -161,20 +165,27 @@ def _run(label: str, run: Run) -> Lines:
 def _replay(replay: Replay | Overlap, has_findings: bool) -> Lines:
     """What a finding has shown already is left out."""
     if isinstance(replay, Replay):
-        outcome = replay.trial.outcome
         yield f"TRIAL {replay.name}"
-        steps = steps_of(outcome, replay.trial.state.lost_files)[:MAX_LISTED_ROWS]
-        yield from _statements([("", step) for step in steps], transcript=True)
-        if not has_findings:
-            yield field("reply", phrases.reply(outcome))
-            yield from (field("kept", line) for line in phrases.changes(replay.trial.state.changes))
-        for index, commit in enumerate(replay.committed):
-            if commit.place not in [earlier.place for earlier in replay.committed[:index]]:
-                yield from block(f"stack #{commit.number}", commit.place.stack)
-        yield from phrases.explanation(outcome.traceback, outcome.printed, is_whole=True)
+        yield from _transcript(replay, has_findings)
+        if resend := replay.trial.resend:
+            yield f"REPEAT after {replay.name}"
+            yield from _transcript(replay_of(replay.name, resend), has_findings)
     elif not has_findings:
         yield f"TRIAL {replay.name}"
         yield from _overlap(replay)
+
+
+def _transcript(replay: Replay, has_findings: bool) -> Lines:
+    outcome, state = replay.trial.outcome, replay.trial.state
+    steps = steps_of(outcome, state.lost_files)[:MAX_LISTED_ROWS]
+    yield from _statements([("", step) for step in steps], transcript=True)
+    if not has_findings:
+        yield field("reply", phrases.reply(outcome))
+        yield from (field("kept", line) for line in phrases.changes(state.changes))
+    for index, commit in enumerate(replay.committed):
+        if commit.place not in [earlier.place for earlier in replay.committed[:index]]:
+            yield from block(f"stack #{commit.number}", commit.place.stack)
+    yield from phrases.explanation(outcome.traceback, outcome.printed, is_whole=True)
 
 
 def _replay_line(command: Command, about: Finding | Doubt) -> str:

@@ -1,7 +1,7 @@
 """A state as values: its parts, their rows, and how they differ from the start."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -123,6 +123,9 @@ class State(NamedTuple):
     def key(self) -> StateKey:
         """Equal for equal states, and empty for the start. `Masks.key` allows for values that vary."""
         return frozenset((part, change.digest) for part, change in self.changes.items())
+
+    def without(self, parts: Set[Part]) -> "State":
+        return self._replace(changes={p: change for p, change in self.changes.items() if p not in parts})
 
 
 UNCHANGED = State({}, {})

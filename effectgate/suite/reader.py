@@ -37,7 +37,7 @@ DEFAULT_SUITE = os.path.join(KIT, "cases.json")
 BUILT_IN = ("baseline", "corrected", "reject-all")
 SUITE_KEYS = (
     *("format", "implementation", "setup", "before", "database", "receives", "connection", "start"),
-    *("success", "volatile", "ignore", "allow", "outside", "interrupts", "known", "cases"),
+    *("success", "volatile", "ignore", "allow", "outside", "interrupts", "retried", "known", "cases"),
 )
 CASE_KEYS = ("id", "request", "seam", "response", "raises", "kind", "state")
 KNOWN_KEYS = ("case", "verdict", "kept", "missing", "claims", "reason", "gate")
@@ -113,6 +113,7 @@ def _program(top: Field, folder: str, implementation: str | None) -> Program:
         before,
         outside=_outside(top.get("outside", {})),
         interrupts=top.get("interrupts", False).flag(),
+        retried=top.get("retried", False).flag(),
     )
 
 

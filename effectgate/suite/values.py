@@ -35,6 +35,7 @@ class Program(NamedTuple):
     before: Function | None = None
     outside: Mapping[str, Json] = {}  # by dotted name: what its stand-in returns
     interrupts: bool = False
+    retried: bool = False
 
 
 class Script(NamedTuple):

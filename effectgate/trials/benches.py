@@ -12,7 +12,7 @@ from effectgate.suite.values import Program
 from effectgate.trials import folders
 from effectgate.trials.host import Host
 from effectgate.trials.janitor import Janitor
-from effectgate.worker.messages import Ending, Greeting, Import, Order, Outcome, Waiting
+from effectgate.worker.messages import Ending, Greeting, Import, Order, Waiting
 
 Item = TypeVar("Item")
 Done = TypeVar("Done")
@@ -35,7 +35,7 @@ class Bench:
         self.import_timeout = max(6 * timeout, 5)
         home = os.path.join(scratch, str(index))
         self.folder, self.temporary = os.path.join(home, "trial"), os.path.join(home, "temporary")
-        self.own_start = os.path.join(home, "start")
+        self.own_start, self.second_start = os.path.join(home, "start"), os.path.join(home, "second-start")
         self.hosts: dict[int, Host] = {}  # by caller: a race has two
         self.imports_temporaries: set[str] = set()
         self.is_stopped = False
@@ -50,29 +50,31 @@ class Bench:
             raise Stopped
         return self.hosts[caller]
 
-    def get_ready(self, what: str, order: Order, caller: int = 0) -> Waiting | Outcome:
+    def get_ready(self, what: str, order: Order, caller: int = 0) -> Waiting:
         """Give an order that is no part of a call. If it does not finish, nothing can be run."""
         host = self.host(caller)
         answer = host.ask(order, self.import_timeout)
-        if isinstance(answer, Waiting) or answer.ended is Ending.RETURNED:
+        if isinstance(answer, Waiting):
             return answer
+        if answer.ended is Ending.RETURNED:
+            return Waiting()
         how = f"ended its process with status {answer.exit_status}; let it return"
         if answer.ended is Ending.TIMED_OUT:
             how = f"did not finish in {answer.timeout:g} s; if it is slow, raise --timeout"
         raise CannotRun(f"{self.program.function.label}: {what} {how}", printed=host.printed.take())
 
-    def run_import(self, source: str, caller: int = 0) -> bool:
-        """Import in the worker itself, and say whether calls can be forked from it."""
+    def run_import(self, source: str, caller: int = 0) -> Waiting:
+        """Import in the worker itself."""
         host = self.host(caller)
         folders.refill(self.folder, source)
-        can_fork = self.get_ready("the import", Import(), caller) == Waiting(1)
+        answer = self.get_ready("the import", Import(), caller)
         host.imported = True
         self.imports_temporaries.update(os.listdir(self.temporary))
-        return can_fork
+        return answer
 
     def preload(self, libraries: tuple[str, ...], start: str, caller: int) -> None:
         folders.refill(self.folder, start)
-        can_fork = self.get_ready("the import", Import(libraries), caller) == Waiting(1)
+        can_fork = self.get_ready("the import", Import(libraries), caller).can_fork
         if not can_fork or not files.same_folders(self.folder, start):
             raise CannotRun(
                 "a module that the call imports acts otherwise each time; set EFFECTGATE_NO_FORK=1"

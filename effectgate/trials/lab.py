@@ -7,7 +7,7 @@ from typing import NamedTuple
 from effectgate.errors import CannotRun
 from effectgate.state import files
 from effectgate.state.observer import Observer
-from effectgate.state.values import State
+from effectgate.state.values import Part, State
 from effectgate.suite.values import Suite
 from effectgate.trials import clock, folders, scratch
 from effectgate.trials.benches import Bench, Pool, Stopped
@@ -17,6 +17,9 @@ from effectgate.trials.names import TrialName
 from effectgate.trials.start import prepare
 from effectgate.trials.values import Start, Trial
 from effectgate.worker.messages import Call, Go, Leave, Outcome
+
+RESTARTED = 2  # the worker that imports anew for each call. A race has the callers 0 and 1.
+TWICE_IN_A_RACE = '; in a race "before" runs twice, once for each caller'
 
 
 class Lineup(NamedTuple):
@@ -34,7 +37,12 @@ class Lab(NamedTuple):
     caller: int | None = None  # in a race: the one that makes the call, once both are ready
 
     def run(
-        self, bench: Bench, name: TrialName, call: Call, listed: Mapping[str, int] | None = None
+        self,
+        bench: Bench,
+        name: TrialName,
+        call: Call,
+        listed: Mapping[str, int] | None = None,
+        is_resent: Callable[[Outcome], bool] = lambda _: False,
     ) -> Trial:
         # What an import or "before" writes must be looked at first.
         call = call._replace(waits=bool(self.suite.program.before) or not self.start.imports_once)
@@ -43,16 +51,15 @@ class Lab(NamedTuple):
         if call.pause and self.suite.program.before:
             # In any trial the clock may tick between "before" and the call. A slow run shows what that does.
             clock.wait_for_a_tick(self.observer.clock().now)
-        outcome = host.ask(Go() if call.waits else call, self.timeout)
-        assert isinstance(outcome, Outcome)
-        if call.is_explained:
-            outcome = outcome._replace(printed=host.printed.take())
+        outcome = self._outcome_of(call, host)
         for other in lineup.hosts:
             if other is not host:
                 other.ask(Leave(), self.timeout)
-        state = self.look(bench, name, lineup)
+        state = self.look(bench, lineup)
         reopened = self.observer.listings(bench.folder, listed or {})
-        return Trial(outcome, state, reopened, bench.index, self.observer.clock())
+        resend = self._resend(bench, name, call, lineup, state) if is_resent(outcome) else None
+        self.after_each(name, bench)
+        return Trial(outcome, state, reopened, bench.index, self.observer.clock(), resend)
 
     def line_up(self, bench: Bench, calls: Sequence[Call]) -> Lineup:
         """Refill the folder. A call that waits for Go is brought up to that point."""
@@ -66,25 +73,45 @@ class Lab(NamedTuple):
         folders.refill(bench.folder, start.folder if start.imports_once else start.import_source)
         folders.empty(bench.temporary, keep=bench.imports_temporaries if start.imports_once else ())
         for caller, call in enumerate(calls):
-            try:
-                if call.waits:
-                    bench.get_ready('"before"' if before else "the import", call, caller)
-            except CannotRun as error:
-                if before and caller:
-                    error.args = (f'{error}; in a race "before" runs twice, once for each caller',)
-                raise
+            if call.waits:
+                self._get_ready(bench, call, caller, TWICE_IN_A_RACE if before and caller else "")
         if (start.imports_once and not before) or files.same_folders(bench.folder, start.folder):
             return Lineup(hosts, start.folder)
         bench.save(bench.own_start)  # what was written so far is not the call's doing
         return Lineup(hosts, bench.own_start)
 
-    def look(self, bench: Bench, name: TrialName, lineup: Lineup) -> State:
+    def look(self, bench: Bench, lineup: Lineup) -> State:
         """Read the folder, now that the processes are gone."""
         if bench.is_stopped:
             raise Stopped
-        state = self.observer.state(bench.folder, lineup.before, lineup.before != self.start.folder)
-        self.after_each(name, bench)
-        return state
+        return self.observer.state(bench.folder, lineup.before, lineup.before != self.start.folder)
+
+    def _get_ready(self, bench: Bench, call: Call, caller: int, why_it_may_fail: str) -> None:
+        try:
+            bench.get_ready('"before"' if self.suite.program.before else "the import", call, caller)
+        except CannotRun as error:
+            error.args = (f"{error}{why_it_may_fail}",)
+            raise
+
+    def _outcome_of(self, call: Call, host: Host) -> Outcome:
+        outcome = host.ask(Go() if call.waits else call, self.timeout)
+        assert isinstance(outcome, Outcome)
+        return outcome._replace(printed=host.printed.take()) if call.is_explained else outcome
+
+    def _resend(self, bench: Bench, name: TrialName, first: Call, lineup: Lineup, left: State) -> Trial:
+        """The same request in a new process, with no fault, on the folder as it was left."""
+        caller = RESTARTED if self.start.restarts else 0
+        host, left_out = bench.host(caller), frozenset[Part]()
+        call = first._replace(fault=None, waits=first.waits or not host.imported)
+        if call.waits:
+            self._get_ready(bench, call, caller, f'; with "retried" it runs again, on what {name} left')
+        if lineup.before != self.start.folder:
+            bench.save(bench.second_start)
+            first_time = self.observer.state(lineup.before, self.start.folder)
+            second_time = self.observer.state(bench.second_start, lineup.before, start_varies=True)
+            left_out = frozenset(part for part, _ in second_time.key ^ left.key if part in first_time.changes)
+        outcome = self._outcome_of(call, host)
+        return Trial(outcome, self.look(bench, lineup), {}, left_out=left_out)
 
 
 @contextmanager

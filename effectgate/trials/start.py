@@ -25,8 +25,8 @@ def prepare(suite: Suite, pool: Pool, observer: Observer, scratch: str) -> Start
     folder = import_source = after_setup = os.path.join(scratch, "after-setup")
     first.save(after_setup)
 
-    imports_once = pool.map(lambda _, bench: bench.run_import(after_setup), pool.benches)[0]
-    if not imports_once:
+    imported = pool.map(lambda _, bench: bench.run_import(after_setup), pool.benches)[0]
+    if not imported.can_fork:
         pool.close()
     if not files.same_folders(first.folder, after_setup):
         folder = os.path.join(scratch, "after-import")
@@ -47,7 +47,8 @@ def prepare(suite: Suite, pool: Pool, observer: Observer, scratch: str) -> Start
     # Or else a call that sets a time would change nothing now, and something a second later.
     clock.wait_if_the_time_is_in(words, observer.clock())
     rows = observer.listings(folder, listing_limits(suite.start))
-    return Start(folder, import_source, imports_once, tables, rows, words)
+    restarts = imported.has_opened_a_database and import_source == folder
+    return Start(folder, import_source, imported.can_fork, tables, rows, words, restarts=restarts)
 
 
 def listing_limits(literals: Literals) -> dict[str, int]:

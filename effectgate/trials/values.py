@@ -7,6 +7,8 @@ from effectgate.state.values import Listing, Part, State, Table
 from effectgate.state.words import Clock
 from effectgate.worker.messages import Outcome
 
+EACH_IMPORT_WRITES = 'each import changes the database anew; move that to "setup", or use "ignore"'
+
 
 class Start(NamedTuple):
     """What the setup and the import left. Every trial begins here."""
@@ -18,6 +20,7 @@ class Start(NamedTuple):
     rows: Mapping[str, Listing]  # of the tables that the suite's "start" lists
     words: frozenset[str] = frozenset()  # that the first rows of each table hold
     libraries: tuple[str, ...] = ()  # that a call would import, and its worker imports first
+    restarts: bool = False  # the import looks at the database, so a repeated request needs one of its own
 
     @property
     def changes_with_each_import(self) -> bool:
@@ -30,6 +33,8 @@ class Trial(NamedTuple):
     reopened: Mapping[str, Listing]  # the tables that the call asked to observe
     bench: int = 0
     clock: Clock = Clock()  # when it was over
+    resend: "Trial | None" = None  # the same request again, on what this one left
+    left_out: frozenset[Part] = frozenset()  # of a resend: "before" wrote to them, as it did the first time
 
     @property
     def outline(self) -> object:

@@ -75,6 +75,12 @@ class Unreachable(Injection):
             raise ConnectionError(INJECTED)
 
 
+class LostReply(Injection):
+    """The call runs undisturbed. It is the caller who does not hear of it."""
+
+    fired = True
+
+
 class Lasting(Injection):
     """A fault that lasts for one statement, or is held."""
 
@@ -168,6 +174,10 @@ def is_outside(statement: Statement) -> bool:
     return bool(statement.outside)
 
 
+def is_last(statement: Statement) -> bool:
+    return statement.is_last
+
+
 def interruptible(statement: Statement) -> bool:
     return statement.can_be_interrupted
 
@@ -207,6 +217,7 @@ class Kind(NamedTuple):
     has_a_real_cause: bool = True  # if not, a finding leads with another kind where it can
     key: str | None = None  # of the suite, if the fault runs only with that
     cuts_short: bool = False  # the call gets no chance to answer, and may leave either state
+    loses_the_reply: bool = False
 
     @property
     def can_be_held(self) -> bool:
@@ -235,4 +246,5 @@ KINDS = (
     Kind("kill", "kill", Kill, can_hit=any_statement, cuts_short=True),
     Kind("outside", "outside", Unreachable, can_hit=is_outside, key="outside"),
     Kind("interrupt", "interrupt", Interrupt, can_hit=interruptible, key="interrupts", cuts_short=True),
+    Kind("lost-reply", "reply", LostReply, can_hit=is_last, key="retried", loses_the_reply=True),
 )

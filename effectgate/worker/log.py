@@ -42,7 +42,7 @@ class Log:
         self.file_changes[path] = Statement(0, "", place, in_transaction, position=self.count + 0.5)
 
     def frozen(self) -> tuple[Statement, ...]:
-        return tuple(draft.frozen() for draft in self.drafts)
+        return tuple(draft.frozen(is_last=draft.number == self.count) for draft in self.drafts)
 
     def _has_room(self) -> bool:
         return self.count - self.inner_rows <= MAX_RECORDED_STATEMENTS

@@ -22,7 +22,7 @@ class Greeting(NamedTuple):
 
 
 class Import(NamedTuple):
-    """Import the code, and answer Waiting(1) if calls can be forked from this process."""
+    """Import the code, and answer with Waiting."""
 
     libraries: tuple[str, ...] = ()  # to import as well
 
@@ -53,7 +53,9 @@ Order = Script | Function | Import | Call | Go | Leave  # the first two are setu
 
 
 class Waiting(NamedTuple):
-    detail: int = 0  # from a caller in a race: how many statements it has run
+    statements_run: int = 0  # by a caller in a race
+    can_fork: bool = False  # after an import: a fork is as good as a new process
+    has_opened_a_database: bool = False  # after an import
 
 
 class Refusal(NamedTuple):
@@ -71,6 +73,9 @@ class Ending(Word):
     KILLED = "killed"
     DIED = "died"
     TIMED_OUT = "timed out"
+
+
+ANSWERS = (Ending.RETURNED, Ending.RAISED)
 
 
 class Raised(NamedTuple):

@@ -85,7 +85,8 @@ class Worker:
         while True:
             order = pickle.load(self.orders)
             if isinstance(order, Import):
-                self.send(Waiting(self.import_for_forking(order.libraries)))
+                can_fork = self.import_for_forking(order.libraries)
+                self.send(Waiting(can_fork=can_fork, has_opened_a_database=bool(self.probe.databases)))
             elif isinstance(order, Script):  # plain SQL leaves nothing behind in this process
                 self.setups.run_script(order)
                 self.send(Waiting())

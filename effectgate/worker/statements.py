@@ -48,6 +48,7 @@ class Statement(NamedTuple):
     writes: frozenset[str] = frozenset()  # tables that it may write to
     commits: frozenset[str] = frozenset()  # tables whose changes it made durable
     is_inner_row: bool = False  # of an executemany in a transaction: not among its first two or last two
+    is_last: bool = False
     can_be_interrupted: bool = False  # as the code asks for it; known only if the suite has "interrupts"
     error: str | None = None
     under_fault: bool = False  # in a race: it met the other caller's lock
@@ -75,8 +76,8 @@ class Draft:
     def __init__(self, number: int, sql: str, place: Place, in_transaction: bool) -> None:
         self.number, self.sql, self.place, self.in_transaction = number, sql, place, in_transaction
 
-    def frozen(self) -> Statement:
-        return Statement(**vars(self), position=self.number)
+    def frozen(self, is_last: bool = False) -> Statement:
+        return Statement(**vars(self), position=self.number, is_last=is_last)
 
 
 def verb(sql: str) -> str:
