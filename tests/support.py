@@ -63,6 +63,24 @@ def act(db):
         (quantity,) = db.execute("SELECT quantity FROM stock").fetchone()
         db.execute("UPDATE stock SET quantity = ?", (quantity + 1,))
 """
+MAIL = """
+def send(*words): raise AssertionError("the real one was called")
+def quietly(*words):
+    try: send(*words)
+    except ConnectionError: pass
+"""
+OUTSIDE = {"app.send": None}
+# A row that names a file, and a log beside it.
+PHOTO = f"""
+def start(path):
+    db = sqlite3.connect(path)
+    db.executescript({";".join(SCHEMA)!r} + "; INSERT INTO orders VALUES (7, 'photos/old.png')")
+    db.close()
+    os.mkdir("photos")
+    for name in ("photos/old.png", "app.log"): put(name, "first")
+def put(name, text, mode="w"):
+    with open(name, mode) as file: file.write(text)
+"""
 LIBRARIES = (
     "aiosqlite click django fastapi flask greenlet httpx peewee requests sqlalchemy sqlite_utils tenacity"
 )
