@@ -36,7 +36,13 @@ class DocsTest(ProjectTest):
         self.assertEqual(set(matrix), {path.name for path in folder.glob("*.py")})
 
         def row(function):
-            arguments = ("--suite", folder / "suite.json", "--implementation", f"{folder / function}")
+            own = folder / function.replace(".py", ".json").partition(":")[0]
+            arguments = (
+                "--suite",
+                own if own.exists() else folder / "suite.json",
+                "--implementation",
+                f"{folder / function}",
+            )
             done = self.command(*arguments, "--gate", "races", "--json")
             cells = []
             for gate in map(str, Gate):
