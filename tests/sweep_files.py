@@ -62,6 +62,15 @@ def act(db, fails=False):
                 report = self.report(int(note not in unnamed), gate="effects")
                 self.assertEqual(verdicts(report), set() if note in unnamed else {"escaped"})
 
+    def test_any_table_may_name_it_unless_that_is_ignored(self):
+        code = FIRST.replace("db.close()", "db.executescript(%r), db.close()")
+        code = code.replace(
+            "db.executescript(", "db.execute('PRAGMA encoding = utf16'), db.executescript(", 1
+        )
+        code %= "CREATE VIRTUAL TABLE f USING fts5(x); INSERT INTO f VALUES ('app.log')", "put('app.log', '')"
+        self.assert_finds("escaped", code, **START)
+        self.assert_passes(code, **START, ignore=["f"])
+
     def test_putting_it_back_does_not_survive_a_kill(self):
         code = """
 def act(db):

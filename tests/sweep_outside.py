@@ -159,7 +159,9 @@ def act(db, fails=False):
         raise
     quietly("ann", "thank you")
 """
-        self.assert_passes(MAIL + code, "races", outside=OUTSIDE | {"app.alert": None}, cases=BOTH_CASES)
+        outside = OUTSIDE | {"app.alert": None, "os.getloadavg": None}
+        report = self.assert_passes(MAIL + code, "races", outside=outside, cases=BOTH_CASES)
+        self.assertEqual(report["notes"][:-1], ['"outside": no clean run called os.getloadavg'])
 
     def test_a_retry_that_calls_again(self):
         loop = "def act(db):\n  for _ in range(50):\n    send()\n    if save(db): return True"

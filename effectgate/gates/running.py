@@ -57,6 +57,9 @@ def run(lab: Lab, plan: Plan, reached: Reached = lambda _: None) -> Report:
     if (mistake := _misnamed(lab, [*results, *helpers])) and len(examples) == len(results) + len(helpers):
         raise CannotRun(mistake)
 
+    if plan.gate.includes(Gate.EFFECTS):
+        called = {call.outside for r in [*results, *helpers] for call in r.clean.outcome.outside_calls}
+        notes += [f'"outside": no clean run called {n}' for n in suite.program.outside if n not in called]
     if isinstance(plan.only, Clean):
         results = [r.then(Judgement(r.judgement.gate, replay=replay_of(plan.only, r.clean))) for r in results]
     if plan.gate.includes(Gate.FAULTS):

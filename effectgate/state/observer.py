@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 
 from effectgate.state import files, tables, watched
 from effectgate.state.differences import change_between
-from effectgate.state.values import Listing, Part, State, Table
+from effectgate.state.values import Listing, Part, PartKind, State, Table
 from effectgate.state.words import Clock
 
 
@@ -75,13 +75,13 @@ class Observer:
 
     def _is_named(self, name: str, start: str) -> bool:
         def is_named_in(file: str) -> bool:
-            with closing(_open(":memory:")) as database:
-                database.execute("ATTACH ? AS start", (_read_only(os.path.join(start, file)),))
-                sources = self._sources(database, "start", file)
-                heeded = [
-                    source for part, source in sources.items() if part.name_in_a_suite not in self.ignore
-                ]
-                return any(watched.holds_name(database, s, name) for s in heeded if s.table.ordinary)
+            with closing(sqlite3.connect(_read_only(os.path.join(start, file)), uri=True)) as database:
+                database.text_factory = tables.decode
+                return any(
+                    watched.holds_name(database, source, name)
+                    for part, source in self._sources(database, "main", file).items()
+                    if part.kind is PartKind.TABLE and str(part) not in self.ignore
+                )
 
         if name not in self.named:
             self.named[name] = any(map(is_named_in, self.starts[start][0]))
