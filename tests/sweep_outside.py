@@ -46,9 +46,10 @@ class StandInTest(ProjectTest):
                 def close(cls): 1 / 0
                 def own(self): return "real"
             live, charge = Gateway(), Gateway().charge
+            own = live.own
             def act(db):
                 both(db)
-                charge(), live.void(), Gateway.close(), live.refund(), live.own(), getloadavg()
+                charge(), live.void(), Gateway.close(), live.refund(), own(), getloadavg()
                 assert Base().refund() == Gateway().own() == "real"
         """
         names = [f"app.Gateway.{name}" for name in ("charge", "void", "close", "refund")]

@@ -112,6 +112,18 @@ class RetriedTest(ProjectTest):
         (note,) = self.assert_passes(code, retried=True)["notes"]
         self.assertRegex(note, "^one: a repeat never claims success.*raises IntegrityError")
 
+    def test_a_repeat_must_give_the_stored_token_or_none(self):
+        code = """
+            def act(db):
+                with db:
+                    key = os.urandom(9).hex()
+                    is_new = db.execute("INSERT OR IGNORE INTO orders VALUES (1, ?)", [key]).rowcount
+                    return {"ok": True, "key": %s}
+        """
+        self.assert_finds("wrong-response", code % "key", retried=True)
+        for right in ("db.execute('SELECT note FROM orders').fetchone()[0]", "key if is_new else None"):
+            self.assert_passes(code % right, retried=True)
+
     def test_a_race_with_no_lock_in_it_is_still_judged(self):
         code = """
             def act(db):

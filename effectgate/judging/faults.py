@@ -155,7 +155,7 @@ def _explained(signature: Signature, trial: Trial, history: History, masks: Mask
         return message, REPEAT_HINT
     if verdict is Verdict.TORN and trial.resend:
         return NOT_MENDED, None
-    if verdict in ABOUT_THE_CLAIM and trial.outcome.needs_the_table_of_claims:
+    if verdict in ABOUT_THE_CLAIM and trial.outcome.needs_the_table_of_claims and not trial.resend:
         return message, SUCCESS_HINT
     if (
         verdict is Verdict.TORN

@@ -101,6 +101,8 @@ def _verdicts(
         if left != after:
             was_done = masks.key(trial.state) == masks.key(clean.state)
             verdicts.append(Verdict.REPEATED if was_done else Verdict.TORN)
+        elif _looks_alike(trial.resend, clean, masks) and _has_another_token(trial.resend, clean, masks):
+            verdicts.append(Verdict.WRONG_RESPONSE)
     elif left and left != after:
         verdicts.append(Verdict.TORN)
     elif positive and after and claims_success and not left:
@@ -116,6 +118,11 @@ def _verdicts(
     if escaped(attempt, history, standards):
         verdicts.append(Verdict.ESCAPED)
     return verdicts
+
+
+def _looks_alike(trial: Trial, clean: Trial, masks: Masks) -> bool:
+    """A repeat may well say that the work was done before, and leave the token out."""
+    return masks.reply(trial.outcome.reading.value) == masks.reply(clean.outcome.reading.value)
 
 
 def _has_another_token(trial: Trial, clean: Trial, masks: Masks) -> bool:

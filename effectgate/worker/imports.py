@@ -23,10 +23,13 @@ def replace_in(name: str, replacements: Replacements) -> None:
 
 def replace_everywhere(by_identity: Mapping[int, object]) -> None:
     """Other modules may hold the originals already, through `from ... import`."""
-    for module in list(sys.modules.values()):
-        if type(module) is ModuleType:  # a subclass may be lazy, and load when it is looked at
-            names = vars(module)
-            names.update({key: by_identity[id(old)] for key, old in names.items() if id(old) in by_identity})
+    for names in module_globals():
+        names.update({key: by_identity[id(old)] for key, old in names.items() if id(old) in by_identity})
+
+
+def module_globals() -> list[dict[str, Any]]:
+    # A subclass may be lazy, and load when it is looked at.
+    return [vars(module) for module in list(sys.modules.values()) if type(module) is ModuleType]
 
 
 class _Finder:

@@ -6,12 +6,12 @@ import pkgutil
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from types import FunctionType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from effectgate.errors import CannotRun
 from effectgate.suite.values import Json
-from effectgate.worker.imports import replace_everywhere, replace_in
+from effectgate.worker.imports import module_globals, replace_everywhere, replace_in
 from effectgate.worker.loader import Loader
 from effectgate.worker.probe import Probe
 
@@ -69,11 +69,14 @@ class Outside:
             raise TypeError(f"a {type(original).__name__} can't be called")
         stand_in = self._stand_in(name, original)
         own = getattr(owner, "__dict__", {}).get(attribute)  # one that is inherited serves others too
-        if type(function := getattr(own, "__func__", own)) is FunctionType and not _is_bound(own):
+        if type(function := getattr(own, "__func__", own)) is FunctionType and type(own) is not MethodType:
             _forward(function, stand_in)
         else:
             setattr(owner, attribute, stand_in)
-            replace_everywhere({id(original): stand_in})
+            # Each mention of a method makes a new object, which is only equal to the others.
+            methods = [v for names in module_globals() for v in names.values() if type(v) is MethodType]
+            aliases = [original, *(method for method in methods if method == original)]
+            replace_everywhere(dict.fromkeys(map(id, aliases), stand_in))
         self.stand_ins[name] = getattr(owner, attribute)
 
     def _stand_in(self, name: str, original: Callable[..., Any]) -> Callable[..., Any]:
@@ -100,10 +103,6 @@ class Outside:
                 call.wording = hash(_worded(arguments))
             interference.calling_out(call)
         return json.loads(json.dumps(self.replies[name]), object_hook=Fields)
-
-
-def _is_bound(value: object) -> bool:
-    return hasattr(value, "__self__")
 
 
 def _forward(function: FunctionType, stand_in: Callable[..., Any]) -> None:
