@@ -85,7 +85,7 @@ def act(db):
     def test_what_before_deletes_is_not_the_calls_loss_and_what_it_makes_is_watched(self):
         code = """
 def before(path):
-    os.remove("photos/old.png"), put("upload", "x")
+    os.remove("photos/old.png"), put("upload", "x"), put(os.urandom(8).hex(), "x")
     return sqlite3.connect(path)
 def act(db): %s, both(db)
 """
@@ -107,6 +107,17 @@ def act(db):
     both(db)
 """
             self.assert_passes(code, before="app.py:before")
+
+    def test_nor_is_the_database_while_it_is_empty(self):
+        code = """
+            def start(path): open(path, "w").close()
+            def act(path):
+                try: sqlite3.connect(path).execute("CREATE TABLE t (x)")
+                except sqlite3.Error:
+                    os.remove(path)
+                    raise
+        """
+        self.assert_passes(code, **START, receives="path")
 
     def test_the_replay_lists_the_file_among_statements_that_keep_their_numbers(self):
         self.project(

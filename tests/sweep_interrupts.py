@@ -35,6 +35,13 @@ class InterruptTest(ProjectTest):
         (again,) = findings(self.report(1, "--only", findings(report)[0]["trial"]))
         self.assertEqual(again["stopped"]["at"], [self.line_of("db.execute(NOTE)")])
 
+    def test_it_waits_for_a_request_that_runs_a_statement(self):
+        self.project(
+            "def act(db):\n  db.commit(), db.rollback()\n  with db: db.execute(NOTE)", interrupts=True
+        )
+        replay = self.report(0, "--only", "one/interrupt/1")["cases"][0]["replay"]
+        self.assertEqual(replay["reply"]["at"], self.line_of("db.execute(NOTE)"))
+
     def test_no_exit_and_no_rollback_is_interrupted(self):
         code = """
             import contextlib
@@ -114,6 +121,23 @@ class LibrariesTest(ProjectTest):
         self.assertEqual(finding["reply"]["raised"], "CancelledError")
         self.assert_passes(code % ("BaseException", "work(db)"), **suite)
         self.assert_passes(code % ("Exception", "asyncio.shield(work(db))"), **suite)
+
+    def test_nor_while_an_async_block_ends(self):
+        code = """
+            import aiosqlite
+            async def connect(path): return await aiosqlite.connect(path)
+            class Transaction:
+                def __init__(self, db): self.db = db
+                async def __aenter__(self): pass
+                async def __aexit__(self, error, *_):
+                    try: await (self.db.rollback() if error else self.db.commit())
+                    except sqlite3.Error:
+                        await self.db.rollback()
+                        raise
+            async def act(db):
+                async with Transaction(db): await db.execute(TAKE)
+        """
+        self.assert_passes(code, interrupts=True, before="app.py:connect")
 
     def test_sqlalchemys_blocks_pass(self):
         code = """

@@ -124,6 +124,15 @@ class RetriedTest(ProjectTest):
         for right in ("db.execute('SELECT note FROM orders').fetchone()[0]", "key if is_new else None"):
             self.assert_passes(code % right, retried=True)
 
+    def test_a_caller_that_a_lock_stops_halfway_through_a_race_will_try_again(self):
+        code = """
+            def act(db, key):
+                with db: db.execute("INSERT OR IGNORE INTO orders VALUES (?, 1)", [key])
+                with db: db.execute("INSERT OR IGNORE INTO stock VALUES (?, 1)", [key])
+        """
+        cases = [{"id": str(key), "request": {"key": key}} for key in (1, 2)]
+        self.assert_passes(code, "races", retried=True, cases=cases)
+
     def test_a_race_with_no_lock_in_it_is_still_judged(self):
         code = """
             def act(db):

@@ -108,6 +108,14 @@ class EscapeTest(unittest.TestCase):
         self.assertEqual(raced((sent, calling(RAISES, MAIL._replace(outside="alert"))), AFTER), [])
         self.assertEqual(raced((sent, sent), AFTER), ["race"])
 
+    def test_what_only_a_loser_calls_in_a_serial_run_is_an_alert(self):
+        alone, alerts = (history(),) * 2, calling(RAISES, MAIL)
+        serial, both_lose = Play(Schedule(0), (0, 1), (OK, alerts), AFTER), (alerts, alerts)
+        pair = RaceHistory(Pair(alone), (serial,), (Play(Schedule(0, (1,)), (0, 1), both_lose, BEFORE),))
+        self.assertEqual(
+            words(races.judge(pair, races.Standard(pair, learn(alone, SUITE).claims, {}), SUITE)), []
+        )
+
     def test_only_a_star_is_special_in_a_path(self):
         patterns = ["*", "cache/*", "*.tmp", "cache/a/[1].tmp", "cache/a/1.tmp", "cache", "cache/a/???.tmp"]
         self.assertEqual([matches("cache/a/[1].tmp", p) for p in patterns], [True] * 4 + [False] * 3)
