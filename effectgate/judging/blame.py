@@ -1,7 +1,7 @@
 """Explain a trial that went wrong, or say why it can't be judged."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence, Set
 
 from effectgate.judging.escapes import name_of, steps_of
@@ -29,10 +29,10 @@ def aftermath(
     errors = [statement for statement in outcome.statements if statement.error]
     failed = next(iter([statement for statement in errors if statement.under_fault] or errors), None)
     committed = commits_to_blame(outcome.statements, state)
-    steps, neighbours = _escapes_among(steps_of(outcome, state.lost_files), escaped)
-    left = Aftermath(
-        outcome, committed, failed, state.changes, missing or {}, state.damage, steps, neighbours
-    )
+    steps = steps_of(outcome, state.lost_files)
+    indexes = [n for n, step in enumerate(steps) if name_of(step) in escaped and not step.error][:MAX_BLAMED]
+    left = Aftermath(outcome, committed, failed, state.changes, missing or {}, state.damage)
+    left = left._replace(escaped=[steps[n] for n in indexes], neighbours=_beside(steps, indexes))
     if not (resend := trial.resend):
         return left
     again = aftermath(resend, escaped=escaped - state.lost_files.keys())
@@ -46,17 +46,18 @@ def escape_hint(escaped: Set[str], state: State) -> str:
 
 
 def neighbours_of_escapes(trial: Trial) -> list[Statement]:
-    """The statements that a finding may show beside a call or a file."""
-    steps = steps_of(trial.outcome, trial.state.lost_files)
-    names = set(filter(None, map(name_of, steps)))
-    return [step for name in names for step in _escapes_among(steps, {name})[1] if step.number]
+    """The statements that a finding may show beside a call or a file, whichever of them escaped."""
+    steps, by_name = steps_of(trial.outcome, trial.state.lost_files), defaultdict(list)
+    for index, step in enumerate(steps):
+        if name_of(step):
+            by_name[name_of(step)].append(index)
+    indexes = [index for some in by_name.values() for index in some[:MAX_BLAMED]]
+    return [step for step in _beside(steps, indexes) if step.number]
 
 
-def _escapes_among(steps: Sequence[Statement], names: Set[str]) -> tuple[list[Statement], list[Statement]]:
-    """The first steps with these names, and the steps next to them."""
-    indexes = [n for n, step in enumerate(steps) if name_of(step) in names and not step.error][:MAX_BLAMED]
-    beside = sorted({n + offset for n in indexes for offset in (-1, 1)}.difference(indexes))
-    return [steps[n] for n in indexes], [steps[n] for n in beside if 0 <= n < len(steps)]
+def _beside(steps: Sequence[Statement], indexes: Sequence[int]) -> list[Statement]:
+    around = {index + offset for index in indexes for offset in (-1, 1)}.difference(indexes)
+    return [steps[index] for index in sorted(around) if 0 <= index < len(steps)]
 
 
 def replay_of(name: TrialName, trial: Trial) -> Replay:

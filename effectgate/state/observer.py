@@ -18,7 +18,9 @@ class Observer:
         self.database, self.volatile, self.ignore = database, volatile, ignore
         self.remembered: dict[tuple[object, ...], State] = {}
         self.starts: dict[str, tuple[list[str], tuple[str, ...]]] = {}  # their databases and other files
-        self.named: dict[str, bool] = {}  # whether the start's rows hold a file's name
+        self.named: dict[
+            tuple[str, str], bool
+        ] = {}  # by a start and a file's name: whether its rows hold that
         self.began = time.time()
 
     def clock(self) -> Clock:
@@ -83,9 +85,9 @@ class Observer:
                     if part.kind is PartKind.TABLE and str(part) not in self.ignore
                 )
 
-        if name not in self.named:
-            self.named[name] = any(map(is_named_in, self.starts[start][0]))
-        return self.named[name]
+        if (start, name) not in self.named:
+            self.named[start, name] = any(map(is_named_in, self.starts[start][0]))
+        return self.named[start, name]
 
     def _other(self, file: str) -> str | None:
         return None if file == self.database else file
