@@ -10,11 +10,11 @@ from values import (
     NEGATIVE,
     OK,
     RAISES,
-    SUITE,
     WRITE,
     T,
     history,
     judged,
+    judged_race,
     reasons,
     returns,
     state,
@@ -22,9 +22,7 @@ from values import (
     words,
 )
 
-from effectgate.judging import races
-from effectgate.judging.history import Pair, Play, RaceHistory
-from effectgate.judging.standards import learn
+from effectgate.judging.history import Play
 from effectgate.state.watched import matches
 from effectgate.trials.names import Schedule
 from effectgate.worker.faults import KINDS
@@ -99,8 +97,7 @@ class EscapeTest(unittest.TestCase):
         serial = Play(Schedule(0), (0, 1), (sent, sent), TWICE)
 
         def raced(outcomes, left):
-            pair = RaceHistory(Pair(alone), (serial,), (Play(Schedule(0, (1,)), (0, 1), outcomes, left),))
-            return words(races.judge(pair, races.Standard(pair, learn(alone, SUITE).claims, {}), SUITE))
+            return words(judged_race(outcomes, left, (serial,), alone))
 
         self.assertEqual(raced((sent, sent), TWICE), [])
         self.assertEqual(raced((sent, RAISES), AFTER), [])
@@ -109,12 +106,9 @@ class EscapeTest(unittest.TestCase):
         self.assertEqual(raced((sent, sent), AFTER), ["race"])
 
     def test_what_only_a_loser_calls_in_a_serial_run_is_an_alert(self):
-        alone, alerts = (history(),) * 2, calling(RAISES, MAIL)
-        serial, both_lose = Play(Schedule(0), (0, 1), (OK, alerts), AFTER), (alerts, alerts)
-        pair = RaceHistory(Pair(alone), (serial,), (Play(Schedule(0, (1,)), (0, 1), both_lose, BEFORE),))
-        self.assertEqual(
-            words(races.judge(pair, races.Standard(pair, learn(alone, SUITE).claims, {}), SUITE)), []
-        )
+        alerts = calling(RAISES, MAIL)
+        serial = Play(Schedule(0), (0, 1), (OK, alerts), AFTER)
+        self.assertEqual(words(judged_race((alerts, alerts), BEFORE, (serial,))), [])
 
     def test_only_a_star_is_special_in_a_path(self):
         patterns = ["*", "cache/*", "*.tmp", "cache/a/[1].tmp", "cache/a/1.tmp", "cache", "cache/a/???.tmp"]

@@ -20,6 +20,7 @@ from values import (
     T,
     history,
     judged,
+    judged_race,
     reasons,
     returns,
     state,
@@ -27,13 +28,12 @@ from values import (
     words,
 )
 
-from effectgate.judging import known, races
+from effectgate.judging import known
 from effectgate.judging.blame import commits_to_blame
 from effectgate.judging.clean import judge_effects, judge_response
 from effectgate.judging.escapes import Work
 from effectgate.judging.findings import Finding, Judgement, Result
-from effectgate.judging.history import Pair, Play, RaceHistory
-from effectgate.judging.standards import learn
+from effectgate.judging.history import Play
 from effectgate.state.values import Listing, Part, PartKind, row_of
 from effectgate.suite.values import Extent, Known
 from effectgate.trials.names import Clean, Schedule
@@ -189,13 +189,8 @@ class RaceTest(unittest.TestCase):
     SERIAL = Play(Schedule(0), (0, 1), (OK, OK), BOTH)
     LOCKED = RAISES._replace(statements=(WRITE._replace(under_fault=True),))
 
-    def judge(self, outcomes, left, serial=(SERIAL,), alone=None, trouble=None, excused=(), **more):
-        alone = alone or (history(),) * 2
-        play = Play(Schedule(0, (1,)), (0, 1), outcomes, left, trouble)
-        raced = RaceHistory(Pair(alone), serial, (play,), **more)
-        return races.judge(
-            raced, races.Standard(raced, learn(alone, SUITE).claims, {"yes": set(excused)}), SUITE
-        )
+    def judge(self, outcomes, left, serial=(SERIAL,), **more):
+        return judged_race(outcomes, left, serial, **more)
 
     def test_the_state_must_hold_the_work_of_just_those_that_succeeded(self):
         def row(*outcomes):

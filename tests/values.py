@@ -2,12 +2,13 @@
 
 import support  # noqa: F401
 
-from effectgate.judging import faults
-from effectgate.judging.history import Attempt, History
+from effectgate.judging import faults, races
+from effectgate.judging.history import Attempt, History, Pair, Play, RaceHistory
 from effectgate.judging.standards import learn
 from effectgate.state.values import UNCHANGED, Change, Listing, Part, State, Table, row_of
 from effectgate.state.words import Clock
 from effectgate.suite.values import ANY_REPLY, Case, Function, Program, Suite
+from effectgate.trials.names import Schedule
 from effectgate.trials.values import Trial
 from effectgate.worker.faults import KINDS, Fault
 from effectgate.worker.messages import Ending, Outcome, Raised
@@ -61,6 +62,14 @@ def history(*attempts, case=POSITIVE, clean=OK, after=AFTER, again=None):
 def judged(swept):
     """At the faults gate. A negative case is beside a positive one that replies "ok"."""
     return faults.judge(swept, learn([swept, *[history()] * (not swept.case.positive)], SUITE), SUITE)
+
+
+def judged_race(outcomes, left, serial, alone=None, trouble=None, excused=(), **more):
+    """One schedule of two like callers, against the serial plays."""
+    alone = alone or (history(),) * 2
+    play = Play(Schedule(0, (1,)), (0, 1), outcomes, left, trouble)
+    raced = RaceHistory(Pair(alone), serial, (play,), **more)
+    return races.judge(raced, races.Standard(raced, learn(alone, SUITE).claims, {"yes": set(excused)}), SUITE)
 
 
 def words(judgement):

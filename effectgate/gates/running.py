@@ -51,14 +51,15 @@ def plan_for(name: TrialName, suite: Suite, gate: Gate) -> Plan:
 def run(lab: Lab, plan: Plan, reached: Reached = lambda _: None) -> Report:
     suite, notes = lab.suite, []
     results, helpers = _clean_gates(lab, plan, reached)
-    shapes = _shapes(lab, [*results, *helpers])
-    examples = [result for result in [*results, *helpers] if result.has_the_right_reply]
+    ran = [*results, *helpers]
+    shapes = _shapes(lab, ran)
+    examples = [result for result in ran if result.has_the_right_reply]
     # Report a failed call first: it may be why the table is missing.
-    if (mistake := _misnamed(lab, [*results, *helpers])) and len(examples) == len(results) + len(helpers):
+    if (mistake := _misnamed(lab, ran)) and len(examples) == len(ran):
         raise CannotRun(mistake)
 
     if plan.gate.includes(Gate.EFFECTS):
-        called = {call.outside for r in [*results, *helpers] for call in r.clean.outcome.outside_calls}
+        called = {call.outside for r in ran for call in r.clean.outcome.outside_calls}
         notes += [f'"outside": no clean run called {n}' for n in suite.program.outside if n not in called]
     if isinstance(plan.only, Clean):
         results = [r.then(Judgement(r.judgement.gate, replay=replay_of(plan.only, r.clean))) for r in results]

@@ -31,14 +31,12 @@ def aftermath(
     committed = commits_to_blame(outcome.statements, state)
     steps = steps_of(outcome, state.lost_files)
     indexes = [n for n, step in enumerate(steps) if name_of(step) in escaped and not step.error][:MAX_BLAMED]
-    left = Aftermath(outcome, committed, failed, state.changes, missing or {}, state.damage)
+    left = Aftermath(outcome, committed, failed, trial.final_state.changes, missing or {}, state.damage)
     left = left._replace(escaped=[steps[n] for n in indexes], neighbours=_beside(steps, indexes))
     if not (resend := trial.resend):
         return left
     again = aftermath(resend, escaped=escaped - state.lost_files.keys())
-    return left._replace(
-        resend=again, kept=resend.state.without(resend.left_out).changes, damage=again.damage
-    )
+    return left._replace(resend=again, damage=again.damage)
 
 
 def escape_hint(escaped: Set[str], state: State) -> str:

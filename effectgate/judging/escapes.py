@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from effectgate.judging.history import Run
+from effectgate.state.values import State
 from effectgate.suite.values import Case
 from effectgate.worker.messages import Outcome
 from effectgate.worker.statements import Statement
@@ -28,9 +29,14 @@ class Work:
 
     def escaped(self, run: Run, case: Case, clean: Run) -> frozenset[str]:
         """The names of the calls and files. `run` has only the outcomes whose calls are judged."""
-        if not run.state.changes and (clean.state.changes or not case.positive):
+        if is_undone(run.state, clean.state, case):
             return frozenset([*map(name_of, self.calls_in(run.outcomes)), *run.state.lost_files])
         return frozenset(map(name_of, self.surplus(run, clean)))
+
+
+def is_undone(left: State, meant: State, case: Case) -> bool:
+    """The database is as before the call, and that is not how a success of this case leaves it."""
+    return not left.changes and (bool(meant.changes) or not case.positive)
 
 
 def _marks(call: Statement) -> Sequence[object]:

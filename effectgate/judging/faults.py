@@ -6,6 +6,7 @@ from typing import NamedTuple
 from effectgate.judging import replies, rulings
 from effectgate.judging.blame import aftermath, escape_hint, missing_from, setup_hint
 from effectgate.judging.claims import Claim, Claims
+from effectgate.judging.escapes import is_undone
 from effectgate.judging.findings import (
     MEANINGS,
     SUCCESS_HINT,
@@ -117,17 +118,14 @@ def _finding(
     verdict, extent, claim = signature
     fault, trial, *_ = min(group, key=_precedence)
     masks, outcome = standards.masks[history.case.id], trial.outcome
-    missing = missing_from(*rulings.left_and_meant(trial, history.clean), masks)
-    left = aftermath(
-        trial,
-        missing if verdict in SHOW_THE_MISSING else {},
-        extent.kept if verdict is Verdict.ESCAPED else frozenset(),
-    )
+    states = rulings.left_and_meant(trial, history.clean)
+    missing = missing_from(*states, masks) if verdict in SHOW_THE_MISSING else {}
+    left = aftermath(trial, missing, extent.kept if verdict is Verdict.ESCAPED else frozenset())
     if outcome.ended is Ending.KILLED:
         left = left._replace(killed=fault.target)
     elif fault.kind.cuts_short:
         left = left._replace(stopped=fault.target)
-    message, hint = _explained(signature, trial, history, masks)
+    message, hint = _explained(signature, trial, history, masks, bool(missing))
     return Finding(
         Gate.FAULTS,
         verdict,
@@ -142,26 +140,24 @@ def _finding(
     )
 
 
-def _explained(signature: Signature, trial: Trial, history: History, masks: Masks) -> tuple[str, str | None]:
+def _explained(
+    signature: Signature, trial: Trial, history: History, masks: Masks, misses_rows: bool
+) -> tuple[str, str | None]:
     """The problem, and a hint."""
     verdict, (left, meant) = signature.verdict, rulings.left_and_meant(trial, history.clean)
     message = (
         WRONG_TOKEN if verdict is Verdict.WRONG_RESPONSE and history.case.positive else MEANINGS[verdict]
     )
     if verdict is Verdict.ESCAPED:
-        is_undone = not left.changes and (meant.changes or not history.case.positive)
-        return message if is_undone else MORE_OFTEN, escape_hint(signature.extent.kept, left)
+        hint = escape_hint(signature.extent.kept, left)
+        return message if is_undone(left, meant, history.case) else MORE_OFTEN, hint
     if verdict is Verdict.REPEATED:
         return message, REPEAT_HINT
     if verdict is Verdict.TORN and trial.resend:
         return NOT_MENDED, None
     if verdict in ABOUT_THE_CLAIM and trial.outcome.needs_the_table_of_claims and not trial.resend:
         return message, SUCCESS_HINT
-    if (
-        verdict is Verdict.TORN
-        and not missing_from(left, meant, masks)
-        and not missing_from(meant, left, masks)
-    ):
+    if verdict is Verdict.TORN and not misses_rows and not missing_from(meant, left, masks):
         return message, WRONG_LINKS
     return message, setup_hint(left)
 

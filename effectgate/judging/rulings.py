@@ -54,9 +54,7 @@ def as_heard(attempt: Attempt, claim: Claim) -> Attempt:
 
 
 def left_and_meant(trial: Trial, clean: Trial) -> tuple[State, State]:
-    if not trial.resend:
-        return trial.state, clean.state
-    return trial.resend.state.without(trial.resend.left_out), clean.state.without(trial.resend.left_out)
+    return trial.final_state, clean.state.without(trial.resend.left_out) if trial.resend else clean.state
 
 
 def escaped(attempt: Attempt, history: History, standards: Standards) -> frozenset[str]:

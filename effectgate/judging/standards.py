@@ -52,9 +52,8 @@ def relearn(standards: Standards, history: History, suite: Suite) -> Standards:
         replaced(claims.successes, own.claims.successes),
         replaced(claims.refusals, own.claims.refusals),
     )
-    return Standards(
-        {**standards.masks, **own.masks}, Claims(successes, refusals, claims.source), standards.work
-    )
+    claims = claims._replace(successes=successes, refusals=refusals)
+    return standards._replace(masks={**standards.masks, **own.masks}, claims=claims)
 
 
 def doubts_about(history: History, standards: Standards, suite: Suite) -> list[Doubt]:

@@ -16,6 +16,11 @@ def is_link(path: str) -> bool:
         return False
 
 
+def relative(path: str, base: str) -> str:
+    """With slashes on every system, as reports and suite files spell a path."""
+    return os.path.relpath(path, base).replace(os.sep, "/")
+
+
 def regular_files(folder: str, prefix: str = "") -> list[str]:
     """Regular files at any depth. A link may lead to the user's real data, so it is left out."""
     found = []

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Collection, Mapping
 from contextlib import closing, suppress
+from typing import NamedTuple
 
 from effectgate.state import files, tables, watched
 from effectgate.state.differences import change_between
@@ -13,14 +14,20 @@ from effectgate.state.values import Listing, Part, PartKind, State, Table
 from effectgate.state.words import Clock
 
 
+class Contents(NamedTuple):
+    """The files of a start."""
+
+    databases: list[str]
+    others: tuple[str, ...]
+    heeded: list[str]  # the others that are not ignored
+
+
 class Observer:
     def __init__(self, database: str, volatile: Collection[str], ignore: Collection[str]) -> None:
         self.database, self.volatile, self.ignore = database, volatile, ignore
         self.remembered: dict[tuple[object, ...], State] = {}
-        self.starts: dict[str, tuple[list[str], tuple[str, ...]]] = {}  # their databases and other files
-        self.named: dict[
-            tuple[str, str], bool
-        ] = {}  # by a start and a file's name: whether its rows hold that
+        self.starts: dict[str, Contents] = {}
+        self.named: dict[tuple[str, str], bool] = {}  # whether a start's rows hold a file's name
         self.began = time.time()
 
     def clock(self) -> Clock:
@@ -30,10 +37,8 @@ class Observer:
         """How `folder` differs from `start`."""
         files.recover(folder)
         if start_varies or start not in self.starts:
-            databases = files.databases(start)
-            self.starts[start] = databases, watched.other_files(start, [*databases, self.database])
-        databases, others = self.starts[start]
-        heeded = [path for path in others if not any(watched.matches(path, name) for name in self.ignore)]
+            self.starts[start] = self._contents(start)
+        databases, others, heeded = self.starts[start]
         states = []
         for name in sorted({*files.databases(folder), *databases}):
             new, old = os.path.join(folder, name), os.path.join(start, name)
@@ -75,6 +80,12 @@ class Observer:
                             found[spelled] = tables.listing(database.cursor(), name, limits[spelled])
         return {spelled: found[spelled] for spelled in limits if spelled in found}
 
+    def _contents(self, start: str) -> Contents:
+        databases = files.databases(start)
+        others = watched.other_files(start, [*databases, self.database])
+        heeded = [path for path in others if not any(watched.matches(path, name) for name in self.ignore)]
+        return Contents(databases, others, heeded)
+
     def _is_named(self, name: str, start: str) -> bool:
         def is_named_in(file: str) -> bool:
             with closing(sqlite3.connect(_read_only(os.path.join(start, file)), uri=True)) as database:
@@ -86,7 +97,7 @@ class Observer:
                 )
 
         if (start, name) not in self.named:
-            self.named[start, name] = any(map(is_named_in, self.starts[start][0]))
+            self.named[start, name] = any(map(is_named_in, self.starts[start].databases))
         return self.named[start, name]
 
     def _other(self, file: str) -> str | None:

@@ -37,6 +37,11 @@ class Trial(NamedTuple):
     left_out: frozenset[Part] = frozenset()  # of a resend: "before" wrote to them, as it did the first time
 
     @property
+    def final_state(self) -> State:
+        """After the resend, if there was one, and less the tables that it leaves out."""
+        return self.resend.state.without(self.resend.left_out) if self.resend else self.state
+
+    @property
     def outline(self) -> object:
         """How it ended, and how many rows it changed. The rows themselves may hold times and tokens."""
         changes = self.state.changes

@@ -67,10 +67,10 @@ class Outside:
             return
         if not callable(original):
             raise TypeError(f"a {type(original).__name__} can't be called")
-        stand_in = self._stand_in(name, original)
+        stand_in, is_async = self._stand_in(name, original)
         own = getattr(owner, "__dict__", {}).get(attribute)  # one that is inherited serves others too
         if type(function := getattr(own, "__func__", own)) is FunctionType and type(own) is not MethodType:
-            _forward(function, stand_in)
+            _forward(function, stand_in, is_async)
         else:
             setattr(owner, attribute, stand_in)
             # Each mention of a method makes a new object, which is only equal to the others.
@@ -79,7 +79,8 @@ class Outside:
             replace_everywhere(dict.fromkeys(map(id, aliases), stand_in))
         self.stand_ins[name] = getattr(owner, attribute)
 
-    def _stand_in(self, name: str, original: Callable[..., Any]) -> Callable[..., Any]:
+    def _stand_in(self, name: str, original: Callable[..., Any]) -> tuple[Callable[..., Any], bool]:
+        """With whether it is a coroutine function."""
         import inspect  # here, since it would slow the start of every worker
 
         async def ready(reply: Json) -> Json:
@@ -94,7 +95,7 @@ class Outside:
 
         wraps_a_coroutine = inspect.iscoroutinefunction(inspect.unwrap(original))
         is_async = any(map(inspect.iscoroutinefunction, (original, type(original).__call__)))
-        return awaited if is_async else called
+        return (awaited if is_async else called), is_async
 
     def _call(self, name: str, arguments: object) -> Json:
         if self.probe.recording:
@@ -105,10 +106,9 @@ class Outside:
         return json.loads(json.dumps(self.replies[name]), object_hook=Fields)
 
 
-def _forward(function: FunctionType, stand_in: Callable[..., Any]) -> None:
+def _forward(function: FunctionType, stand_in: Callable[..., Any], is_async: bool) -> None:
     """Change the function itself, or a default argument or a list of handlers would keep the real one."""
     cells = [f"cell{n}" for n in range(len(function.__closure__ or ()))]
-    is_async = stand_in.__name__ == "awaited"
     source = FORWARDER.format(cells=", ".join(cells), async_="async " * is_async, await_="await " * is_async)
     made: dict[str, Any] = {}
     exec(compile(source, __file__, "exec"), made)

@@ -7,6 +7,7 @@ from enum import Enum, auto
 from typing import Any
 
 from effectgate.launch import PACKAGE, SHIPPED_KIT
+from effectgate.state.files import relative
 from effectgate.worker import stacks
 from effectgate.worker.guards import STANDARD_LIBRARY, is_within
 from effectgate.worker.statements import Place
@@ -87,8 +88,8 @@ class Places:
         root = library_root(path)
         if any(is_within(path, own) for own in self.own) or (root is None and path.endswith(".py")):
             base = next((f for f in self.folders if is_within(path, f)), os.path.dirname(path))
-            return Owner.USER, _relative(path, base)
-        name = _relative(path, root or os.path.dirname(path))
+            return Owner.USER, relative(path, base)
+        name = relative(path, root or os.path.dirname(path))
         is_installed = root not in (None, STANDARD_LIBRARY) and path.endswith(".py")
         is_plumbing = name.partition("/")[0].removesuffix(".py") in PLUMBING
         return Owner.APPLICATION if is_installed and not is_plumbing else Owner.LIBRARY, name
@@ -100,7 +101,3 @@ def library_root(path: str) -> str | None:
     if ends := [n for n, part in enumerate(parts, 1) if part in INSTALL_FOLDERS]:
         return os.sep.join(parts[: ends[-1]])
     return STANDARD_LIBRARY if is_within(path, STANDARD_LIBRARY) else None
-
-
-def _relative(path: str, base: str) -> str:
-    return os.path.relpath(path, base).replace(os.sep, "/")

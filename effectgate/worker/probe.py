@@ -10,14 +10,12 @@ from contextlib import contextmanager
 from typing import NoReturn, Protocol
 
 from effectgate.errors import CannotRun, own_fault
+from effectgate.state.files import relative
 from effectgate.worker.guards import Guard, is_within
 from effectgate.worker.interference import Interference
 from effectgate.worker.log import Log
 from effectgate.worker.native import Driver
-from effectgate.worker.statements import (
-    Draft,
-    Place,
-)
+from effectgate.worker.statements import Draft, Place
 from effectgate.worker.unwatched import Unwatched
 
 
@@ -101,8 +99,7 @@ class Probe:
 
     def record_file_change(self, path: str) -> None:
         if self.recording and is_within(path, self.guard.folder) and os.path.exists(path):
-            name = os.path.relpath(path, self.guard.folder).replace(os.sep, "/")
-            self.log.add_file_change(name, self.where(), self.in_transaction())
+            self.log.add_file_change(relative(path, self.guard.folder), self.where(), self.in_transaction())
 
     def record(self, sql: str, in_transaction: bool, batch: object, outside: str | None = None) -> Draft:
         with self.lock:
