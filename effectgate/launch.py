@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import sys
+from types import ModuleType
 
 PACKAGE = os.path.dirname(os.path.realpath(__file__))
 # Installed, the experiment's files lie inside the package. In a download they lie beside it.
@@ -15,11 +16,15 @@ def command_for(module: str) -> list[str]:
     return [sys.executable, os.path.join(PACKAGE, "launch.py"), module]
 
 
-if __name__ == "__main__":
-    # The user's code will import through sys.path, so the package is loaded without it.
-    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != PACKAGE]
+def load(module: str) -> ModuleType:
+    """The user's code will import through sys.path, so the package is loaded without it."""
     spec = importlib.util.spec_from_file_location("effectgate", os.path.join(PACKAGE, "__init__.py"))
     assert spec and spec.loader
     sys.modules["effectgate"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["effectgate"])
-    sys.exit(importlib.import_module(sys.argv.pop(1)).main())
+    return importlib.import_module(module)
+
+
+if __name__ == "__main__":
+    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != PACKAGE]
+    sys.exit(load(sys.argv.pop(1)).main())

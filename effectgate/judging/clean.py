@@ -70,17 +70,8 @@ def has_the_literal_reply(outcome: Outcome, case: Case) -> bool:
 
 def judge_effects(case: Case, trial: Trial, suite: Suite, start: Start, work: Work) -> Judgement:
     """Does a new connection find exactly the expected rows, with nothing left open?"""
-    running = ", ".join(trial.outcome.still_running)
-    for late in trial.outcome.late_statements:
-        if late.outside or (late.on_disk and late.writes.difference(suite.ignore)):
-            deed, remedy = "wrote", 'list its table under "ignore"'
-            if late.outside:
-                deed, remedy = f"called {late.outside}", 'list the function that starts it under "outside"'
-            reason = (
-                f"{running} {deed} after the reply, at {late.place.shown() or 'a line of a library'}; "
-                f"wait for it before replying, or {remedy}"
-            )
-            return Judgement(Gate.EFFECTS, doubts=[Doubt(Gate.EFFECTS, reason, Clean(case.id))])
+    if doubt := doubt_about_late_work(case, trial, suite):
+        return Judgement(Gate.EFFECTS, doubts=[doubt])
     findings = list(_wrong_effects(case, trial, suite, start))
     if escaped := work.escaped(Run.of(trial), case, Run.of(trial)):
         finding = _finding(case, trial, Verdict.ESCAPED)._replace(hint=escape_hint(escaped, trial.state))
@@ -91,9 +82,25 @@ def judge_effects(case: Case, trial: Trial, suite: Suite, start: Start, work: Wo
             stated = success.label if isinstance(success, Function) else success
             hint = f'The suite\'s "success" is {json.dumps(stated)}.'
         findings.append(_finding(case, trial, Verdict.APPLIED)._replace(hint=hint))
+    running = ", ".join(trial.outcome.still_running)
     notes = [f"still running when {case.id} replied: {running}"] if running else []
     dropped = trial.outcome.dropped_a_transaction
     return Judgement(Gate.EFFECTS, findings=findings, notes=notes, dropped_a_transaction=dropped)
+
+
+def doubt_about_late_work(case: Case, trial: Trial, suite: Suite) -> Doubt | None:
+    running = ", ".join(trial.outcome.still_running)
+    for late in trial.outcome.late_statements:
+        if late.outside or (late.on_disk and late.writes.difference(suite.ignore)):
+            deed, remedy = "wrote", 'list its table under "ignore"'
+            if late.outside:
+                deed, remedy = f"called {late.outside}", 'list the function that starts it under "outside"'
+            reason = (
+                f"{running} {deed} after the reply, at {late.place.shown() or 'a line of a library'}; "
+                f"wait for it before replying, or {remedy}"
+            )
+            return Doubt(Gate.EFFECTS, reason, Clean(case.id))
+    return None
 
 
 def _wrong_effects(case: Case, trial: Trial, suite: Suite, start: Start) -> Iterator[Finding]:

@@ -10,7 +10,7 @@ from effectgate.errors import CannotRun
 from effectgate.state import files
 from effectgate.suite.values import Program
 from effectgate.trials import folders
-from effectgate.trials.host import Host
+from effectgate.trials.host import Host, Launch
 from effectgate.trials.janitor import Janitor
 from effectgate.worker.messages import Ending, Greeting, Import, Order, Waiting
 
@@ -30,8 +30,10 @@ def may_fork() -> bool:
 class Bench:
     """Its folder's path is fixed, since Django keeps the one that it saw at import."""
 
-    def __init__(self, index: int, scratch: str, program: Program, timeout: float, janitor: Janitor) -> None:
-        self.index, self.program, self.janitor = index, program, janitor
+    def __init__(
+        self, index: int, scratch: str, program: Program, timeout: float, janitor: Janitor, launch: Launch
+    ) -> None:
+        self.index, self.program, self.janitor, self.launch = index, program, janitor, launch
         self.import_timeout = max(6 * timeout, 5)
         home = os.path.join(scratch, str(index))
         self.folder, self.temporary = os.path.join(home, "trial"), os.path.join(home, "temporary")
@@ -45,7 +47,7 @@ class Bench:
             for folder in (self.folder, self.temporary):
                 os.makedirs(folder, exist_ok=True)
             greeting = Greeting(self.program, self.folder, self.temporary, may_fork())
-            self.hosts[caller] = Host(greeting, self.janitor)
+            self.hosts[caller] = Host(greeting, self.janitor, self.launch)
         if self.is_stopped:
             raise Stopped
         return self.hosts[caller]

@@ -6,7 +6,9 @@ import pickle
 import subprocess
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from typing import IO, Protocol
 
 from effectgate.errors import CannotRun
 from effectgate.launch import command_for
@@ -28,21 +30,44 @@ from effectgate.worker.messages import (
 STARTS_COVERAGE = ("COVERAGE_PROCESS_START", "COVERAGE_PROCESS_CONFIG")
 
 
+class Process(Protocol):
+    """A worker, which leads a process group."""
+
+    @property
+    def pid(self) -> int: ...
+    @property
+    def stdin(self) -> IO[bytes] | None: ...
+    @property
+    def stdout(self) -> IO[bytes] | None: ...
+    def wait(self) -> int | None: ...
+
+
+Launch = Callable[[int], Process]  # it gets the descriptor for stderr
+
+
+def new_interpreter(stderr: int) -> Process:
+    return subprocess.Popen(
+        command_for("effectgate.worker.process"),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=stderr,
+        env={k: v for k, v in os.environ.items() if k not in STARTS_COVERAGE} | {"PYTHONHASHSEED": "0"},
+        start_new_session=True,
+    )
+
+
 class Host:
-    def __init__(self, greeting: Greeting, janitor: Janitor) -> None:
+    def __init__(self, greeting: Greeting, janitor: Janitor, launch: Launch) -> None:
         self.janitor, self.has_begun = janitor, False
         self.imported, self.timed_out, self.deadline = False, False, math.inf
         self.libraries: tuple[str, ...] = ()
         self.closed, self.ending = threading.Event(), threading.Lock()
         self.printed = Printed()
-        self.process = subprocess.Popen(
-            command_for("effectgate.worker.process"),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self.printed.pipe,
-            env={k: v for k, v in os.environ.items() if k not in STARTS_COVERAGE} | {"PYTHONHASHSEED": "0"},
-            start_new_session=True,
-        )
+        try:
+            self.process = launch(self.printed.pipe)
+        except BaseException:
+            self.printed.close()
+            raise
         janitor.note(self.process.pid, is_running=True)
         assert self.process.stdin and self.process.stdout
         self.orders, self.messages = self.process.stdin, self.process.stdout

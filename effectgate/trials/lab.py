@@ -11,7 +11,7 @@ from effectgate.state.values import Part, State
 from effectgate.suite.values import Suite
 from effectgate.trials import clock, folders, scratch
 from effectgate.trials.benches import Bench, Pool, Stopped
-from effectgate.trials.host import Host
+from effectgate.trials.host import Host, new_interpreter
 from effectgate.trials.janitor import Janitor
 from effectgate.trials.names import TrialName
 from effectgate.trials.start import prepare
@@ -119,22 +119,40 @@ def opened(
     suite: Suite, jobs: int, benches: int, timeout: float, progress: Callable[[TrialName], None]
 ) -> Iterator[Lab]:
     """A lab with its start prepared. No process and no folder outlives it."""
-    folder = scratch.make()
-    janitor = Janitor(folder)
-    pool = Pool([Bench(index, folder, suite.program, timeout, janitor) for index in range(benches)], jobs)
-    observer = Observer(suite.program.database, suite.volatile, suite.ignore)
+    with workplace() as (folder, janitor, at_the_end):
+        program = suite.program
+        pool = Pool(
+            [Bench(n, folder, program, timeout, janitor, new_interpreter) for n in range(benches)], jobs
+        )
+        at_the_end.append(pool.close)
+        observer = Observer(program.database, suite.volatile, suite.ignore)
+        start = prepare(suite, pool, observer, folder)
+        yield Lab(suite, start, pool, observer, timeout, checking_room(folder, progress))
 
+
+def checking_room(folder: str, progress: Callable[[TrialName], None]) -> Callable[[TrialName, Bench], None]:
     def after_each(name: TrialName, _: Bench) -> None:
         scratch.check_room(folder)
         progress(name)
 
+    return after_each
+
+
+@contextmanager
+def workplace() -> Iterator[tuple[str, Janitor, list[Callable[[], object]]]]:
+    """A temporary folder, its janitor, and a list for what must end before they do."""
+    folder = scratch.make()
+    janitor = Janitor(folder)
+    at_the_end: list[Callable[[], object]] = []
+
     def clean_up() -> None:
-        pool.close()
+        for end in at_the_end:
+            end()
         scratch.remove(folder)
         janitor.dismiss()
 
     try:
-        yield Lab(suite, prepare(suite, pool, observer, folder), pool, observer, timeout, after_each)
+        yield folder, janitor, at_the_end
     except Exception:
         scratch.check_room(folder)  # if there is none, that is the cause
         raise

@@ -2,11 +2,12 @@
 
 import os
 import sqlite3
+from collections.abc import Iterable
 
 from effectgate.errors import CannotRun
 from effectgate.state import files
 from effectgate.state.observer import Observer
-from effectgate.state.values import MAX_LISTED_ROWS
+from effectgate.state.values import MAX_LISTED_ROWS, Part
 from effectgate.state.words import words_in
 from effectgate.suite.names import misnamed
 from effectgate.suite.values import ExistingDatabase, ExistingFolder, Literals, Suite
@@ -42,13 +43,18 @@ def prepare(suite: Suite, pool: Pool, observer: Observer, scratch: str) -> Start
         raise CannotRun(f"{suite.label}: setup: the database can't be read: {error}") from None
     if mistake := misnamed(suite._replace(cases=(), volatile=(), ignore=()), list(tables.items())):
         raise CannotRun(mistake)
+    words = words_of_the_start(folder, tables, observer)
+    rows = observer.listings(folder, listing_limits(suite.start))
+    restarts = imported.has_opened_a_database and import_source == folder
+    return Start(folder, import_source, imported.can_fork, tables, rows, words, restarts=restarts)
+
+
+def words_of_the_start(folder: str, tables: Iterable[Part], observer: Observer) -> frozenset[str]:
     samples = observer.listings(folder, dict.fromkeys(map(str, tables), SAMPLED_ROWS)).values()
     words = frozenset(words_in(cell for rows in samples for row in rows.rows for cell in row))
     # Or else a call that sets a time would change nothing now, and something a second later.
     clock.wait_if_the_time_is_in(words, observer.clock())
-    rows = observer.listings(folder, listing_limits(suite.start))
-    restarts = imported.has_opened_a_database and import_source == folder
-    return Start(folder, import_source, imported.can_fork, tables, rows, words, restarts=restarts)
+    return words
 
 
 def listing_limits(literals: Literals) -> dict[str, int]:

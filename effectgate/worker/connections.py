@@ -15,9 +15,24 @@ from effectgate.worker.tracing import Watch
 DRIVERS = ("_sqlite3", "pysqlite3._sqlite3", "sqlean._sqlite3", "sqlcipher3._sqlite3")
 
 
-def install(probe: Probe) -> None:
+# It gets the driver, a new connection, and the arguments to open that with.
+Opener = Callable[[Driver, Any, Any, tuple[Any, ...], dict[str, Any]], Watch]
+
+
+def install(opener: Opener) -> None:
     for name in DRIVERS:
-        replace_in(name, lambda module: _watched(probe, module))
+        replace_in(name, lambda module: _watched(opener, module))
+
+
+def opener_for(probe: Probe, kind: type[Watch] = Watch) -> Opener:
+    def opener(
+        driver: Driver, connection: Any, database: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Watch:
+        path = probe.guard.database(database)  # first, since a drop-in raises no audit event
+        driver.Connection.__init__(connection, database, *args, **kwargs)
+        return kind(probe, driver, connection, path)
+
+    return opener
 
 
 def is_watched(target: object) -> bool:
@@ -30,7 +45,7 @@ def watch_of(target: Any) -> Watch:
     return watch
 
 
-def _watched(probe: Probe, module: ModuleType) -> dict[str, object]:
+def _watched(opener: Opener, module: ModuleType) -> dict[str, object]:
     """The classes are replaced too, so that a user's subclass lies above ours."""
     native = SQLITE3 if module.connect is SQLITE3.connect else Driver(module)
 
@@ -57,9 +72,7 @@ def _watched(probe: Probe, module: ModuleType) -> dict[str, object]:
         _effectgate_watch: Watch | None = None
 
         def __init__(self, database: Any, *args: Any, **kwargs: Any) -> None:
-            path = probe.guard.database(database)  # first, since a drop-in raises no audit event
-            super().__init__(database, *args, **kwargs)
-            self._effectgate_watch = Watch(probe, native, self, path)
+            self._effectgate_watch = opener(native, self, database, args, kwargs)
 
         execute = on_new_cursor("execute")
         executemany = on_new_cursor("executemany")
@@ -88,7 +101,7 @@ def _watched(probe: Probe, module: ModuleType) -> dict[str, object]:
             watch = watch_of(target)
             watch.tables, watch.authorizations = {SCHEMA_TABLE}, 0
             watch.begin("backup()")
-            probe.interference.lift()
+            watch.probe.interference.lift()
             super().backup(target, **options)
             watch.finish()
 

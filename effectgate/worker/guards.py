@@ -4,8 +4,8 @@ import os
 import sys
 from collections.abc import Callable, Collection
 from types import FrameType
-from typing import Any, NoReturn
-from urllib.parse import parse_qs, unquote, urlsplit
+from typing import Any, NamedTuple, NoReturn
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from effectgate.state.files import is_link
 
@@ -50,6 +50,32 @@ def is_within(path: str, folder: str) -> bool:
     return (os.path.normcase(path) + os.sep).startswith(os.path.normcase(os.path.join(folder, "")))
 
 
+class Location(NamedTuple):
+    """What a database's name says, be it a path or a URI."""
+
+    name: str  # a path; in memory, the name by which connections share it, if they do
+    in_memory: bool = False
+    read_only: bool = False
+    immutable: bool = False
+
+
+def locate(database: Any) -> Location:
+    name = os.fsdecode(database)
+    options: dict[str, str] = {}
+    if name.startswith("file:"):
+        parts = urlsplit(name)
+        name, options = unquote(parts.path, errors="surrogateescape"), dict(parse_qsl(parts.query))
+        if sys.platform == "win32" and name[2:3] == ":":
+            name = name[1:]
+    is_memdb = options.get("vfs") == "memdb"
+    if is_memdb or options.get("mode") == "memory" or name in ("", ":memory:"):
+        is_shared = options.get("cache") == "shared" or (is_memdb and name.startswith("/"))
+        return Location(name if is_shared else "", in_memory=True)
+    return Location(
+        name, False, options.get("mode") == "ro", options.get("immutable", "").lower() in SQLITES_TRUE
+    )
+
+
 def _standard_caller() -> str:
     """The function of the standard library that is acting, as module.name. Empty if other code is."""
     frame: FrameType | None = sys._getframe()
@@ -79,21 +105,12 @@ class Guard:
 
     def database(self, name: Any, read_only: bool = False) -> str | None:
         """Check a database that is about to be opened. Its path, if it is part of the state."""
-        text = os.fsdecode(name)
-        if text.startswith("file:"):
-            parts = urlsplit(text)
-            options = parse_qs(parts.query)
-            text = unquote(parts.path, errors="surrogateescape")
-            if sys.platform == "win32" and text[2:3] == ":":
-                text = text[1:]
-            if options.get("mode") == ["memory"] or options.get("vfs") == ["memdb"]:
-                return None
-            # An immutable database is still created if it is missing.
-            immutable = options.get("immutable", [""])[0].lower() in SQLITES_TRUE and os.path.exists(text)
-            read_only |= options.get("mode") == ["ro"] or immutable
-        if text in ("", ":memory:"):
+        location = locate(name)
+        if location.in_memory:
             return None
-        path = os.path.realpath(text)
+        path = os.path.realpath(location.name)
+        # An immutable database is still created if it is missing.
+        read_only |= location.read_only or (location.immutable and os.path.exists(path))
         if not read_only and not self._is_inside(path):
             if _standard_caller().startswith("dbm."):  # from Python 3.13 a shelf is kept in SQLite
                 self.file(path)

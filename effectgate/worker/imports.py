@@ -23,7 +23,7 @@ def replace_in(name: str, replacements: Replacements) -> None:
 
 def replace_everywhere(by_identity: Mapping[int, object]) -> None:
     """Other modules may hold the originals already, through `from ... import`."""
-    for names in module_globals():
+    for names in module_globals() if by_identity else ():
         names.update({key: by_identity[id(old)] for key, old in names.items() if id(old) in by_identity})
 
 

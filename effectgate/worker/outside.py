@@ -6,24 +6,17 @@ import pkgutil
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from types import FunctionType, MethodType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from effectgate.errors import CannotRun
 from effectgate.suite.values import Json
-from effectgate.worker.imports import module_globals, replace_everywhere, replace_in
+from effectgate.worker.imports import replace_in
 from effectgate.worker.loader import Loader
 from effectgate.worker.probe import Probe
+from effectgate.worker.replacing import replace
 
 MAX_WORDED_DEPTH = 4
-# A function's new code must have as many closure cells as its old. They are named here, and never read.
-FORWARDER = """
-def enclose({cells}):
-    {async_}def forward(*args, effectgate_stand_in, **kwargs):
-        return {await_}effectgate_stand_in(*args, **kwargs)
-        [{cells}]
-    return forward
-"""
 
 
 class Fields(dict[str, Json]):
@@ -67,20 +60,10 @@ class Outside:
             return
         if not callable(original):
             raise TypeError(f"a {type(original).__name__} can't be called")
-        stand_in, is_async = self._stand_in(name, original)
-        own = getattr(owner, "__dict__", {}).get(attribute)  # one that is inherited serves others too
-        if type(function := getattr(own, "__func__", own)) is FunctionType and type(own) is not MethodType:
-            _forward(function, stand_in, is_async)
-        else:
-            setattr(owner, attribute, stand_in)
-            # Each mention of a method makes a new object, which is only equal to the others.
-            methods = [v for names in module_globals() for v in names.values() if type(v) is MethodType]
-            aliases = [original, *(method for method in methods if method == original)]
-            replace_everywhere(dict.fromkeys(map(id, aliases), stand_in))
+        replace(owner, attribute, functools.partial(self._stand_in, name))
         self.stand_ins[name] = getattr(owner, attribute)
 
-    def _stand_in(self, name: str, original: Callable[..., Any]) -> tuple[Callable[..., Any], bool]:
-        """With whether it is a coroutine function."""
+    def _stand_in(self, name: str, original: Callable[..., Any]) -> Callable[..., Any]:
         import inspect  # here, since it would slow the start of every worker
 
         async def ready(reply: Json) -> Json:
@@ -95,7 +78,7 @@ class Outside:
 
         wraps_a_coroutine = inspect.iscoroutinefunction(inspect.unwrap(original))
         is_async = any(map(inspect.iscoroutinefunction, (original, type(original).__call__)))
-        return (awaited if is_async else called), is_async
+        return awaited if is_async else called
 
     def _call(self, name: str, arguments: object) -> Json:
         if self.probe.recording:
@@ -104,16 +87,6 @@ class Outside:
                 call.wording = hash(_worded(arguments))
             interference.calling_out(call)
         return json.loads(json.dumps(self.replies[name]), object_hook=Fields)
-
-
-def _forward(function: FunctionType, stand_in: Callable[..., Any], is_async: bool) -> None:
-    """Change the function itself, or a default argument or a list of handlers would keep the real one."""
-    cells = [f"cell{n}" for n in range(len(function.__closure__ or ()))]
-    source = FORWARDER.format(cells=", ".join(cells), async_="async " * is_async, await_="await " * is_async)
-    made: dict[str, Any] = {}
-    exec(compile(source, __file__, "exec"), made)
-    function.__code__ = made["enclose"](*cells).__code__
-    function.__kwdefaults__ = {"effectgate_stand_in": stand_in}
 
 
 def _worded(value: object, depth: int = 0) -> object:

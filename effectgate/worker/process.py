@@ -61,25 +61,30 @@ class Worker:
 
         self.places = Places(self.program.folders)
         self.loader, self.caller = Loader(self.places), Caller(self.places)
-        os.chdir(folder)
-        os.environ["EFFECTGATE_DATABASE"] = self.path
         os.environ.update(dict.fromkeys(("TMPDIR", "TEMP", "TMP", "SQLITE_TMPDIR"), temporary))
         if "tempfile" in sys.modules:
             vars(sys.modules["tempfile"])["tempdir"] = None
-        sys.argv = [self.program.function.source]
-        if "subprocess" in self.program.allow:
-            windows.end_children_with_this_process()
         self.guard = Guard(folder, temporary, self.program.allow, self.refuse)
-        self.probe = Probe(self.guard, self.places.current, self.give_up)
-        self.probe.looks_for_interrupts = self.program.interrupts
+        self.probe = self.settle_in(folder)
         self.setups = Setups(self.program, self.path, self.loader, self.caller, self.probe)
-        connections.install(self.probe)
-        openers.install(self.probe)
-        sleeps.install()
         stacks.install()
         self.outside = Outside(self.program.outside, self.probe, self.loader)
         self.outside.install()
         self.guard.install()
+
+    def settle_in(self, folder: str) -> Probe:
+        """Make this new process ready for the user's import."""
+        os.chdir(folder)
+        os.environ["EFFECTGATE_DATABASE"] = self.path
+        sys.argv = [self.program.function.source]
+        if "subprocess" in self.program.allow:
+            windows.end_children_with_this_process()
+        probe = Probe(self.guard, self.places.current, self.give_up)
+        probe.looks_for_interrupts = self.program.interrupts
+        connections.install(connections.opener_for(probe))
+        openers.install(probe)
+        sleeps.install()
+        return probe
 
     def serve(self) -> None:
         while True:
@@ -254,12 +259,12 @@ class Worker:
             os._exit(2)
 
 
-def main() -> NoReturn:
+def main(kind: Callable[[BinaryIO, BinaryIO], Worker] = Worker) -> NoReturn:
     """Serve until the main process hangs up."""
     try:
-        pipes = open(os.dup(0), "rb"), open(os.dup(1), "wb")
+        pipes = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
         printing.install()
-        worker = Worker(*pipes)
+        worker = kind(*pipes)
         try:
             worker.serve()
         except CannotRun as error:
