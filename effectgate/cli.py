@@ -1,17 +1,20 @@
-"""The commands: `effectgate run` and `effectgate reproduce`."""
+"""The commands: `effectgate run`, `effectgate watch` and `effectgate reproduce`."""
 
+import functools
 import os
 import runpy
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
+from typing import NamedTuple
 
 from effectgate import __version__, options, terminal
+from effectgate.errors import CannotRun
 from effectgate.gates import keeping, running
 from effectgate.judging.findings import Report, Result
 from effectgate.launch import KIT, PACKAGE, SHIPPED_KIT
-from effectgate.report.as_json import as_json
+from effectgate.report.as_json import as_json, write_json
 from effectgate.report.as_junit import write_junit, write_junit_error
 from effectgate.report.as_text import Command, as_text, flag
 from effectgate.suite.names import select
@@ -24,13 +27,15 @@ CASES_PER_WORKER = 8  # fewer single calls do not repay another import
 HELP = """\
 examples:
   effectgate reproduce
-      watch a test of the reply pass code that keeps the money
+      see a test of the reply pass code that keeps the money
+  effectgate watch -- pytest
+      fail every statement of the calls that your tests make
   effectgate run --suite suite.json
       fail every statement of your own function
   effectgate run --help
       list the gates and the options
 
-usage: effectgate [--version] {reproduce,run} ..."""
+usage: effectgate [--version] {reproduce,watch,run} ..."""
 
 
 def main() -> int:
@@ -40,49 +45,106 @@ def main() -> int:
         return PASSED
     if command == "run":
         return run_command(arguments)
+    if command == "watch":
+        return watch_command(arguments)
     if command == "reproduce":
         return int(
             runpy.run_path(os.path.join(KIT, "reproduce.py"))["main"](arguments, "effectgate reproduce")
         )
-    print(f"error: the command must be run or reproduce, not {command!r}; see --help", file=sys.stderr)
+    print(f"error: the command must be watch, run or reproduce, not {command!r}; see --help", file=sys.stderr)
     return CANNOT_RUN
 
 
-class Interrupted(KeyboardInterrupt):
-    def __init__(self, report: Report) -> None:
-        self.report = report
+class Task(NamedTuple):
+    """What a command's arguments ask for."""
+
+    check: Callable[[terminal.Progress], Report]
+    show: Callable[[Report], None]
+    again: Command
+    junit: str | None
+    shows_all: bool = False  # that the code has printed, after an error
+    has_the_terminal: bool = True
 
 
 def run_command(arguments: Sequence[str], script: str | None = None) -> int:
     """`effectgate run`, or the `script` that has handed its arguments over."""
-    given = None
+
+    def task() -> Task:
+        given = options.parse(arguments, "python3 run_cases.py" if script else "effectgate run")
+        flags = {
+            "suite": given.suite,
+            "implementation": given.implementation,
+            "timeout": _unusual(given.timeout),
+        }
+        again = _start_of("run", script) + [
+            w for name, value in flags.items() if value for w in flag(name, value)
+        ]
+
+        def show(report: Report) -> None:
+            terminal.show(as_json(report) if given.json else as_text(report, again, terminal.wants_colour()))
+
+        return Task(functools.partial(check, given), show, again, given.junit, shows_all=bool(given.only))
+
+    return _carry_out(task)
+
+
+def watch_command(arguments: Sequence[str]) -> int:
+    def task() -> Task:
+        given = options.parse_watch(arguments)
+        from effectgate.gates import watching  # here, since it can't be imported everywhere
+
+        flags = [("function", name) for name in given.function] + [("ignore", name) for name in given.ignore]
+        flags += [("timeout", value) for value in [_unusual(given.timeout)] if value]
+        again = _start_of("watch") + [word for pair in flags for word in flag(*pair)]
+        plan = watching.Plan(given.command, given.function, given.ignore, given.jobs, given.timeout)
+        if given.json:
+            write_json(given.json, None)  # or the report of an earlier run could stand for this one
+
+        def show(report: Report) -> None:
+            if given.json:
+                write_json(given.json, report)
+            terminal.show("\n" + as_text(report, again, terminal.wants_colour()))
+
+        def watch(progress: terminal.Progress) -> Report:
+            return watching.run(plan, again, progress.tick)
+
+        return Task(watch, show, again, given.junit, has_the_terminal=False)
+
+    return _carry_out(task)
+
+
+def _carry_out(read_the_arguments: Callable[[], Task]) -> int:
+    task = None
     try:
         with terminal.interruptible():
-            given = options.parse(arguments, "python3 run_cases.py" if script else "effectgate run")
-            with closing(terminal.Progress()) as progress:
-                report = check(given, progress)
-            if given.junit:
-                write_junit(given.junit, report, replay_command(given, script), progress.seconds)
-            show(report, given, script)
+            task = read_the_arguments()
+            with closing(terminal.Progress(task.has_the_terminal)) as progress:
+                report = task.check(progress)
+            if task.junit:
+                write_junit(task.junit, report, task.again, progress.seconds)
+            task.show(report)
     except KeyboardInterrupt as interruption:
-        if given and isinstance(interruption, Interrupted) and interruption.report.results:
-            show(interruption.report, given, script)
+        if task and isinstance(interruption, running.Interrupted) and interruption.report.results:
+            task.show(interruption.report)
         print("interrupted", file=sys.stderr)
         status, lines = INTERRUPTED, ["interrupted"]
     except Exception as error:
-        status, lines = CANNOT_RUN, terminal.complain(error, shows_all=bool(given and given.only))
+        status, lines = CANNOT_RUN, terminal.complain(error, shows_all=bool(task and task.shows_all))
     else:
-        if report.cases_that(Status.FAILED):
-            return FINDING
-        return INCONCLUSIVE if report.cases_that(Status.INCONCLUSIVE) else PASSED
-    if given and given.junit:
-        write_junit_error(given.junit, lines)
+        return _status_after(report)
+    if task and task.junit:
+        write_junit_error(task.junit, lines)
     return status
 
 
-def show(report: Report, given: options.Options, script: str | None) -> None:
-    command = replay_command(given, script)
-    terminal.show(as_json(report) if given.json else as_text(report, command, terminal.wants_colour()))
+def _status_after(report: Report) -> int:
+    census = report.census
+    if census and census.error:
+        terminal.complain(CannotRun(census.error), shows_all=False)
+        return CANNOT_RUN
+    if report.cases_that(Status.FAILED):
+        return FINDING
+    return INCONCLUSIVE if report.cases_that(Status.INCONCLUSIVE) or (census and census.problem) else PASSED
 
 
 def check(given: options.Options, progress: terminal.Progress) -> Report:
@@ -104,26 +166,26 @@ def check(given: options.Options, progress: terminal.Progress) -> Report:
             if given.keep and not plan.only:
                 keeping.each_finding(prepared, report, given.keep)
         except KeyboardInterrupt:
-            raise Interrupted(running.report_so_far(prepared, plan, latest)) from None
+            raise running.Interrupted(running.report_so_far(prepared, plan, latest)) from None
         if given.keep and (note := keeping.start(prepared, given.keep)):
             return report._replace(notes=[*report.notes, note])
         return report
 
 
-def replay_command(given: options.Options, script: str | None) -> Command:
-    """The words that start this run again from the same folder, less the choice of trials."""
+def _start_of(command: str, script: str | None = None) -> list[str]:
+    """The words that start this command again from the same folder."""
     python, started = _python(), sys.argv[0]
     if script:
-        words = [python, script]
-    elif not started.endswith(".py"):
-        words = [_as_typed(started), "run"]
-    elif started == os.path.join(PACKAGE, "launch.py") and KIT != SHIPPED_KIT:
-        words = [python, os.path.join(KIT, "run_cases.py")]  # -m might not find a download
-    else:
-        words = [python, "-m", "effectgate", "run"]
-    timeout = f"{given.timeout:g}" if given.timeout != options.DEFAULT_TIMEOUT else None
-    flags = {"suite": given.suite, "implementation": given.implementation, "timeout": timeout}
-    return words + [word for name, value in flags.items() if value for word in flag(name, value)]
+        return [python, script]
+    if not started.endswith(".py"):
+        return [_as_typed(started), command]
+    if started == os.path.join(PACKAGE, "launch.py") and KIT != SHIPPED_KIT:
+        return [python, os.path.join(KIT, "run_cases.py")]  # -m might not find a download
+    return [python, "-m", "effectgate", command]
+
+
+def _unusual(timeout: float) -> str | None:
+    return f"{timeout:g}" if timeout != options.DEFAULT_TIMEOUT else None
 
 
 def _python() -> str:

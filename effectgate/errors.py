@@ -2,13 +2,19 @@
 
 from traceback import format_exception
 
+from effectgate.verdicts import Cause
+
+WATCH_NEEDS = "watch needs Linux, and Python 3.11 or later"
+
 
 class CannotRun(Exception):
     """The reason is one line, with the cause and the remedy."""
 
-    def __init__(self, reason: str, traceback: str = "", printed: str = "") -> None:
+    def __init__(
+        self, reason: str, traceback: str = "", printed: str = "", cause: Cause = Cause.OTHER
+    ) -> None:
         super().__init__(reason)
-        self.traceback, self.printed = traceback, printed
+        self.traceback, self.printed, self.cause = traceback, printed, cause
 
 
 def own_fault(error: Exception) -> CannotRun:

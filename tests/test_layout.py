@@ -9,7 +9,7 @@ from support import KIT
 MODULES = {".".join(p.relative_to(KIT).with_suffix("").parts): p for p in KIT.glob("effectgate/**/*.py")}
 MODULES |= {path.stem: path for path in KIT.glob("*.py")}
 # Each may import only from those before it.
-FOLDERS = ["state", "suite", "worker", "trials", "judging", "gates", "report"]
+FOLDERS = ["state", "suite", "worker", "watch", "trials", "judging", "gates", "report"]
 
 
 def imports(name):

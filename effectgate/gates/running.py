@@ -37,6 +37,11 @@ class Plan(NamedTuple):
     only: TrialName | None = None
 
 
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, report: Report) -> None:
+        self.report = report
+
+
 def plan_for(name: TrialName, suite: Suite, gate: Gate) -> Plan:
     """The cases and the gate that replay one trial."""
     ids = [name.case, name.partner] if isinstance(name, Raced) else [name.case]

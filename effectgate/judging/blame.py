@@ -63,11 +63,13 @@ def replay_of(name: TrialName, trial: Trial) -> Replay:
 
 
 def commits_to_blame(statements: Sequence[Statement], state: State) -> list[Statement]:
-    """The first statements that made these changes durable."""
+    """The first statements that made these changes durable, and the last."""
     names = {part.name for part in state.changes}
     commits = [statement for statement in statements if statement.commits and state.changes]
     # A write may reach a table that it does not name, and then any commit may be the one.
-    return ([statement for statement in commits if statement.commits & names] or commits)[:MAX_BLAMED]
+    commits = [statement for statement in commits if statement.commits & names] or commits
+    del commits[MAX_BLAMED - 1 : -1]
+    return commits
 
 
 def setup_hint(state: State) -> str | None:

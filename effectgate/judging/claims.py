@@ -66,6 +66,8 @@ class Claims(NamedTuple):
     def question(self, outcome: Outcome, case: Case) -> str:
         """Both replies, and the `success` that would settle an unclear one."""
         value = outcome.reading.value
+        if not self.successes:
+            return f"it is unclear whether {replies.shown(value)} claims success"
         clean = next((e for e in self.successes if e.case.id == case.id), self.successes[0])
         function = f'"success": "{self.source}:succeeded", a function of the reply that returns True or False'
         remedy = f"Put this in the suite: {function}"

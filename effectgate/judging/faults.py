@@ -1,6 +1,6 @@
 """Judge a sweep: group the rulings on its trials into findings, and explain each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from effectgate.judging import replies, rulings
@@ -23,7 +23,7 @@ from effectgate.judging.standards import Standards, doubts_about
 from effectgate.state.values import MAX_LISTED_ROWS
 from effectgate.suite.values import Extent, Suite
 from effectgate.trials.values import Trial
-from effectgate.verdicts import Gate, Status, Verdict
+from effectgate.verdicts import Cause, Gate, Status, Verdict
 from effectgate.worker.faults import KINDS, Kind
 from effectgate.worker.messages import ANSWERS, Ending
 
@@ -47,7 +47,13 @@ class Signature(NamedTuple):
     claim: Claim
 
 
-def judge(history: History, standards: Standards, suite: Suite) -> Judgement:
+def judge(
+    history: History,
+    standards: Standards,
+    suite: Suite,
+    apart: Callable[[Verdict, Attempt], Hashable] | None = None,
+) -> Judgement:
+    """`apart` tells one finding from another, if their signature is not to."""
     attempts, masks = history.attempts or (), standards.masks[history.case.id]
     judgement = Judgement(Gate.FAULTS, len(history.repeats) + len(attempts), masked=masks.columns)
     if doubts := doubts_about(history, standards, suite):
@@ -57,7 +63,7 @@ def judge(history: History, standards: Standards, suite: Suite) -> Judgement:
             doubts=[Doubt(Gate.FAULTS, "the first two clean runs differed; run it again")]
         )
 
-    groups: dict[Signature, list[Attempt]] = {}
+    groups: dict[Hashable, list[tuple[Signature, Attempt]]] = {}
     marks: list[Mark] = []
     question = None  # one is enough, since its answer settles every reply
     for attempt in attempts:
@@ -67,15 +73,19 @@ def judge(history: History, standards: Standards, suite: Suite) -> Judgement:
             extent = masks.extent(*rulings.left_and_meant(attempt.trial, history.clean))
             if verdict is Verdict.ESCAPED:
                 extent = extent._replace(kept=rulings.escaped(attempt, history, standards))
-            groups.setdefault(Signature(verdict, extent, ruling.claim), []).append(attempt)
+            signature = Signature(verdict, extent, ruling.claim)
+            groups.setdefault(apart(verdict, attempt) if apart else signature, []).append(
+                (signature, attempt)
+            )
         reason = None if ruling.verdicts else rulings.doubt_about(attempt, history)
         if ruling.hangs_on_the_claim:
             reason = question = question or standards.claims.question(attempt.trial.outcome, history.case)
         if reason:
-            doubts.append(Doubt(Gate.FAULTS, reason, name_of(history.case, attempt.fault)))
+            cause = Cause.UNCLEAR if ruling.hangs_on_the_claim else None
+            doubts.append(Doubt(Gate.FAULTS, reason, name_of(history.case, attempt.fault), cause))
         marks.append(next(iter(ruling.verdicts), Status.INCONCLUSIVE if reason else Status.PASSED))
 
-    findings = [_finding(signature, group, history, standards) for signature, group in groups.items()]
+    findings = [_finding(group, history, standards) for group in groups.values()]
     kinds = [kind for kind in KINDS if kind.is_asked_for(suite.program)]
     notes = [note for attempt in attempts for note in attempt.trial.state.notes]
     notes += [f"{history.case.id}: {note}" for note in _notes(history, standards.claims, suite)]
@@ -112,11 +122,9 @@ def _notes(history: History, claims: Claims, suite: Suite) -> Iterator[str]:
             return
 
 
-def _finding(
-    signature: Signature, group: Sequence[Attempt], history: History, standards: Standards
-) -> Finding:
+def _finding(group: Sequence[tuple[Signature, Attempt]], history: History, standards: Standards) -> Finding:
+    signature, (fault, trial, *_) = min(group, key=lambda member: _precedence(member[1]))
     verdict, extent, claim = signature
-    fault, trial, *_ = min(group, key=_precedence)
     masks, outcome = standards.masks[history.case.id], trial.outcome
     states = rulings.left_and_meant(trial, history.clean)
     missing = missing_from(*states, masks) if verdict in SHOW_THE_MISSING else {}
@@ -132,7 +140,7 @@ def _finding(
         name_of(history.case, fault),
         message,
         left._replace(is_unheard=fault.kind.loses_the_reply),
-        tally=Tally(len(group), list(dict.fromkeys(attempt.fault.kind.column for attempt in group))),
+        tally=Tally(len(group), list(dict.fromkeys(attempt.fault.kind.column for _, attempt in group))),
         hint=hint,
         extent=extent,
         claims_success=claim,

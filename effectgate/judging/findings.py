@@ -8,7 +8,7 @@ from effectgate.state.values import Change, Listing, Part
 from effectgate.suite.values import Case, Extent, Json
 from effectgate.trials.names import Raced, TrialName
 from effectgate.trials.values import Trial
-from effectgate.verdicts import Gate, Status, Verdict
+from effectgate.verdicts import Cause, Gate, Status, Verdict
 from effectgate.worker.messages import Outcome
 from effectgate.worker.statements import Statement
 
@@ -24,6 +24,7 @@ MEANINGS = {
     Verdict.RACE: "no serial order of the callers gives this state with these replies",
 }
 WORST = (Verdict.CORRUPT, Verdict.LOST, Verdict.TORN)
+NOTHING_SWEPT = "no call was swept, so nothing is known"
 SUCCESS_HINT = 'The claim was read from the reply. If that reading is wrong, set "success" in the suite.'
 
 
@@ -94,6 +95,7 @@ class Finding(NamedTuple):
     question: str | None = None  # what would make it clear
     known: str | None = None  # the reason why it is accepted
     entry: Json = None  # for "known", to accept it
+    also: Sequence[str] = ()  # under watch: the other calls that show it
 
     @property
     def rank(self) -> tuple[int, int]:
@@ -108,6 +110,7 @@ class Doubt(NamedTuple):
     gate: Gate
     reason: str
     trial: TrialName | None = None
+    cause: Cause | None = None
 
 
 Mark = Verdict | Status  # a verdict, or else passed or inconclusive
@@ -161,6 +164,8 @@ class Result(NamedTuple):
     case: Case
     clean: Trial
     judgement: Judgement
+    test: str = ""  # under watch: the one that made the call
+    command: Sequence[str] = ()  # and the words that sweep it again
 
     def then(self, later: Judgement) -> "Result":
         return self._replace(judgement=self.judgement.then(later))
@@ -190,6 +195,24 @@ class Result(NamedTuple):
         return outcome.traceback if is_unexpected else "", outcome.printed
 
 
+class Census(NamedTuple):
+    """What became of the calls that watch saw."""
+
+    calls: int
+    swept: int
+    repeats: int  # of a call that was swept
+    wrote_nothing: int
+    trials: int
+    unjudged: Mapping[str, int]  # calls, by a verdict that only a suite judges
+    causes: Mapping[str, int]  # calls that are inconclusive
+    error: str | None = None  # such as a command that failed
+
+    @property
+    def problem(self) -> str | None:
+        """With the run as a whole."""
+        return self.error or (None if self.swept else NOTHING_SWEPT)
+
+
 class Report(NamedTuple):
     implementation: str
     gate: Gate
@@ -197,10 +220,11 @@ class Report(NamedTuple):
     masked: Sequence[str]
     ignored: Sequence[str]
     notes: Sequence[str]
+    census: Census | None = None
 
     @property
     def trials(self) -> int:
-        return sum(result.judgement.trials for result in self.results)
+        return self.census.trials if self.census else sum(result.judgement.trials for result in self.results)
 
     def cases_that(self, status: Status) -> int:
         return sum(result.status is status for result in self.results)

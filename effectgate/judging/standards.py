@@ -60,10 +60,12 @@ def doubts_about(history: History, standards: Standards, suite: Suite) -> list[D
     case = history.case
     reason = next(_disagreements(history, standards.masks[case.id], suite), None)
     doubts = [Doubt(Gate.FAULTS, reason, Clean(case.id))] if reason else []
+    # Watch judges each call by itself, and one that fails has no success to be mistaken for.
+    needs_a_success = suite.program.success is None and any(each.positive for each in suite.cases)
     if unseen := _unseen(history):
         remedy = "the gate sees only sqlite3 and its copies, in the call's own process; use --gate effects"
         doubts.append(Doubt(Gate.FAULTS, f"{unseen}: {remedy}"))
-    elif suite.program.success is None and (doubt := _doubt_about_success(history, standards.claims)):
+    elif needs_a_success and (doubt := _doubt_about_success(history, standards.claims)):
         doubts.append(doubt)
     return doubts
 

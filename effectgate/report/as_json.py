@@ -2,7 +2,9 @@
 
 import json
 import math
+import os
 from collections.abc import Mapping
+from contextlib import suppress
 
 from effectgate.judging.blame import replay_of
 from effectgate.judging.findings import Aftermath, Finding, GridRow, Overlap, Replay, Report, Result
@@ -33,9 +35,24 @@ def as_json(report: Report) -> str:
         "masked": list(report.masked),
         "ignored": list(report.ignored),
         "notes": list(report.notes),
+        **({"watch": report.census._asdict()} if report.census else {}),
         "cases": [_case(result) for result in report.results],
     }
     return _laid_out(document)
+
+
+def is_a_report(path: str) -> bool:
+    with open(path, "rb") as file, suppress(ValueError, RecursionError):
+        document = json.load(file)
+        return isinstance(document, dict) and document.keys() >= {"format", "gate", "passed", "cases"}
+    return False
+
+
+def write_json(path: str, report: Report | None) -> None:
+    """Without a report, the file is left empty."""
+    os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
+    with open(path, "w", encoding="utf-8") as file:
+        file.write(f"{as_json(report)}\n" if report else "")
 
 
 def _laid_out(value: Json, indent: str = "") -> str:
@@ -56,7 +73,7 @@ def _present(facts: Object) -> Object:
 
 
 def _case(result: Result) -> Object:
-    case, clean, judgement = result
+    case, clean, judgement, test, command = result
     seen, replay = clean.outcome.observation, judgement.replay
     traceback, printed = result.explanation
     return {
@@ -78,10 +95,13 @@ def _case(result: Result) -> Object:
         "findings": [_finding(finding) for finding in judgement.findings],
         "inconclusive": [
             {"gate": str(doubt.gate), "reason": doubt.reason, "trial": doubt.trial and str(doubt.trial)}
+            | _present({"cause": doubt.cause and str(doubt.cause)})
             for doubt in judgement.doubts
         ],
         **_present(
             {
+                "test": test,
+                "command": list(command),
                 "dropped_a_transaction": judgement.dropped_a_transaction,
                 "traceback": traceback,
                 "printed": "\n".join(end_of(printed)),
@@ -113,6 +133,7 @@ def _finding(finding: Finding) -> Object:
         },
         "known": finding.known,
         "accept": finding.entry,
+        "also": list(finding.also),
     }
     return _present(facts)
 

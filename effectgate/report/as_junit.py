@@ -19,10 +19,7 @@ class Test(NamedTuple):
     seconds: float = 0
 
 
-def may_replace(path: str) -> bool:
-    """Whether that loses nothing but an earlier report."""
-    if not os.path.isfile(path) or not os.path.getsize(path):
-        return True
+def is_a_report(path: str) -> bool:
     try:
         return ElementTree.parse(path).getroot().tag in ("testsuites", "testsuite")
     except (ElementTree.ParseError, LookupError, ValueError):  # the last two for its encoding
@@ -40,6 +37,8 @@ def write_junit(path: str, report: Report, command: Command, seconds: Mapping[st
         )
         for r in report.results
     ]
+    if report.census and (problem := report.census.problem):  # or a run that checked nothing would be green
+        tests.append(Test("run", "error", problem, [problem, *footnotes(report)]))
     package = f"effectgate.{report.gate}"
     # Jenkins takes what follows the last dot for the class.
     classname = f"{package}.{report.implementation.replace('.', '_')}"

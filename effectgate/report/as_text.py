@@ -5,12 +5,14 @@ import re
 import shlex
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from effectgate.judging.blame import replay_of
 from effectgate.judging.escapes import steps_of
 from effectgate.judging.findings import (
+    NOTHING_SWEPT,
     Aftermath,
+    Census,
     Doubt,
     Finding,
     GridRow,
@@ -24,7 +26,7 @@ from effectgate.report import phrases
 from effectgate.report.phrases import block, counted, field, printable, shortened
 from effectgate.state.values import MAX_LISTED_ROWS
 from effectgate.trials.names import CALLERS
-from effectgate.verdicts import Gate, Status, Verdict
+from effectgate.verdicts import Cause, Gate, Status, Verdict
 from effectgate.worker.statements import Statement
 
 SQL_WIDTH = 76
@@ -40,7 +42,12 @@ Command = Sequence[str]  # the words that start this run again, less the choice 
 
 def as_text(report: Report, command: Command, colour: bool) -> str:
     lines: list[str] = []
+    causes = Counter[Cause | None]()
     for result in report.results:
+        if result.status is Status.INCONCLUSIVE and report.census:
+            causes[cause := result.judgement.doubts[0].cause] += 1
+            if causes[cause] > MAX_FINDINGS:
+                continue
         own = list(case_lines(result, command))
         if len(own) > 1:
             own = [*([""] if lines and lines[-1] else []), *own, ""]
@@ -65,6 +72,29 @@ def footnotes(report: Report) -> Lines:
         if names:
             yield f"{label}: {', '.join(names)}"
     yield from (f"note: {note}" for note in report.notes)
+    if report.census:
+        yield from _census(report.census)
+
+
+def _census(census: Census) -> Lines:
+    def tally(counts: Mapping[str, int]) -> str:
+        return ", ".join(f"{count:,} {name}" for name, count in counts.items())
+
+    fates = {
+        "swept": census.swept,
+        "like one that was": census.repeats,
+        "wrote nothing": census.wrote_nothing,
+    }
+    if unswept := census.calls - sum(fates.values()):
+        fates["could not be swept"] = unswept
+    yield f"{counted(census.calls, 'call')}: {tally(fates)}"
+    if not census.swept:
+        yield f"INCONCLUSIVE  {NOTHING_SWEPT}"
+    if census.unjudged:
+        yield f"not judged, since they depend on fixtures: {tally(census.unjudged)}; a suite judges them"
+    if census.causes:
+        more = "; --json lists them all" * (max(census.causes.values()) > MAX_FINDINGS)
+        yield f"inconclusive, by cause: {tally(census.causes)}{more}"
 
 
 def case_lines(result: Result, command: Command) -> Lines:
@@ -72,7 +102,7 @@ def case_lines(result: Result, command: Command) -> Lines:
     # New findings first. They come worst first, and each verdict gets a place.
     ranked = sorted(findings, key=lambda finding: finding.known is not None)
     firsts = {finding.verdict: finding for finding in reversed(ranked)}
-    shown = [f for n, f in enumerate(ranked) if n < MAX_FINDINGS or f is firsts[f.verdict]]
+    shown = [f for n, f in enumerate(ranked) if n < MAX_FINDINGS or result.test or f is firsts[f.verdict]]
     for index, finding in enumerate(shown):
         if index:
             yield ""
@@ -84,8 +114,8 @@ def case_lines(result: Result, command: Command) -> Lines:
         yield from _grid(judgement.grid)
     for doubt in judgement.doubts:
         yield f"INCONCLUSIVE  {result.case.id}: {doubt.reason}"
-        if doubt.trial:
-            yield _replay_line(command, doubt)
+        if doubt.trial or result.command:
+            yield _replay_line(result, command, doubt)
     if not findings and not judgement.doubts:
         yield f"pass  {result.case.id}  {_covered(result)}"
     if judgement.replay:
@@ -127,10 +157,12 @@ def _finding(result: Result, finding: Finding, command: Command) -> Lines:
     if finding.overlap:
         yield from _overlap(finding.overlap)
     yield field("problem", finding.message)
+    if finding.also:
+        yield field("also", f"in {counted(len(finding.also), 'more call')}, such as {finding.also[0]}")
     if finding.hint:
         yield field("hint", finding.hint)
     if finding.verdict is not Verdict.STALE_KNOWN:
-        yield _replay_line(command, finding)
+        yield _replay_line(result, command, finding)
     if finding.entry:
         yield field("accept", json.dumps(finding.entry, ensure_ascii=False))
 
@@ -188,9 +220,9 @@ def _transcript(replay: Replay, has_findings: bool) -> Lines:
     yield from phrases.explanation(outcome.traceback, outcome.printed, is_whole=True)
 
 
-def _replay_line(command: Command, about: Finding | Doubt) -> str:
+def _replay_line(result: Result, command: Command, about: Finding | Doubt) -> str:
     gate = flag("gate", str(about.gate)) if about.gate is Gate.RESPONSE else []
-    words = [*command, *gate, *flag("only", str(about.trial))]
+    words = result.command or [*command, *gate, *flag("only", str(about.trial))]
     return field("replay", " ".join(map(_quote_for_cmd if sys.platform == "win32" else shlex.quote, words)))
 
 

@@ -28,6 +28,7 @@ from effectgate.worker.messages import (
 
 # coverage.py would write its data beside the user's code, and count lines that only a fault reaches.
 STARTS_COVERAGE = ("COVERAGE_PROCESS_START", "COVERAGE_PROCESS_CONFIG")
+WATCH = "EFFECTGATE_WATCH"  # a watched test may call assert_atomic, whose workers have their own probe
 
 
 class Process(Protocol):
@@ -51,7 +52,8 @@ def new_interpreter(stderr: int) -> Process:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=stderr,
-        env={k: v for k, v in os.environ.items() if k not in STARTS_COVERAGE} | {"PYTHONHASHSEED": "0"},
+        env={k: v for k, v in os.environ.items() if k not in (*STARTS_COVERAGE, WATCH)}
+        | {"PYTHONHASHSEED": "0"},
         start_new_session=True,
     )
 
@@ -99,7 +101,7 @@ class Host:
             return outcome
         self.close()  # an order that a dead call did not read is still in the pipe
         if isinstance(message, Refusal):
-            raise CannotRun(message.reason, message.traceback, self.printed.take())
+            raise CannotRun(message.reason, message.traceback, self.printed.take(), message.cause)
         if self.timed_out:
             return Outcome(Ending.TIMED_OUT, timeout=timeout)
         return Outcome(Ending.DIED, exit_status=message.status)

@@ -3,8 +3,8 @@
 import functools
 import os
 import sys
-from types import FrameType
 
+from effectgate.worker import stacks
 from effectgate.worker.places import library_root
 
 
@@ -41,10 +41,8 @@ def _is_a_library(file: str | None) -> bool:
 
 
 def _is_a_library_importing() -> bool:
-    frame: FrameType | None = sys._getframe()
-    while frame:
+    for frame in stacks.outwards(sys._getframe()):
         is_an_import = frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") != "__main__"
         if is_an_import and _is_a_library(frame.f_globals.get("__file__")):
             return True
-        frame = frame.f_back
     return False

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from effectgate.state.values import Listing
 from effectgate.suite.values import Function, Json, Program, Script
-from effectgate.verdicts import Word
+from effectgate.verdicts import Cause, Word
 from effectgate.worker.faults import Fault
 from effectgate.worker.reading import Reading
 from effectgate.worker.statements import Place, Statement
@@ -37,6 +37,7 @@ class Call(NamedTuple):
     lingers: float = 0  # seconds to wait for what is still running after the reply
     is_explained: bool = False  # keep its traceback, its whole stacks and what it prints
     lifts_no_guard: bool = False  # whatever the suite allows
+    explores: bool = False  # under watch: it may ask for a copy of each database that it opens
 
 
 class Go(NamedTuple):
@@ -56,11 +57,13 @@ class Waiting(NamedTuple):
     statements_run: int = 0  # by a caller in a race
     can_fork: bool = False  # after an import: a fork is as good as a new process
     has_opened_a_database: bool = False  # after an import
+    database: str = ""  # the path of one that a call which explores needs
 
 
 class Refusal(NamedTuple):
     reason: str
     traceback: str
+    cause: Cause
 
 
 class Exited(NamedTuple):
@@ -73,6 +76,7 @@ class Ending(Word):
     KILLED = "killed"
     DIED = "died"
     TIMED_OUT = "timed out"
+    STOPPED = "was stopped"  # under watch, by a guard or for want of a copy
 
 
 ANSWERS = (Ending.RETURNED, Ending.RAISED)
@@ -90,6 +94,14 @@ class Observation(NamedTuple):
     settings: Mapping[str, Json]
     in_transaction: bool
     rows: Mapping[str, Listing]
+
+
+class Sighting(NamedTuple):
+    """What watch can tell of a call without disturbing it, and so of the real one too."""
+
+    ending: str
+    tables: frozenset[str]  # that it tried to write to
+    is_unfinished: bool = False  # in a trial: it left writes for someone else to commit
 
 
 class Outcome(NamedTuple):
@@ -114,6 +126,7 @@ class Outcome(NamedTuple):
     printed: str = ""
     exit_status: int | None = None  # if it died
     timeout: float = 0  # if it timed out
+    sighting: Sighting | None = None
 
     @property
     def by_number(self) -> Mapping[int, Statement]:

@@ -37,6 +37,7 @@ class Places:
         self.entry = Place()
         self.coroutine: Any = None
         self.keeps_stacks = False
+        self.max_lines: int | None = MAX_LINES
 
     def add_own(self, paths: Iterable[str]) -> None:
         for path in map(os.path.realpath, paths):
@@ -76,7 +77,7 @@ class Places:
                 application.append(f"{name}:{number}")
             if self.keeps_stacks and owner is not Owner.TOOL:
                 frames.append(f"{name}:{number} in {function}")
-        return Place(tuple(lines[:MAX_LINES]), tuple(application[:MAX_LINES]), tuple(frames))
+        return Place(tuple(lines[: self.max_lines]), tuple(application[: self.max_lines]), tuple(frames))
 
     def _identify(self, file: str) -> tuple[Owner, str]:
         """Whose it is, and its short name."""

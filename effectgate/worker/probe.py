@@ -32,13 +32,20 @@ class Watched(Protocol):
     def finish(self) -> None: ...
 
 
+GiveUp = Callable[[CannotRun], NoReturn]
+
+
 class Probe:
-    def __init__(
-        self, guard: Guard, where: Callable[[], Place], give_up: Callable[[CannotRun], NoReturn]
-    ) -> None:
-        self.guard, self.where, self.give_up = guard, where, give_up
-        self.watches: list[Watched] = []
+    thaws = True  # what was made before the fork may be collected too
+
+    def __init__(self, guard: Guard, where: Callable[[], Place], give_up: GiveUp) -> None:
         self.unwatched = Unwatched(guard)
+        self.start_over(guard, where, give_up)
+
+    def start_over(self, guard: Guard, where: Callable[[], Place], give_up: GiveUp) -> None:
+        self.guard = self.unwatched.guard = guard
+        self.where, self.give_up = where, give_up
+        self.watches: list[Watched] = []
         self.databases: dict[tuple[Driver, str], None] = {}  # in the order they were opened
         self.interference = Interference()
         self.recording = self.looks_for_interrupts = False
@@ -58,7 +65,8 @@ class Probe:
     def lasting_transactions(self) -> list[Draft | None]:
         if not self.open_transactions():
             return []
-        gc.unfreeze()
+        if self.thaws:
+            gc.unfreeze()
         gc.collect()  # a dropped connection's transaction ends when it is collected
         return self.open_transactions()
 

@@ -17,6 +17,7 @@ from typing import Any, BinaryIO, NoReturn
 
 from effectgate.errors import CannotRun, no_room, own_fault
 from effectgate.suite.values import Function, Script
+from effectgate.verdicts import Cause
 from effectgate.worker import connections, openers, printing, reading, replies, sleeps, space, stacks, windows
 from effectgate.worker.background import Background
 from effectgate.worker.calling import Caller
@@ -104,15 +105,19 @@ class Worker:
             self.messages.flush()
 
     def wait(self, statements_run: int) -> int:
-        self.send(Waiting(statements_run))
-        order: Go | Leave = pickle.load(self.orders)
+        return self.ask(Waiting(statements_run))
+
+    def ask(self, waiting: Waiting) -> int:
+        with self.sending:
+            self.send(waiting)
+            order: Go | Leave = pickle.load(self.orders)
         if isinstance(order, Leave):
             self.die()
         return order.statements
 
     def give_up(self, error: CannotRun) -> NoReturn:
         try:
-            self.send(Refusal(str(error), error.traceback))
+            self.send(Refusal(str(error), error.traceback, error.cause))
         finally:
             os._exit(2)
 
@@ -120,7 +125,8 @@ class Worker:
         lines, application, _ = self.places.current()
         where = next(iter(lines or application), "the setup or a library")
         through = f" in {' < '.join(application)}" if application else ""
-        self.give_up(CannotRun(f"guard: {where} tried to {action}. That was stopped{through}; {remedy}"))
+        reason = f"guard: {where} tried to {action}. That was stopped{through}; {remedy}"
+        self.give_up(CannotRun(reason, cause=Cause.GUARD))
 
     def in_own_process(self, work: Callable[[Any], None], order: object) -> None:
         if self.forks:

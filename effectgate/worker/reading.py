@@ -39,6 +39,8 @@ class Received(NamedTuple):
 
 def receive(reply: Any) -> Received:
     """This is part of the call, since a generator or a streamed body runs statements as it is read."""
+    if type(reply) is Received:
+        return reply
     if type(reply) in (GeneratorType, map, filter):
         return Received(list(reply))
     if issubclass(type(reply), SystemExit):

@@ -4,7 +4,7 @@ import functools
 import sys
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType, ModuleType
 from typing import Any
 
@@ -16,6 +16,7 @@ Stack = list[tuple[str, int, str]]  # file, line and function, innermost first
 
 _creators: "weakref.WeakKeyDictionary[object, Stack]" = weakref.WeakKeyDictionary()  # by task
 _driver_thread = threading.local()
+floor: FrameType | None = None  # below it lies the test that made the call
 
 
 def install() -> None:
@@ -65,11 +66,13 @@ def current_task() -> object:
 
 
 def _from(frame: FrameType | None) -> Stack:
-    stack = []
-    while frame:
-        stack.append((frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name))
+    return [(each.f_code.co_filename, each.f_lineno, each.f_code.co_name) for each in outwards(frame)]
+
+
+def outwards(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame and frame is not floor:
+        yield frame
         frame = frame.f_back
-    return stack
 
 
 def _remember_creators(base_events: ModuleType) -> dict[str, object]:

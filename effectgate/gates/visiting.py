@@ -1,0 +1,118 @@
+"""Take one call of a watched test through the faults gate."""
+
+import os
+from collections.abc import Callable, Collection, Hashable, Sequence
+from contextlib import closing
+from typing import NamedTuple
+
+from effectgate.errors import CannotRun
+from effectgate.gates import faults
+from effectgate.gates.running import LINGER
+from effectgate.judging import watched
+from effectgate.judging.clean import doubt_about_late_work
+from effectgate.judging.findings import Result
+from effectgate.judging.history import History
+from effectgate.judging.standards import learn
+from effectgate.judging.watched import Visit
+from effectgate.state import files
+from effectgate.state.observer import Observer
+from effectgate.suite.values import ANY_REPLY, Case, Function, Program, Script, Settings, Suite
+from effectgate.trials import folders, scratch
+from effectgate.trials.benches import Bench, Pool
+from effectgate.trials.host import Launch
+from effectgate.trials.janitor import Janitor
+from effectgate.trials.lab import Lab, checking_room
+from effectgate.trials.names import Clean, TrialName
+from effectgate.trials.start import words_of_the_start
+from effectgate.trials.values import Start, Trial
+from effectgate.verdicts import Cause
+from effectgate.watch.messages import Arrival, Source
+from effectgate.watch.moving import private_name
+from effectgate.worker.messages import Call, Go, Outcome, Waiting
+
+MAX_STATEMENTS = 500  # the tests wait meanwhile, and a sweep's time grows with the square of this
+
+
+class Visitor(NamedTuple):
+    folder: str  # of the run
+    janitor: Janitor
+    ignore: Sequence[str]
+    jobs: int
+    timeout: float
+    progress: Callable[[TrialName], None]
+
+    def visit(self, arrival: Arrival, name: str, launch: Launch, swept: Collection[Hashable]) -> Visit:
+        """`swept` are the patterns of the calls that need no second sweep."""
+        home = os.path.join(self.folder, "call")
+        function = Function("", arrival.label, arrival.label)
+        program = Program(function, "nothing", Settings(None, {}), "", frozenset(), (os.getcwd(),), None)
+        benches = [
+            Bench(n, home, program, self.timeout, self.janitor, launch) for n in range(max(2, self.jobs))
+        ]
+        visit = Visit(arrival.test, arrival.label, name)
+        try:
+            with closing(Pool(benches, self.jobs)) as pool:
+                start = os.path.join(home, "start")
+                first = self._explore(arrival, benches[0], start)
+                visit = watched.after_the_first_run(visit, first, arrival.other_threads)
+                if visit.result or not any(each.writes and each.on_disk for each in first.statements):
+                    return visit
+                observer = self._observer(benches[0].folder, start)
+                trial = Trial(first, observer.state(benches[0].folder, start), {})
+                visit = visit._replace(pattern=watched.pattern_of(trial, self.ignore))
+                if visit.pattern is None or visit.pattern in swept:
+                    return visit
+                case = Case(name, watched.is_a_success(first), {}, {}, ANY_REPLY, None, None)
+                suite = Suite(name, program, Script(()), {}, (), tuple(self.ignore), (), (case,))
+                tables = observer.shapes(start)
+                ready = Start(start, start, True, tables, {}, words_of_the_start(start, tables, observer))
+                after_each = checking_room(self.folder, self.progress)
+                return visit._replace(
+                    result=_sweep(Lab(suite, ready, pool, observer, self.timeout, after_each), trial)
+                )
+        except CannotRun as error:
+            scratch.check_room(self.folder)  # if there is none, that is the cause
+            return visit.with_doubt(str(error), error.cause)
+        finally:
+            scratch.remove(home)
+
+    def _explore(self, arrival: Arrival, bench: Bench, start: str) -> Outcome:
+        """A first clean run. Each database is added to the start as the call opens it."""
+        os.makedirs(start)
+        for source, image in arrival.images.items():
+            with open(os.path.join(start, private_name(source)), "wb") as file:
+                file.write(image)
+        host = bench.host()
+        folders.refill(bench.folder, start)
+        answer = host.ask(Call({}, explores=True), self.timeout)
+        while isinstance(answer, Waiting):
+            name = private_name(Source(answer.database))
+            if os.path.isfile(real := os.path.realpath(answer.database)):
+                if not folders.copy_database(real, os.path.join(start, name)):
+                    raise CannotRun(f"{real} changed while it was copied; stop its other writer")
+                files.recover(start)
+                folders.copy_database(os.path.join(start, name), os.path.join(bench.folder, name))
+            answer = host.ask(Go(), self.timeout)
+        return answer
+
+    def _observer(self, folder: str, start: str) -> Observer:
+        """A report names the tables of one database without its file: the first that the call changes."""
+        files.recover(folder)
+        names = files.databases(folder)
+        changed = [n for n in names if not files.same_bytes(os.path.join(folder, n), os.path.join(start, n))]
+        ignore = [*self.ignore, *(f"{name}:{table}" for name in names for table in self.ignore)]
+        return Observer(next(iter(changed or names), ""), (), ignore)
+
+
+def _sweep(lab: Lab, first: Trial) -> Result:
+    (case,) = lab.suite.cases
+    if (count := first.outcome.statement_count - first.outcome.inner_rows) > MAX_STATEMENTS:
+        raise CannotRun(f"it runs {count:,} statements, and the limit is {MAX_STATEMENTS}; use less data")
+    call = Call({}, lingers=min(LINGER, lab.timeout / 2))
+    history = History(case, lab.run(lab.pool.benches[0], Clean(case.id), call), True, lab.start.words)
+    if history.clean.outline != first.outline:
+        raise CannotRun("clean runs differ in the rows that they change; make the call repeatable")
+    if doubt := doubt_about_late_work(case, history.clean, lab.suite):
+        raise CannotRun(watched.without_the_suite(doubt).reason, cause=Cause.THREAD)
+    (history,) = faults.sweep(lab, [history], [], None, lambda *_: None)
+    return Result(case, history.clean, watched.judge(history, learn([history], lab.suite), lab.suite))

@@ -1,0 +1,142 @@
+"""Run the user's tests, and visit each call that they make."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from socket import socket
+from typing import NamedTuple
+
+from effectgate.errors import WATCH_NEEDS, CannotRun
+from effectgate.gates.running import Interrupted
+from effectgate.gates.visiting import Visitor
+from effectgate.judging import watched
+from effectgate.judging.findings import Report
+from effectgate.judging.watched import Visit
+from effectgate.trials import lab
+from effectgate.trials.command import Command, Sweeper
+from effectgate.trials.names import TrialName
+from effectgate.verdicts import Gate
+from effectgate.watch.messages import Arrival, Departure, Hooked, Message, Test, Writer
+from effectgate.worker.messages import Sighting
+
+SESSIONS = "django_session"  # Django saves it after the view, in a transaction of its own
+MAX_SUGGESTED = 10
+
+
+class Plan(NamedTuple):
+    command: Sequence[str]
+    functions: Sequence[str]
+    ignore: Sequence[str]
+    jobs: int
+    timeout: float
+
+
+def run(plan: Plan, again: Sequence[str], progress: Callable[[TrialName], None]) -> Report:
+    """`again` are the words that start this run again, less its command."""
+    with lab.workplace() as (folder, janitor, at_the_end):
+        record = Record(
+            plan, again, Visitor(folder, janitor, (*plan.ignore, SESSIONS), plan.jobs, plan.timeout, progress)
+        )
+        command = Command(plan.command, plan.functions, folder, janitor)
+        at_the_end.append(command.stop)
+        try:
+            for message, channel in command.messages():
+                record.hear(message, channel)
+        except KeyboardInterrupt:
+            command.stop()  # first, so that the report comes after the tests' last words
+            raise Interrupted(record.report(["interrupted; later calls were not swept"], None)) from None
+        has_started = command.has_left("started")
+        if not has_started and command.has_left("too-old"):
+            raise CannotRun(f"{WATCH_NEEDS}, and the command runs an older one")
+        for caller in list(record.running):
+            record.hear_of_the_end(caller, Sighting("the end of its process", frozenset("?")))
+        errors = [f"--function {name}: {problem}" for name, problem in record.hooked.items() if problem]
+        if status := command.process.returncode:
+            errors.append(f"the command failed with status {status}; tests that did not run were not watched")
+        return record.report(list(record.notes(has_started)), next(iter(errors), None))
+
+
+class Record:
+    """Of all that the watched processes have said."""
+
+    def __init__(self, plan: Plan, again: Sequence[str], visitor: Visitor) -> None:
+        self.plan, self.again, self.visitor = plan, again, visitor
+        self.visits: list[Visit] = []
+        self.running: dict[int, int] = {}  # by process: the index of the visit whose real call is under way
+        self.swept: set[Hashable] = set()
+        self.names = Counter[str]()
+        self.writers: dict[str, None] = {}
+        self.hooked: dict[str, str | None] = {}
+
+    def hear(self, message: Message, channel: socket) -> None:
+        match message:
+            case Arrival():
+                self._visit(message, Sweeper(message.sweeper, channel, self.plan.timeout))
+            case Departure(caller, sighting) if caller in self.running:
+                self.hear_of_the_end(caller, sighting)
+            case Writer(function):
+                self.writers[function] = None
+            case Hooked(function, problem):
+                self.hooked[function] = problem
+
+    def _visit(self, arrival: Arrival, sweeper: Sweeper) -> None:
+        self.names[name := f"{arrival.test.name} {arrival.label}"] += 1
+        if self.names[name] > 1:
+            name += f" #{self.names[name]}"
+        try:
+            visit = self.visitor.visit(arrival, name, sweeper.launch, self.swept)
+        finally:
+            sweeper.dismiss()
+        self.running[arrival.caller] = len(self.visits)
+        self.visits.append(visit)
+        self.swept.add(visit.pattern)
+
+    def hear_of_the_end(self, caller: int, real: Sighting) -> None:
+        index = self.running.pop(caller)
+        before = self.visits[index]
+        self.visits[index] = after = watched.after_the_real_call(before, real, self.visitor.ignore)
+        if before.result and after.pattern is None:  # its sweep does not count, so a like call gets one
+            self.swept.discard(before.pattern)
+
+    def notes(self, has_started: bool) -> Iterator[str]:
+        if not has_started:
+            yield "no Python was seen; it must get PYTHONPATH and EFFECTGATE_WATCH, and no -I, -E or -S"
+            return
+        for function in self.plan.functions:
+            module, _, name = function.partition(":")
+            if function not in self.hooked:
+                yield f"--function {function}: no test imported {module}; spell it as your imports do"
+            elif not self.hooked[function] and not any(visit.label == name for visit in self.visits):
+                yield f"--function {function}: no test called it, outside another call"
+        tables = self._tables()
+        yield from (
+            f"--ignore {table}: no call wrote to it" for table in self.plan.ignore if table not in tables
+        )
+        if self.writers and not any(visit.is_swept for visit in self.visits):
+            flags = " ".join(f"--function {name}" for name in list(self.writers)[:MAX_SUGGESTED])
+            yield f"these functions wrote to a database; to sweep their calls, add: {flags}"
+
+    def _tables(self) -> set[str]:
+        return {t for visit in self.visits for seen in (visit.tried, visit.real) if seen for t in seen.tables}
+
+    def report(self, notes: Sequence[str], error: str | None) -> Report:
+        shown, census = watched.results_of(self.visits)
+        results = [
+            result._replace(test=test.name, command=[*self.again, "--", *narrowed(self.plan.command, test)])
+            for test, result in shown
+        ]
+        masked = sorted({column for result in results for column in result.judgement.masked})
+        ignored = list(dict.fromkeys([*self.plan.ignore, *[SESSIONS] * (SESSIONS in self._tables())]))
+        notes = [*dict.fromkeys(note for result in results for note in result.judgement.notes), *notes]
+        return Report("watch", Gate.FAULTS, results, masked, ignored, notes, census._replace(error=error))
+
+
+def narrowed(command: Sequence[str], test: Test) -> list[str]:
+    """To that one test, if the command is its runner's own. Any other runs it too, among the rest."""
+    words = list(command)
+    if not any(os.path.basename(word) in test.runners for word in words):
+        return words
+    for word in test.dropped:
+        if word in words:  # the last, since an earlier one may be an option's value
+            del words[len(words) - 1 - words[::-1].index(word)]
+    return [*words, *test.added]

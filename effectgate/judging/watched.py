@@ -1,0 +1,196 @@
+"""Judge the calls of watched tests. The one question is whether each is all-or-nothing."""
+
+from collections import Counter
+from collections.abc import Collection, Hashable, Sequence
+from typing import NamedTuple
+
+from effectgate.judging import faults
+from effectgate.judging.blame import commits_to_blame
+from effectgate.judging.findings import WORST, Census, Doubt, Finding, Judgement, Result
+from effectgate.judging.history import Attempt, History
+from effectgate.judging.standards import Standards
+from effectgate.state.values import SCHEMA_TABLE, UNCHANGED
+from effectgate.suite.values import ANY_REPLY, Case, Suite
+from effectgate.trials.values import Trial
+from effectgate.verdicts import Cause, Gate, Verdict
+from effectgate.watch.messages import HIDDEN_COMMITS, LOST_THREAD, Test
+from effectgate.worker.messages import Ending, Outcome, Sighting
+from effectgate.worker.statements import ENDINGS, Statement, verb
+
+MANY = 2  # a loop that runs twice can tear wherever a longer one can
+HINTS = {
+    Verdict.TORN: "Put one transaction around the call. If a table may be kept by itself, --ignore it.",
+    Verdict.LOST: "Let the error reach the reply. If a table may be lost, --ignore it.",
+}
+
+
+class Visit(NamedTuple):
+    """One call that a test has made."""
+
+    test: Test
+    label: str
+    name: str  # as a case
+    tried: Sighting | None = None  # in the first clean run, if that got to its end
+    pattern: Hashable = None  # None if it writes nothing
+    result: Result | None = None  # None if it needed no sweep
+    real: Sighting | None = None
+
+    @property
+    def is_swept(self) -> bool:
+        return self.result is not None and self.result.judgement.trials > 1
+
+    def with_doubt(self, reason: str, cause: Cause, first: Outcome | None = None) -> "Visit":
+        """In place of any findings, which would rest on a trial that is no standard."""
+        case = Case(self.name, True, {}, {}, ANY_REPLY, None, None)
+        clean = self.result.clean if self.result else Trial(first or Outcome(Ending.STOPPED), UNCHANGED, {})
+        trials = self.result.judgement.trials if self.result else 1
+        doubts = [Doubt(Gate.FAULTS, reason, cause=cause)]
+        return self._replace(result=Result(case, clean, Judgement(Gate.FAULTS, trials, doubts=doubts)))
+
+
+def after_the_first_run(visit: Visit, first: Outcome, lost_threads: int) -> Visit:
+    """With a result, if the call can't be swept."""
+    if first.ended is Ending.TIMED_OUT and lost_threads:
+        return visit.with_doubt(
+            f"it timed out after {first.timeout:g} s; perhaps {LOST_THREAD}", Cause.THREAD, first
+        )
+    if first.ended is Ending.TIMED_OUT:
+        return visit.with_doubt(
+            f"a trial timed out after {first.timeout:g} s; raise --timeout", Cause.DIFFERS, first
+        )
+    if not (tried := first.sighting) or first.ended is Ending.DIED:
+        return visit.with_doubt(
+            f"a trial's process ended with status {first.exit_status}", Cause.DIFFERS, first
+        )
+    if first.raised:
+        tried = tried._replace(ending=f"the exception {first.raised.names[0]}")
+    visit = visit._replace(tried=tried)
+    return visit.with_doubt(HIDDEN_COMMITS, Cause.FIXTURE, first) if tried.is_unfinished else visit
+
+
+def is_a_success(first: Outcome) -> bool:
+    return first.ended is Ending.RETURNED and first.reading.claims_success is not False
+
+
+def pattern_of(first: Trial, ignore: Collection[str]) -> Hashable:
+    """Equal for calls that need only one sweep between them, and None for one that writes nothing.
+
+    The lines count too: one caller of a transaction may swallow the error that another passes on.
+    """
+    statements = [statement for statement in first.outcome.statements if statement.on_disk]
+    tables = {table for statement in statements if not statement.error for table in statement.writes}
+    if not first.state.changes and not tables.difference(ignore, [SCHEMA_TABLE]):
+        return None
+    steps = Counter(
+        (
+            verb(s.sql),
+            s.writes,
+            s.commits,
+            s.in_transaction,
+            bool(s.error),
+            s.place.lines,
+            s.place.application,
+        )
+        for s in statements
+        if s.writes or verb(s.sql) in ENDINGS
+    )
+    rows = {
+        (part.name, min(change.removed.total, MANY), min(change.added.total, MANY))
+        for part, change in first.state.changes.items()
+    }
+    return (
+        tuple((step, min(times, MANY)) for step, times in steps.items()),
+        frozenset(rows),
+        is_a_success(first.outcome),
+    )
+
+
+def judge(history: History, standards: Standards, suite: Suite) -> Judgement:
+    def stack_of(verdict: Verdict, attempt: Attempt) -> Hashable:
+        committed = commits_to_blame(attempt.trial.outcome.statements, attempt.trial.state)
+        return _stack(verdict, committed, history.clean)
+
+    judgement = faults.judge(history, standards, suite, stack_of)
+    return judgement._replace(
+        trials=judgement.trials + 2,  # the first two clean runs
+        findings=sorted(map(_with_one_commit, judgement.findings), key=lambda finding: finding.rank),
+        doubts=list({doubt.reason: doubt for doubt in map(without_the_suite, judgement.doubts)}.values()),
+        grid=(),
+    )
+
+
+def _stack(verdict: Verdict, committed: Sequence[Statement], clean: Trial) -> Hashable:
+    """The last commit of a torn trial made its state. A kill after each earlier one shows those."""
+    commits = committed[-1:] or commits_to_blame(clean.outcome.statements, clean.state)[:1]
+    return verdict, *((c.place.lines, c.place.application, c.place.innermost or c.commits) for c in commits)
+
+
+def _with_one_commit(finding: Finding) -> Finding:
+    left = finding.aftermath and finding.aftermath._replace(committed=finding.aftermath.committed[-1:])
+    return finding._replace(aftermath=left, hint=HINTS.get(finding.verdict))
+
+
+def without_the_suite(doubt: Doubt) -> Doubt:
+    """The gate's remedies name the keys of a suite, and here there is none."""
+    problem, _, remedy = doubt.reason.partition("; ")
+    if '"' in remedy or "--gate" in remedy:
+        remedy = "leave its table out with --ignore, or check this call with a suite"
+    return doubt._replace(
+        reason=f"{problem}; {remedy}" if remedy else problem, cause=doubt.cause or Cause.OTHER
+    )
+
+
+def after_the_real_call(visit: Visit, real: Sighting, ignore: Collection[str]) -> Visit:
+    visit, tables = visit._replace(real=real), real.tables.difference(ignore)
+    if not (tried := visit.tried):  # no trial could be run, which is no loss if there was nothing to sweep
+        return visit if tables else visit._replace(result=None)
+    if not tables and visit.pattern is None and not visit.result:
+        return visit
+    if tried.ending != real.ending:
+        difference = f"ends with {tried.ending}, and the real call with {real.ending}"
+    elif unseen := sorted(tables - tried.tables):
+        difference = f"does not write to {', '.join(unseen)}, and the real call does"
+    else:
+        return visit
+    reason = f"a clean trial {difference}; it may need a thread, a socket or a process of the test's"
+    return visit.with_doubt(reason, Cause.DIFFERS)._replace(pattern=None)
+
+
+def results_of(visits: Sequence[Visit]) -> tuple[list[tuple[Test, Result]], Census]:
+    """Each stack is reported once, with the first call that shows it. That finding names the others."""
+    results = [(visit.test, visit.result) for visit in visits if visit.result]
+    callers: dict[Hashable, list[str]] = {}
+    unjudged, causes = Counter[str](), Counter[str]()
+
+    def stack_of(finding: Finding, result: Result) -> Hashable:
+        return _stack(finding.verdict, finding.aftermath.committed if finding.aftermath else (), result.clean)
+
+    shown = []
+    for test, result in results:
+        findings = [finding for finding in result.judgement.findings if finding.verdict in WORST]
+        doubts = [doubt for doubt in result.judgement.doubts if doubt.cause is not Cause.UNCLEAR]
+        unjudged.update({str(f.verdict) for f in result.judgement.findings if f.verdict not in WORST})
+        unjudged.update({str(d.cause) for d in result.judgement.doubts if d.cause is Cause.UNCLEAR})
+        causes.update({str(doubt.cause) for doubt in doubts})
+        new = [finding for finding in findings if stack_of(finding, result) not in callers]
+        for finding in findings:
+            callers.setdefault(stack_of(finding, result), []).append(result.case.id)
+        if new or doubts or not findings:
+            shown.append(
+                (test, result._replace(judgement=result.judgement._replace(findings=new, doubts=doubts)))
+            )
+
+    def with_the_others(result: Result) -> Result:
+        findings = [f._replace(also=callers[stack_of(f, result)][1:]) for f in result.judgement.findings]
+        return result._replace(judgement=result.judgement._replace(findings=findings))
+
+    census = Census(
+        calls=len(visits),
+        swept=sum(visit.is_swept for visit in visits),
+        repeats=sum(visit.pattern is not None and not visit.result for visit in visits),
+        wrote_nothing=sum(visit.pattern is None and not visit.result for visit in visits),
+        trials=sum(result.judgement.trials for _, result in results),
+        unjudged=dict(sorted(unjudged.items())),
+        causes=dict(sorted(causes.items())),
+    )
+    return [(test, with_the_others(result)) for test, result in shown], census

@@ -1,0 +1,111 @@
+"""Run the command that watch was given, and hear what its Python processes say."""
+
+import os
+import pickle
+import select
+import signal
+import socket
+import subprocess
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import IO, NamedTuple
+
+from effectgate.errors import CannotRun
+from effectgate.launch import PACKAGE
+from effectgate.trials.host import WATCH
+from effectgate.trials.janitor import Janitor, kill
+from effectgate.watch.messages import Message, at_the_door
+
+GRACE = 10  # seconds that the tests get to tidy up after Ctrl-C
+
+
+class Command:
+    def __init__(self, words: Sequence[str], functions: Sequence[str], folder: str, janitor: Janitor) -> None:
+        self.folder, self.janitor = folder, janitor
+        self.door = socket.socket(socket.AF_UNIX)
+        at_the_door(folder, self.door.bind)
+        self.door.listen(socket.SOMAXCONN)
+        paths = filter(None, [os.path.join(PACKAGE, "watch", "startup"), os.environ.get("PYTHONPATH")])
+        variables = {"PYTHONPATH": os.pathsep.join(paths), WATCH: f"{' '.join(functions)};{folder}"}
+        try:
+            # In a session of its own, so that it gets each request to stop just once, and from here.
+            self.process = subprocess.Popen(words, env=os.environ | variables, start_new_session=True)
+        except OSError as error:
+            self.door.close()
+            raise CannotRun(f"{words[0]} can't be started: {error.strerror}; check the command") from None
+        janitor.note(self.process.pid, is_running=True)
+
+    def messages(self) -> Iterator[tuple[Message, socket.socket]]:
+        """Each with its connection, until the command has ended."""
+        while True:
+            has_ended = self.process.poll() is not None
+            if select.select([self.door], [], [], 0 if has_ended else 0.02)[0]:
+                with self.door.accept()[0] as channel, channel.makefile("rb") as stream:
+                    try:
+                        message = pickle.load(stream)
+                    except (EOFError, pickle.UnpicklingError, OSError):  # its process was stopped
+                        continue
+                    yield message, channel
+            elif has_ended:
+                return
+
+    def has_left(self, mark: str) -> bool:
+        """Whether some Python made this file as it started. See sitecustomize.py."""
+        return os.path.exists(os.path.join(self.folder, mark))
+
+    def stop(self) -> None:
+        self.door.close()  # so that any call goes straight on
+        if self.process.returncode is None:
+            with suppress(OSError, subprocess.TimeoutExpired):
+                os.killpg(self.process.pid, signal.SIGINT)
+                self.process.wait(GRACE)
+            kill(self.process.pid)
+            self.process.wait()
+        self.janitor.note(self.process.pid, is_running=False)
+
+
+class Fork(NamedTuple):
+    """A worker that a sweeper has forked, and will reap."""
+
+    pid: int
+    stdin: IO[bytes]
+    stdout: IO[bytes]
+
+    def wait(self) -> None:
+        pass
+
+
+class Sweeper:
+    def __init__(self, pid: int, channel: socket.socket, timeout: float) -> None:
+        self.pid, self.channel, self.asking = pid, channel, threading.Lock()
+        channel.settimeout(timeout)
+
+    def launch(self, stderr: int) -> Fork:
+        (their_stdin, stdin), (stdout, their_stdout) = os.pipe(), os.pipe()
+        pipes = open(stdin, "wb"), open(stdout, "rb")
+        try:
+            with self.asking:
+                socket.send_fds(self.channel, [b"+"], [their_stdin, their_stdout, stderr])
+                return Fork(int(self.channel.recv(32)), *pipes)
+        except (OSError, ValueError):
+            for pipe in pipes:
+                pipe.close()
+            self._kill()  # it may hold the pipes that are on their way to it
+            raise CannotRun("the tests' process could not be forked for a trial") from None
+        finally:
+            os.close(their_stdin)
+            os.close(their_stdout)
+
+    def dismiss(self) -> None:
+        """The real call goes on once the sweeper has gone."""
+        with suppress(OSError):
+            self.channel.shutdown(socket.SHUT_WR)
+            try:
+                self.channel.recv(1)
+            except TimeoutError:
+                self._kill()
+
+    def _kill(self) -> None:
+        with suppress(OSError):
+            os.kill(self.pid, signal.SIGKILL)

@@ -1,0 +1,160 @@
+"""In the tests' own process: stop at each call, have it swept, then let it go on."""
+
+import _socket
+import functools
+import posix
+import sys
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from random import getstate
+from signal import ITIMER_REAL, SIGKILL, setitimer
+from types import FunctionType, ModuleType
+from typing import Any
+
+from effectgate.watch import frameworks, messages, sweeper, writers
+from effectgate.watch.bystander import Resident
+from effectgate.watch.frameworks import Entrance
+from effectgate.watch.messages import Arrival, Departure, Hooked, Test
+from effectgate.worker import openers, sleeps, stacks
+from effectgate.worker.imports import replace_in
+from effectgate.worker.messages import Sighting
+from effectgate.worker.replacing import AnyFunction, is_async, replace
+
+
+def install(folder: str, functions: Sequence[str]) -> None:
+    """Before any connection is opened."""
+    probe = Resident()
+    probe.install()
+    openers.install(probe)
+    probe.guard.allow = ("files", "network", "subprocess")  # until a trial has a guard of its own
+    sleeps.install()
+    frameworks.install()
+    probe.on_other_write = writers.Writers(folder).note
+    calls = Calls(folder, probe, [function.partition(":")[0] for function in functions])
+    for entrance in list(map(_entrance_for, functions)) or frameworks.ENTRANCES:
+        replace_in(entrance.module, functools.partial(calls.hook, entrance))
+
+
+def _entrance_for(function: str) -> Entrance:
+    module, _, name = function.partition(":")
+    return Entrance(module, name, lambda *args, **kwargs: name, _kind_of)
+
+
+def _kind_of(reply: object) -> str:
+    return (
+        f"the reply {reply}"
+        if reply is None or type(reply) is bool
+        else f"a reply of type {type(reply).__name__}"
+    )
+
+
+class Calls:
+    def __init__(self, folder: str, probe: Resident, own_modules: Sequence[str]) -> None:
+        self.folder, self.probe, self.own_modules = folder, probe, own_modules
+        self.one_at_a_time = threading.Lock()  # so only the outermost, even across threads
+
+    def hook(self, entrance: Entrance, module: ModuleType) -> dict[str, object]:
+        *path, name = entrance.name.split(".")
+        owner = functools.reduce(lambda outer, part: getattr(outer, part, None), path, module)  # type: ignore[arg-type, return-value]
+        found, problem = getattr(owner, name, None), None
+        if type(getattr(found, "__func__", found)) is FunctionType:
+            replace(owner, name, functools.partial(self._stand_in, entrance))
+        elif found is None:
+            problem = f"{entrance.module} has no {entrance.name}"
+        else:
+            problem = (
+                f"that is a {type(found).__name__}; name a function or a method that is written in Python"
+            )
+        if self.own_modules:
+            messages.tell(self.folder, Hooked(f"{entrance.module}:{entrance.name}", problem))
+        return {}
+
+    def _stand_in(self, entrance: Entrance, function: AnyFunction) -> AnyFunction:
+        async def awaited(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            with self._watching(entrance, function, args, kwargs) as replies:
+                replies.append(await function(*args, **kwargs))
+                return replies[0]
+
+        def called(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            with self._watching(entrance, function, args, kwargs) as replies:
+                replies.append(function(*args, **kwargs))
+                return replies[0]
+
+        return functools.wraps(function)(awaited if is_async(function) else called)
+
+    @contextmanager
+    def _watching(
+        self, entrance: Entrance, function: AnyFunction, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Iterator[list[Any]]:
+        """The caller puts the real reply into the list."""
+        replies: list[Any] = []
+        if not self.one_at_a_time.acquire(blocking=False):
+            yield replies
+            return
+        probe, caller, ending = self.probe, posix.getpid(), ""
+        probe.calls, probe.tables = probe.calls + 1, set()
+        try:
+            others = len(sys._current_frames()) - 1
+            self._pause(
+                sweeper.Paused(probe, entrance, function, args, kwargs, self.own_modules, others, getstate())
+            )
+            yield replies
+            ending = str(entrance.status(replies[0]))
+        except BaseException as error:
+            ending = ending or f"the exception {type(error).__name__}"
+            raise
+        finally:
+            tables, probe.tables = frozenset(probe.tables or ()), None
+            if probe.unwatched.driver:
+                tables |= {probe.unwatched.driver}  # it may have written to any
+            if caller == posix.getpid():  # and not a process that the call has forked
+                messages.tell(self.folder, Departure(caller, Sighting(ending, tables)))
+            self.one_at_a_time.release()
+
+    def _pause(self, paused: sweeper.Paused) -> None:
+        """Return when the sweep is over. Whatever goes wrong with it, the real call is made."""
+        with suppress(OSError), ExitStack() as at_the_end:
+            channel = messages.connect(self.folder)
+            at_the_end.callback(channel.close)
+            at_the_end.callback(setitimer, ITIMER_REAL, *setitimer(ITIMER_REAL, 0))  # a test's time limit
+            label, images = _label(paused), self.probe.images()
+            child = _fork(channel, paused)
+            try:
+                arrival = Arrival(posix.getpid(), child, _test(), label, images, paused.other_threads)
+                messages.send(channel, arrival)
+                posix.waitpid(child, 0)
+            except BaseException:  # such as Ctrl-C
+                with suppress(OSError):
+                    if not posix.waitpid(child, posix.WNOHANG)[0]:
+                        posix.kill(child, SIGKILL)
+                        posix.waitpid(child, 0)
+                raise
+
+
+def _fork(channel: _socket.socket, paused: sweeper.Paused) -> int:
+    with warnings.catch_warnings() if paused.other_threads else ExitStack():
+        if paused.other_threads:  # from Python 3.12 a fork warns of them
+            warnings.simplefilter("ignore", DeprecationWarning)
+        child = posix.fork()
+    if not child:
+        sweeper.serve(channel, paused)
+    return child
+
+
+def _label(paused: sweeper.Paused) -> str:
+    try:
+        return paused.entrance.label(*paused.args, **paused.kwargs)
+    except Exception:  # the real call is the one to complain of its arguments
+        return paused.entrance.name
+
+
+def _test() -> Test:
+    main = sys._current_frames().get(threading.main_thread().ident or 0)
+    test = frameworks.running_test(stacks.outwards(sys._getframe())) or frameworks.running_test(
+        stacks.outwards(main)
+    )
+    return test or Test(writers.line_of_a_script(stacks.outwards(sys._getframe())))

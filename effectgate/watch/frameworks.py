@@ -1,0 +1,149 @@
+"""All that is particular to a web framework, a driver or a test runner. None of them is imported here."""
+
+import _thread
+import functools
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from types import FrameType, ModuleType
+from typing import Any, NamedTuple
+
+from effectgate.errors import CannotRun
+from effectgate.verdicts import Cause
+from effectgate.watch.messages import HIDDEN_COMMITS, Test
+from effectgate.worker.imports import replace_in
+
+
+class Entrance(NamedTuple):
+    """A function through which tests call the application."""
+
+    module: str
+    name: str
+    label: Callable[..., str]  # from its arguments
+    status: Callable[[Any], object]  # from its reply, which must stay unread
+    readable: Callable[[Any], Any] = lambda reply: reply  # in a trial
+    ready: Callable[..., object] = lambda *args, **kwargs: None  # in a trial, with its arguments
+
+
+def _request(environ: dict[str, Any]) -> str:
+    return f"{environ.get('REQUEST_METHOD', 'GET')} {environ.get('PATH_INFO', '/')}"
+
+
+def _django_request(_: object, /, **request: Any) -> str:
+    return _request({"REQUEST_METHOD": request.get("method"), "PATH_INFO": request.get("path")} | request)
+
+
+def _command(_: object, cli: Any, args: Any = None, *rest: object, **options: object) -> str:
+    words = args.split() if type(args) is str else args if type(args) in (list, tuple) else ()
+    commands = vars(cli).get("commands", ())
+    return next((word for word in words if type(word) is str and word in commands), str(cli.name))
+
+
+def _without_the_portal(transport: Any, _: object) -> None:
+    """The lifespan's event loop ran on a thread. With no portal, the request starts a loop of its own."""
+    transport.portal_factory.__self__.portal = None
+
+
+def _once_read(response: Any) -> Any:
+    response.read()
+    return response
+
+
+def _http(response: Any) -> str:
+    return f"HTTP {response.status_code}"
+
+
+ENTRANCES = (
+    Entrance("django.test.client", "Client.request", _django_request, _http),
+    Entrance("django.test.client", "AsyncClient.request", _django_request, _http),
+    Entrance(
+        "werkzeug.test",
+        "Client.run_wsgi_app",  # not `open`, which follows redirects
+        lambda _, environ, *rest, **options: _request(environ),
+        lambda reply: f"HTTP {reply[1][:3]}",
+        lambda reply: sys.modules["werkzeug.wrappers"].Response(*reply),
+    ),
+    Entrance(
+        "starlette.testclient",
+        "_TestClientTransport.handle_request",
+        lambda _, request: f"{request.method} {request.url.path}",
+        _http,
+        _once_read,
+        _without_the_portal,
+    ),
+    Entrance("click.testing", "CliRunner.invoke", _command, lambda result: f"exit code {result.exit_code}"),
+)
+
+_aiosqlite_connections: "weakref.WeakSet[Any]" = weakref.WeakSet()
+
+
+def install() -> None:
+    replace_in("aiosqlite.core", _remember_aiosqlite)
+
+
+def _remember_aiosqlite(core: ModuleType) -> dict[str, object]:
+    original = core.connect
+
+    @functools.wraps(original)
+    def connect(*args: Any, **kwargs: Any) -> Any:
+        # Only its own thread uses the connection, so this changes nothing but that it can be copied.
+        connection = original(*args, **kwargs | {"check_same_thread": False})
+        _aiosqlite_connections.add(connection)
+        return connection
+
+    return {"connect": connect}
+
+
+def restart_threads() -> None:
+    for connection in [each for each in _aiosqlite_connections if each._connection is not None]:
+        connection._tx = type(connection._tx)()  # the lost thread was waiting on the old queue
+        if serve := getattr(sys.modules["aiosqlite.core"], "_connection_worker_thread", None):
+            _thread.start_new_thread(serve, (connection._tx,))
+        else:  # before version 0.22, the connection was the thread
+            _thread.start_new_thread(connection.run, ())
+
+
+def leave_djangos_test_case() -> list[object]:
+    """Forget the transaction that TestCase rolls back. The result is the connections that were in one."""
+    database = sys.modules.get("django.db")
+    wrappers = database.connections.all(initialized_only=True) if database else ()
+    inside = [wrapper for wrapper in wrappers if wrapper.vendor == "sqlite" and wrapper.in_atomic_block]
+    for wrapper in inside:
+        outside = {"in_atomic_block": False, "autocommit": True, "commit_on_exit": True}
+        outside |= {name: [] for name in ("atomic_blocks", "savepoint_ids", "run_on_commit")}  # type: ignore[misc]
+        # These are private. Savepoints would be no standard: atomic(savepoint=False) sends no SQL.
+        marks = [getattr(block, "_from_testcase", False) for block in vars(wrapper).get("atomic_blocks", ())]
+        if not (marks and all(marks) and outside.keys() <= vars(wrapper).keys()):
+            raise CannotRun(HIDDEN_COMMITS, cause=Cause.FIXTURE)
+        vars(wrapper).update(outside)
+    return [wrapper.connection for wrapper in inside]
+
+
+def listen_for_messages() -> list[str]:
+    """A list that will hold those for the next page. They tell a redirect after an error from a success."""
+    messages: list[str] = []
+    if flask := sys.modules.get("flask"):
+        flask.message_flashed.connect(lambda _, message, **rest: messages.append(str(message)), weak=False)
+    if storage := sys.modules.get("django.contrib.messages.storage.base"):
+        original = storage.BaseStorage.add
+
+        def add(self: object, level: int, message: object, *args: Any, **kwargs: Any) -> Any:
+            messages.append(str(message))
+            return original(self, level, message, *args, **kwargs)
+
+        storage.BaseStorage.add = add
+    return messages
+
+
+def running_test(frames: Iterator[FrameType]) -> Test | None:
+    """From the outermost frame inwards, since pytest also runs unittest's tests."""
+    for frame in reversed(list(frames)):
+        where = frame.f_globals.get("__name__"), frame.f_code.co_name
+        if where == ("_pytest.runner", "call_and_report"):
+            item = frame.f_locals["item"]
+            name = item.config.cwd_relative_nodeid(item.nodeid)
+            return Test(name, ("pytest", "py.test"), tuple(item.config.option.file_or_dir), (name,))
+        if where == ("unittest.case", "run"):
+            name = frame.f_locals["self"].id()
+            return Test(name, ("unittest", "manage.py", "django-admin", "django"), (), ("-k", f"*{name}"))
+    return None

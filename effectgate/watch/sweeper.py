@@ -1,0 +1,166 @@
+"""The sweeper is a fork of the tests' process, just as a call begins. It forks the workers for that call."""
+
+import _socket
+import os
+import posix
+import resource
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from types import FrameType
+from typing import Any, BinaryIO, NamedTuple, NoReturn
+
+from effectgate.errors import CannotRun
+from effectgate.verdicts import Cause
+from effectgate.watch import frameworks, inherited
+from effectgate.watch.bystander import Resident
+from effectgate.watch.frameworks import Entrance
+from effectgate.watch.messages import LOST_THREAD, Source
+from effectgate.watch.moving import Mover, can_move
+from effectgate.worker import process, reading, stacks
+from effectgate.worker.interference import Interference
+from effectgate.worker.loader import Loaded
+from effectgate.worker.messages import Call, Ending, Outcome, Sighting, Waiting
+from effectgate.worker.probe import Probe
+from effectgate.worker.replacing import AnyFunction, is_async
+
+LOOK_EVERY = 0.2  # seconds, for a wait that no thread can end
+
+
+class Paused(NamedTuple):
+    """A call that is about to be made."""
+
+    probe: Resident
+    entrance: Entrance
+    function: AnyFunction
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    own_modules: Sequence[str]
+    other_threads: int
+    random_state: Any  # a fork would forget the tests' seed
+
+
+def serve(channel: _socket.socket, paused: Paused) -> NoReturn:
+    """Fork a worker for each set of pipes that arrives, until the main process hangs up."""
+    workers = []
+    try:
+        posix.setsid()  # Ctrl-C is for the tests
+        shared = inherited.descriptors(but=[channel.fileno()])
+        inherited.replace(shared)
+        inherited.protect_shared_memory()
+        _undo_the_runners_hooks()
+        can_move()  # once, for every trial
+        stacks.floor = sys._getframe()
+        while pipes := socket.recv_fds(channel, 1, 3)[1]:  # type: ignore[arg-type]
+            if not (worker := posix.fork()):
+                channel.close()
+                _become_a_worker(pipes, paused, [number for number in shared if number > 2])
+            workers.append(worker)
+            for pipe in pipes:
+                posix.close(pipe)
+            channel.sendall(b"%d\n" % worker)
+    finally:
+        for worker in workers:
+            with suppress(OSError):
+                posix.kill(worker, signal.SIGKILL)
+                posix.waitpid(worker, 0)
+        posix._exit(0)
+
+
+def _undo_the_runners_hooks() -> None:
+    sys.settrace(None)  # coverage.py's, or a debugger's
+    threading.settrace(None)
+    vars(os).update(_exit=posix._exit, fork=posix.fork)  # coverage.py can make these save its data
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def _become_a_worker(pipes: Sequence[int], paused: Paused, shared: Sequence[int]) -> NoReturn:
+    try:
+        posix.setsid()
+        for number, pipe in enumerate(pipes):
+            posix.dup2(pipe, number)
+            posix.close(pipe)
+        process.main(lambda orders, messages: Double(orders, messages, paused, shared))
+    finally:
+        posix._exit(2)
+
+
+class Double(process.Worker):
+    """It has the tests' code, fixtures and mocks, and makes their call on private databases."""
+
+    def __init__(self, orders: BinaryIO, messages: BinaryIO, paused: Paused, shared: Sequence[int]) -> None:
+        self.paused, self.shared, self.ending = paused, shared, ""
+        super().__init__(orders, messages)
+        self.forks, self.random_state = True, paused.random_state
+
+    def settle_in(self, folder: str) -> Probe:
+        self.places.max_lines = None  # findings are told apart by their whole stack
+        for name in self.paused.own_modules:
+            if top := sys.modules.get(name.partition(".")[0]):
+                self.places.add_own(getattr(top, "__path__", None) or [top.__file__ or ""])
+        self.paused.probe.start_over(self.guard, self.places.current, self.give_up)
+        return self.paused.probe
+
+    def import_for_forking(self, libraries: tuple[str, ...]) -> bool:
+        return True
+
+    def refuse(self, action: str, remedy: str) -> NoReturn:
+        super().refuse(action, "mock that in the test, or check this call with a suite")
+
+    def call(self, call: Call) -> None:
+        paused = self.paused
+        if driver := paused.probe.unwatched.driver:
+            raise CannotRun(f"the tests use {driver}, whose statements can't be seen", cause=Cause.DRIVER)
+        inherited.replace(self.shared)
+        mover = Mover(paused.probe, self._fetch if call.explores else self._refuse_to_fetch)
+        mover.move_all(set_free=frameworks.leave_djangos_test_case())
+        frameworks.restart_threads()
+        paused.entrance.ready(*paused.args, **paused.kwargs)
+        if paused.other_threads:
+            signal.signal(signal.SIGALRM, self._look_for_an_endless_wait)
+            signal.setitimer(signal.ITIMER_REAL, LOOK_EVERY, LOOK_EVERY)
+        self.loaded = Loaded(self._the_call(frameworks.listen_for_messages()), None, None, None)
+        super().call(call)
+
+    def _the_call(self, messages: list[str]) -> Callable[[], Any]:
+        _, entrance, function, args, kwargs, *_ = self.paused
+
+        def read(reply: Any) -> Any:
+            self.ending = str(entrance.status(reply))
+            if hasattr(type(reply), "__await__") or hasattr(type(reply), "__aiter__"):
+                return reply
+            received = reading.receive(entrance.readable(reply))
+            if not received.summary:
+                return received
+            summary = received.summary | ({"messages": messages} if messages else {})
+            return reading.Received(summary, summary)  # the response itself holds half the application
+
+        async def awaited() -> Any:
+            return read(await function(*args, **kwargs))
+
+        def called() -> Any:
+            return awaited() if is_async(function) else read(function(*args, **kwargs))
+
+        vars(called)["__wrapped__"] = function
+        return called
+
+    def outcome(self, ended: Ending, interference: Interference) -> Outcome:
+        is_unfinished = any(watch.pending and watch.is_left_open() for watch in self.probe.watches)
+        sighting = Sighting(self.ending, frozenset(self.paused.probe.tables or ()), is_unfinished)
+        return super().outcome(ended, interference)._replace(sighting=sighting)
+
+    def _fetch(self, source: Source) -> None:
+        """The main process copies it, since closing a file here would drop this process's locks on it."""
+        self.ask(Waiting(database=source.name))
+
+    def _refuse_to_fetch(self, source: Source) -> None:
+        self.refuse(f"open a database that the first clean run did not: {source.name}", "")
+
+    def _look_for_an_endless_wait(self, _: int, frame: FrameType | None) -> None:
+        if frame and frame.f_code is threading.Condition.wait.__code__ and frame.f_locals["timeout"] is None:
+            if len(sys._current_frames()) == 1:
+                self.give_up(CannotRun(LOST_THREAD, cause=Cause.THREAD))
