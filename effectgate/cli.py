@@ -144,7 +144,7 @@ def _status_after(report: Report) -> int:
         return CANNOT_RUN
     if report.cases_that(Status.FAILED):
         return FINDING
-    return INCONCLUSIVE if report.cases_that(Status.INCONCLUSIVE) or (census and census.problem) else PASSED
+    return INCONCLUSIVE if report.cases_that(Status.INCONCLUSIVE) or (census and census.doubt) else PASSED
 
 
 def check(given: options.Options, progress: terminal.Progress) -> Report:

@@ -1,6 +1,7 @@
 """Take one call of a watched test through the faults gate."""
 
 import os
+import time
 from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import closing
 from typing import NamedTuple
@@ -30,6 +31,7 @@ from effectgate.watch.messages import Arrival, Source
 from effectgate.watch.moving import private_name
 from effectgate.worker.messages import Call, Go, Outcome, Waiting
 
+GLANCE = 0.001  # seconds: enough to see whether a call leaves anything running
 MAX_STATEMENTS = 500  # the tests wait meanwhile, and a sweep's time grows with the square of this
 
 
@@ -49,6 +51,7 @@ class Visitor(NamedTuple):
         benches = [
             Bench(n, home, program, self.timeout, self.janitor, launch) for n in range(max(2, self.jobs))
         ]
+        began = time.time()
         visit = Visit(arrival.test, arrival.label, name)
         try:
             with closing(Pool(benches, self.jobs)) as pool:
@@ -57,8 +60,8 @@ class Visitor(NamedTuple):
                 visit = watched.after_the_first_run(visit, first, arrival.other_threads)
                 if visit.result or not any(each.writes and each.on_disk for each in first.statements):
                     return visit
-                observer = self._observer(benches[0].folder, start)
-                trial = Trial(first, observer.state(benches[0].folder, start), {})
+                observer = self._observer(benches[0].folder, start, began)
+                trial = Trial(first, observer.state(benches[0].folder, start), {}, clock=observer.clock())
                 visit = visit._replace(pattern=watched.pattern_of(trial, self.ignore))
                 if visit.pattern is None or visit.pattern in swept:
                     return visit
@@ -84,7 +87,7 @@ class Visitor(NamedTuple):
                 file.write(image)
         host = bench.host()
         folders.refill(bench.folder, start)
-        answer = host.ask(Call({}, explores=True), self.timeout)
+        answer = host.ask(Call({}, explores=True, lingers=GLANCE), self.timeout)
         while isinstance(answer, Waiting):
             name = private_name(Source(answer.database))
             if os.path.isfile(real := os.path.realpath(answer.database)):
@@ -95,24 +98,25 @@ class Visitor(NamedTuple):
             answer = host.ask(Go(), self.timeout)
         return answer
 
-    def _observer(self, folder: str, start: str) -> Observer:
+    def _observer(self, folder: str, start: str, began: float) -> Observer:
         """A report names the tables of one database without its file: the first that the call changes."""
         files.recover(folder)
         names = files.databases(folder)
         changed = [n for n in names if not files.same_bytes(os.path.join(folder, n), os.path.join(start, n))]
         ignore = [*self.ignore, *(f"{name}:{table}" for name in names for table in self.ignore)]
-        return Observer(next(iter(changed or names), ""), (), ignore)
+        return Observer(next(iter(changed or names), ""), (), ignore, began)
 
 
 def _sweep(lab: Lab, first: Trial) -> Result:
     (case,) = lab.suite.cases
     if (count := first.outcome.statement_count - first.outcome.inner_rows) > MAX_STATEMENTS:
         raise CannotRun(f"it runs {count:,} statements, and the limit is {MAX_STATEMENTS}; use less data")
-    call = Call({}, lingers=min(LINGER, lab.timeout / 2))
-    history = History(case, lab.run(lab.pool.benches[0], Clean(case.id), call), True, lab.start.words)
-    if history.clean.outline != first.outline:
-        raise CannotRun("clean runs differ in the rows that they change; make the call repeatable")
-    if doubt := doubt_about_late_work(case, history.clean, lab.suite):
-        raise CannotRun(watched.without_the_suite(doubt).reason, cause=Cause.THREAD)
+    if first.outcome.still_running:
+        call = Call({}, lingers=min(LINGER, lab.timeout / 2))
+        if doubt := doubt_about_late_work(
+            case, lab.run(lab.pool.benches[0], Clean(case.id), call), lab.suite
+        ):
+            raise CannotRun(watched.without_the_suite(doubt).reason, cause=Cause.THREAD)
+    history = History(case, first, True, lab.start.words)
     (history,) = faults.sweep(lab, [history], [], None, lambda *_: None)
     return Result(case, history.clean, watched.judge(history, learn([history], lab.suite), lab.suite))

@@ -103,10 +103,8 @@ class Record:
             yield "no Python was seen; it must get PYTHONPATH and EFFECTGATE_WATCH, and no -I, -E or -S"
             return
         for function in self.plan.functions:
-            module, _, name = function.partition(":")
-            if function not in self.hooked:
-                yield f"--function {function}: no test imported {module}; spell it as your imports do"
-            elif not self.hooked[function] and not any(visit.label == name for visit in self.visits):
+            is_called = any(visit.label == function.partition(":")[2] for visit in self.visits)
+            if function in self.hooked and not self.hooked[function] and not is_called:
                 yield f"--function {function}: no test called it, outside another call"
         tables = self._tables()
         yield from (
@@ -128,7 +126,14 @@ class Record:
         masked = sorted({column for result in results for column in result.judgement.masked})
         ignored = list(dict.fromkeys([*self.plan.ignore, *[SESSIONS] * (SESSIONS in self._tables())]))
         notes = [*dict.fromkeys(note for result in results for note in result.judgement.notes), *notes]
-        return Report("watch", Gate.FAULTS, results, masked, ignored, notes, census._replace(error=error))
+        doubts = [
+            f"--function {function}: no test imported that module; spell it as your imports do"
+            for function in self.plan.functions
+            if function not in self.hooked
+        ]
+        doubts += ["no call was swept, so nothing is known"] * (not census.swept)
+        census = census._replace(doubt=next(iter(doubts), None), error=error)
+        return Report("watch", Gate.FAULTS, results, masked, ignored, notes, census)
 
 
 def narrowed(command: Sequence[str], test: Test) -> list[str]:

@@ -24,7 +24,6 @@ MEANINGS = {
     Verdict.RACE: "no serial order of the callers gives this state with these replies",
 }
 WORST = (Verdict.CORRUPT, Verdict.LOST, Verdict.TORN)
-NOTHING_SWEPT = "no call was swept, so nothing is known"
 SUCCESS_HINT = 'The claim was read from the reply. If that reading is wrong, set "success" in the suite.'
 
 
@@ -205,12 +204,8 @@ class Census(NamedTuple):
     trials: int
     unjudged: Mapping[str, int]  # calls, by a verdict that only a suite judges
     causes: Mapping[str, int]  # calls that are inconclusive
+    doubt: str | None = None  # about the run as a whole
     error: str | None = None  # such as a command that failed
-
-    @property
-    def problem(self) -> str | None:
-        """With the run as a whole."""
-        return self.error or (None if self.swept else NOTHING_SWEPT)
 
 
 class Report(NamedTuple):

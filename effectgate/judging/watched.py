@@ -59,9 +59,7 @@ def after_the_first_run(visit: Visit, first: Outcome, lost_threads: int) -> Visi
             f"a trial timed out after {first.timeout:g} s; raise --timeout", Cause.DIFFERS, first
         )
     if not (tried := first.sighting) or first.ended is Ending.DIED:
-        return visit.with_doubt(
-            f"a trial's process ended with status {first.exit_status}", Cause.DIFFERS, first
-        )
+        return visit.with_doubt("the process of a clean trial ended with no reply", Cause.DIFFERS, first)
     if first.raised:
         tried = tried._replace(ending=f"the exception {first.raised.names[0]}")
     visit = visit._replace(tried=tried)
@@ -112,7 +110,7 @@ def judge(history: History, standards: Standards, suite: Suite) -> Judgement:
 
     judgement = faults.judge(history, standards, suite, stack_of)
     return judgement._replace(
-        trials=judgement.trials + 2,  # the first two clean runs
+        trials=judgement.trials + 1,  # the first clean run
         findings=sorted(map(_with_one_commit, judgement.findings), key=lambda finding: finding.rank),
         doubts=list({doubt.reason: doubt for doubt in map(without_the_suite, judgement.doubts)}.values()),
         grid=(),

@@ -37,7 +37,9 @@ def write_junit(path: str, report: Report, command: Command, seconds: Mapping[st
         )
         for r in report.results
     ]
-    if report.census and (problem := report.census.problem):  # or a run that checked nothing would be green
+    if report.census and (
+        problem := report.census.error or report.census.doubt
+    ):  # or a run that checked nothing would be green
         tests.append(Test("run", "error", problem, [problem, *footnotes(report)]))
     package = f"effectgate.{report.gate}"
     # Jenkins takes what follows the last dot for the class.

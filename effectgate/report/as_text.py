@@ -10,7 +10,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from effectgate.judging.blame import replay_of
 from effectgate.judging.escapes import steps_of
 from effectgate.judging.findings import (
-    NOTHING_SWEPT,
     Aftermath,
     Census,
     Doubt,
@@ -88,8 +87,8 @@ def _census(census: Census) -> Lines:
     if unswept := census.calls - sum(fates.values()):
         fates["could not be swept"] = unswept
     yield f"{counted(census.calls, 'call')}: {tally(fates)}"
-    if not census.swept:
-        yield f"INCONCLUSIVE  {NOTHING_SWEPT}"
+    if census.doubt:
+        yield f"INCONCLUSIVE  {census.doubt}"
     if census.unjudged:
         yield f"not judged, since they depend on fixtures: {tally(census.unjudged)}; a suite judges them"
     if census.causes:

@@ -95,6 +95,9 @@ def _remember_aiosqlite(core: ModuleType) -> dict[str, object]:
 
 
 def restart_threads() -> None:
+    if asgiref := sys.modules.get("asgiref.sync"):  # it would hand Django's queries to the main thread
+        asgiref.AsyncToSync.executors.current = None
+        asgiref.SyncToAsync.single_thread_executor = asgiref.ThreadPoolExecutor(max_workers=1)
     for connection in [each for each in _aiosqlite_connections if each._connection is not None]:
         connection._tx = type(connection._tx)()  # the lost thread was waiting on the old queue
         if serve := getattr(sys.modules["aiosqlite.core"], "_connection_worker_thread", None):

@@ -1,6 +1,7 @@
 """The sweeper is a fork of the tests' process, just as a call begins. It forks the workers for that call."""
 
 import _socket
+import gc
 import os
 import posix
 import resource
@@ -47,6 +48,7 @@ def serve(channel: _socket.socket, paused: Paused) -> NoReturn:
     """Fork a worker for each set of pipes that arrives, until the main process hangs up."""
     workers = []
     try:
+        gc.freeze()  # first, since the tests' garbage may own real files
         posix.setsid()  # Ctrl-C is for the tests
         shared = inherited.descriptors(but=[channel.fileno()])
         inherited.replace(shared)
@@ -95,7 +97,7 @@ class Double(process.Worker):
     def __init__(self, orders: BinaryIO, messages: BinaryIO, paused: Paused, shared: Sequence[int]) -> None:
         self.paused, self.shared, self.ending = paused, shared, ""
         super().__init__(orders, messages)
-        self.forks, self.random_state = True, paused.random_state
+        self.random_state = paused.random_state
 
     def settle_in(self, folder: str) -> Probe:
         self.places.max_lines = None  # findings are told apart by their whole stack
@@ -107,6 +109,10 @@ class Double(process.Worker):
 
     def import_for_forking(self, libraries: tuple[str, ...]) -> bool:
         return True
+
+    def in_own_process(self, work: Callable[[Any], None], order: Any) -> None:
+        self.forks = not order.explores  # most calls get no second trial, and a large process forks slowly
+        super().in_own_process(work, order)
 
     def refuse(self, action: str, remedy: str) -> NoReturn:
         super().refuse(action, "mock that in the test, or check this call with a suite")

@@ -1,0 +1,252 @@
+"""`effectgate watch` with the real Django, Flask, Starlette, click and SQLAlchemy."""
+
+import sys
+import textwrap
+
+from support import TORN, doubts, findings, needs_libraries
+from watching import PYTEST, WatchTest, answers, can_watch
+
+SETTINGS = """
+SECRET_KEY, ROOT_URLCONF, DEFAULT_AUTO_FIELD = "x", "shop.views", "django.db.models.AutoField"
+INSTALLED_APPS = ["shop", "django.contrib.sessions"]
+MIDDLEWARE = [
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+]
+DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "production.db", %s}}
+"""
+DATABASES = {
+    "memory": "",
+    "file": '"TEST": {"NAME": "test.db"}',
+    "WAL": '"TEST": {"NAME": "test.db"}, "OPTIONS": {"init_command": "PRAGMA journal_mode = WAL"}',
+}
+MODELS = """
+from django.db import models
+class Place(models.Model):
+    name = models.TextField()
+class Cafe(Place):
+    seats = models.IntegerField(default=4)
+class Review(models.Model):
+    place = models.ForeignKey(Place, models.CASCADE)
+"""
+VIEWS = """
+from django.contrib import messages
+from django.db import DatabaseError, transaction
+from django.http import HttpResponse, HttpResponseRedirect
+from django.urls import path
+from shop.models import Cafe, Place, Review
+
+def add(): return Place.objects.create(name="new")
+def cascade(request): Place.objects.all().delete()
+def multi_table(request): Cafe.objects.create(name="new")
+def bulk(request): Place.objects.bulk_create([Place(name=str(n)) for n in range(3)], batch_size=1)
+def atomic(request):
+    with transaction.atomic(): Review.objects.create(place=add())
+def session(request): add(); request.session["seen"] = True
+def two_steps(request): Review.objects.create(place=add())
+def on_commit(request):
+    with transaction.atomic():
+        place = add()
+        transaction.on_commit(lambda: Review.objects.create(place=place))
+def tells(request):
+    try: add(); messages.success(request, "saved")
+    except DatabaseError: messages.error(request, "try again")
+    return HttpResponseRedirect("/")
+def swallows(request):
+    try: add()
+    except DatabaseError: pass
+
+VIEWS = cascade, multi_table, bulk, atomic, session, two_steps, on_commit, tells, swallows
+urlpatterns = [path(v.__name__, lambda request, v=v: v(request) or HttpResponse("done")) for v in VIEWS]
+"""
+ANSWERS = dict.fromkeys(("cascade", "multi_table", "bulk", "atomic", "session", "tells"), "passed")
+ANSWERS |= {"two_steps": "torn", "on_commit": "torn", "swallows": "lost"}
+TESTS = """
+from django import test
+from django.db import connection, transaction
+from shop.models import Place, Review
+class Shop(test.%s):
+    def setUp(self):
+        Review.objects.create(place=Place.objects.create(name="old"))
+"""
+MANAGE = (sys.executable, "manage.py", "test")
+
+
+@can_watch
+@needs_libraries
+class DjangoTest(WatchTest):
+    def site(self, tests, database="", base="TestCase"):
+        self.env["DJANGO_SETTINGS_MODULE"] = "settings"
+        self.write("manage.py", "from django.core import management\nmanagement.execute_from_command_line()")
+        self.write("settings.py", SETTINGS % database)
+        for name, text in {
+            "__init__": "",
+            "models": MODELS,
+            "views": VIEWS,
+            "tests": TESTS % base + tests,
+        }.items():
+            self.write(f"shop/{name}.py", text)
+
+    def test_known_answers(self):
+        tests = "".join(
+            f"    def test_{name}(self): self.assertLess(self.client.post('/{name}').status_code, 400)\n"
+            for name in ANSWERS
+        )
+        runs = [(database, "TestCase") for database in DATABASES] + [("memory", "TransactionTestCase")]
+        for database, base in runs:
+            with self.subTest(database=database, base=base):
+                self.site(tests, DATABASES[database], base)
+                report = self.watch(1, command=MANAGE)
+                self.assertEqual(answers(report), {f"POST /{name}": ANSWERS[name] for name in ANSWERS})
+                self.assertEqual(report["ignored"], ["django_session"])
+                self.assertFalse((self.folder / "production.db").exists())
+        case = next(case for case in report["cases"] if "on_commit" in case["id"])
+        self.assertEqual(case["test"], "shop.tests.Shop.test_on_commit")
+        self.assertIn("1 call: 1 swept", self.execute(case["command"]).stdout)
+
+    def test_the_async_client_and_parallel_processes(self):
+        tests = """
+    async def test_awaited(self): await self.async_client.post("/two_steps")
+class Other(test.TestCase):
+    def test_plain(self): self.client.post("/atomic")
+"""
+        self.site(tests)
+        report = self.watch(1, command=[*MANAGE, "--parallel", "2"])
+        self.assertEqual(answers(report), {"POST /two_steps": "torn", "POST /atomic": "passed"})
+
+    def test_a_transaction_that_is_not_test_cases_own_is_inconclusive(self):
+        for block in (
+            "with transaction.atomic():",
+            "del connection.atomic_blocks[0]._from_testcase\n        if 1:",
+        ):
+            with self.subTest(block):
+                after = "connection.atomic_blocks[0]._from_testcase = True"
+                self.site(
+                    f"    def test(self):\n        {block} self.client.post('/cascade')\n        {after}"
+                )
+                self.assertEqual(self.watch(3, command=MANAGE)["watch"]["causes"], {"fixture": 1})
+
+
+@can_watch
+@needs_libraries
+class EntrancesTest(WatchTest):
+    def test_each_request_of_flasks_client(self):
+        code = """
+        import flask
+        site = flask.Flask(__name__)
+        site.secret_key = "x"
+        @site.post("/torn")
+        def torn(): act(sqlite3.connect("real.db")); return "done"
+        @site.post("/first")
+        def first():
+            flask.flash("saved" if save(sqlite3.connect("real.db")) else "try again")
+            return flask.redirect("/second")
+        @site.get("/second")
+        def second(): both(sqlite3.connect("real.db")); return "done"
+        """
+        script = """
+        with site.test_client() as client:
+            client.post("/torn")
+            assert client.post("/first", follow_redirects=True).text == "done"
+            assert flask.get_flashed_messages() == ["saved"] and count(db) == 3
+        """
+        self.app(TORN + textwrap.dedent(code), script)
+        self.assertEqual(
+            answers(self.watch(1)), {"POST /torn": "torn", "POST /first": "passed", "GET /second": "passed"}
+        )
+
+    def test_starlette_with_a_lifespan_and_aiosqlite(self):
+        code = """
+        import aiosqlite, contextlib
+        from starlette.applications import Starlette
+        from starlette.responses import JSONResponse
+        from starlette.routing import Route
+        @contextlib.asynccontextmanager
+        async def lifespan(_):
+            async with aiosqlite.connect(sys.argv[1]) as db:
+                await db.executescript("CREATE TABLE IF NOT EXISTS t (x)")
+                yield {"db": db}
+        async def add(request):
+            db = request.state.db
+            try:
+                for _ in range(2):
+                    await db.execute("INSERT INTO t VALUES (1)")
+                    if request.url.path == "/torn": await db.commit()  # early
+                await db.commit()
+            finally:
+                await db.rollback()
+            return JSONResponse({"ok": True})
+        site = Starlette(routes=[Route("/{name}", add, methods=["POST"])], lifespan=lifespan)
+        """
+        script = """
+        from starlette.testclient import TestClient
+        with TestClient(site) as client:
+            assert client.post("/atomic").json() == client.post("/torn").json() == {"ok": True}
+        """
+        self.app(code, script)
+        for database in ("other.db", ":memory:"):
+            with self.subTest(database):
+                report = self.watch(1, command=[sys.executable, "script.py", database])
+                self.assertEqual(answers(report), {"POST /atomic": "passed", "POST /torn": "torn"})
+                self.assertEqual(findings(report)[0]["committed_at"], self.line_of("# early"))
+
+    def test_clicks_runner(self):
+        code = """
+        import click
+        @click.group()
+        def cli(): pass
+        @cli.command()
+        def atomic(): both(sqlite3.connect("real.db")); click.echo(click.prompt("name"))
+        @cli.command()
+        def torn(): act(sqlite3.connect("real.db"))
+        """
+        script = """
+        from click.testing import CliRunner
+        assert CliRunner().invoke(cli, ["atomic"], input="ann").output.count("ann") == 2
+        assert CliRunner().invoke(cli, "torn").exit_code == 0
+        """
+        self.app(TORN + textwrap.dedent(code), script)
+        self.assertEqual(answers(self.watch(1)), {"atomic": "passed", "torn": "torn"})
+
+
+@can_watch
+@needs_libraries
+class SqlAlchemyFixturesTest(WatchTest):
+    TESTS = """
+    import app, pytest, sqlalchemy as sa
+    from sqlalchemy.orm import Session
+    @pytest.fixture
+    def session():
+        app.opened().close()
+        engine = sa.create_engine("sqlite:///real.db", connect_args={"isolation_level": None})
+        sa.event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
+        with engine.connect() as connection, connection.begin() as outer:
+            yield Session(connection, join_transaction_mode=%r)
+            outer.rollback()
+    def test_atomic(session): app.atomic(session)
+    def test_torn(session): app.torn(session)
+    def test_begun(session): session.execute(sa.text(app.NOTE)); app.begun(session)
+    def test_again(session): app.again(session)
+    """
+    CODE = """
+    from sqlalchemy import text
+    def atomic(session): session.execute(text(TAKE)); session.execute(text(NOTE)); session.commit()
+    def torn(session): session.execute(text(TAKE)); session.commit(); atomic(session)
+    def begun(session): torn(session)
+    def again(session): session.execute(text(TAKE)); session.rollback(); atomic(session)
+    """
+    FLAGS = tuple(f"--function=app:{name}" for name in ("atomic", "torn", "begun", "again"))
+
+    def test_savepoints_are_judged_as_commits(self):
+        self.app(self.CODE)
+        self.write("test_it.py", self.TESTS % "create_savepoint")
+        report = self.watch(1, *self.FLAGS, command=PYTEST)
+        self.assertEqual(
+            answers(report), {"atomic": "passed", "torn": "torn", "begun": "torn", "again": "passed"}
+        )
+
+    def test_rollback_only_hides_them(self):
+        self.app(self.CODE)
+        self.write("test_it.py", self.TESTS % "rollback_only")
+        report = self.watch(3, *self.FLAGS, command=[*PYTEST, "-k", "not again"])
+        self.assertEqual(report["watch"]["causes"], {"fixture": 3}, doubts(report))
