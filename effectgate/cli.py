@@ -63,7 +63,7 @@ class Task(NamedTuple):
     again: Command
     junit: str | None
     shows_all: bool = False  # that the code has printed, after an error
-    has_the_terminal: bool = True
+    shows_progress: bool = True  # under watch, the tests show their own
 
 
 def run_command(arguments: Sequence[str], script: str | None = None) -> int:
@@ -108,7 +108,7 @@ def watch_command(arguments: Sequence[str]) -> int:
         def watch(progress: terminal.Progress) -> Report:
             return watching.run(plan, again, progress.tick)
 
-        return Task(watch, show, again, given.junit, has_the_terminal=False)
+        return Task(watch, show, again, given.junit, shows_progress=False)
 
     return _carry_out(task)
 
@@ -118,7 +118,7 @@ def _carry_out(read_the_arguments: Callable[[], Task]) -> int:
     try:
         with terminal.interruptible():
             task = read_the_arguments()
-            with closing(terminal.Progress(task.has_the_terminal)) as progress:
+            with closing(terminal.Progress(task.shows_progress)) as progress:
                 report = task.check(progress)
             if task.junit:
                 write_junit(task.junit, report, task.again, progress.seconds)

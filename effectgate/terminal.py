@@ -21,15 +21,15 @@ STOPS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if ha
 class Progress:
     """Counts and times the trials, and says on stderr how far the run is."""
 
-    def __init__(self, may_redraw: bool = True) -> None:
+    def __init__(self, is_shown: bool = True) -> None:
         self.trials, self.doing = 0, "now the setup and the first calls"
         # By case. Trials overlap, so each counts from the last one's end.
         self.seconds: dict[str, float] = {}
         self.began = self.last_tick = time.monotonic()
         self.lock, self.closed = threading.Lock(), threading.Event()
         # A thread, since one trial or the setup may take long.
-        redraws = may_redraw and sys.stderr.isatty()
-        self.thread = threading.Thread(target=self._redraw if redraws else self._log, daemon=True)
+        show = self._redraw if sys.stderr.isatty() else self._log
+        self.thread = threading.Thread(target=show if is_shown else None, daemon=True)
         self.thread.start()
 
     def tick(self, name: TrialName) -> None:

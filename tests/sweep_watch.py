@@ -73,6 +73,12 @@ class KnownAnswersTest(WatchTest):
         self.assertEqual(case["test"], "test_shop.py::Shop::test_torn")
         self.assert_replays_alone(case)
 
+    @needs_libraries
+    def test_a_function_in_a_file_that_pytest_loads_itself(self):
+        self.app(TORN)
+        self.write("test_it.py", "import app\ndef buy(db): app.act(db)\ndef test(): buy(app.opened())")
+        self.assertEqual(answers(self.watch(1, "--function", "test_it:buy", command=PYTEST)), {"buy": "torn"})
+
     def test_in_a_child_process_of_the_command(self):
         self.app(TORN, "act(db)")
         report = self.watch(
@@ -155,7 +161,7 @@ class KnownAnswersTest(WatchTest):
         names = ("Store.inherited", "Store.of_the_class", "Store.awaited", "listed", "inner")
         report = self.watch(1, *(f"--function=app:{name}" for name in names))
         self.assertEqual(answers(report), dict(zip(names, ("passed", "passed", "lost torn", "lost torn"))))
-        self.assertEqual(report["notes"], ["--function app:inner: no test called it, outside another call"])
+        self.assertEqual(report["notes"][0], "--function app:inner: no test called it, outside another call")
 
 
 @can_watch
@@ -200,6 +206,8 @@ class WhatIsSweptTest(WatchTest):
     def test_a_rejection_that_writes_is_swept(self):
         report = self.watch_act(1, TORN + "    raise KeyError", "try: act(db)\nexcept KeyError: pass")
         self.assertEqual((report["cases"][0]["kind"], answers(report)), ("negative", {"act": "torn"}))
+        report = self.watch_act(0, ATOMIC + "; raise KeyError", "try: act(db)\nexcept KeyError: pass")
+        self.assertEqual(report["watch"]["unjudged"], {"applied": 1})
 
     def test_each_stack_that_commits_too_early_is_one_finding(self):
         code = """
@@ -216,6 +224,32 @@ class WhatIsSweptTest(WatchTest):
         callers = sorted(finding["committed"][0]["at"][1] for finding in found)
         self.assertEqual(callers, sorted(map(self.line_of, ("# harmless", "# real", "# loop"))))
         self.assertEqual([finding["also"] for finding in found], [["script.py:3 act #2"]] * 3)
+
+    def test_tables_that_are_made_on_first_use_are_only_counted(self):
+        code = """
+        def act(path):
+            db = sqlite3.connect(path)
+            db.execute("CREATE TABLE %s orders (note)")
+            %s
+        """
+        script = "os.path.exists('new.db') and os.remove('new.db'); act('new.db')"
+        note = "with db: db.execute(NOTE)"
+        report = self.watch_act(0, code % ("IF NOT EXISTS", note), script)
+        self.assertEqual(report["watch"]["unjudged"], {"first-use": 1})
+        self.assertEqual(answers(self.watch_act(1, code % ("", note), script)), {"act": "torn"})
+        self.assertEqual(
+            answers(self.watch_act(1, code % ("IF NOT EXISTS", "save(db)"), script)), {"act": "torn"}
+        )
+
+    def test_a_table_with_a_random_name_is_no_difference(self):
+        code = """
+        def act(db):
+            new = "orders_" + os.urandom(8).hex()
+            with db:
+                db.executescript(f"BEGIN; CREATE TABLE {new} (x); INSERT INTO {new} VALUES (1)")
+                db.execute(f"DROP TABLE {new}"), db.execute(NOTE)
+        """
+        self.assertEqual(self.census(self.watch_act(0, code, "act(db); act(db)"), "swept", "repeats"), [1, 1])
 
     def test_ignore_leaves_a_table_out(self):
         report = self.watch_act(0, TORN, "act(db)", "--ignore", "orders", "--ignore", "typo")

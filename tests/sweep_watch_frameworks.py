@@ -190,6 +190,33 @@ class EntrancesTest(WatchTest):
                 self.assertEqual(answers(report), {"POST /atomic": "passed", "POST /torn": "torn"})
                 self.assertEqual(findings(report)[0]["committed_at"], self.line_of("# early"))
 
+    def test_a_connection_that_belongs_to_the_lifespans_thread(self):
+        code = """
+        import contextlib, fastapi
+        @contextlib.asynccontextmanager
+        async def lifespan(site):
+            with contextlib.closing(opened(":memory:")) as site.state.db: yield
+        site = fastapi.FastAPI(lifespan=lifespan)
+        @site.post("/")
+        async def buy(): act(site.state.db)
+        """
+        script = (
+            "from fastapi.testclient import TestClient\nwith TestClient(site) as client: client.post('/')"
+        )
+        self.app(TORN + textwrap.dedent(code), script)
+        self.assertEqual(answers(self.watch(1)), {"POST /": "torn"})
+
+    def test_httpx_on_an_asgi_application(self):
+        code = """
+        import asyncio, fastapi, httpx
+        site = fastapi.FastAPI()
+        @site.post("/")
+        def buy(): act(sqlite3.connect("real.db"))
+        """
+        script = "asyncio.run(httpx.AsyncClient(transport=httpx.ASGITransport(site)).post('http://test/'))"
+        self.app(TORN + textwrap.dedent(code), script)
+        self.assertEqual(answers(self.watch(1)), {"POST /": "torn"})
+
     def test_clicks_runner(self):
         code = """
         import click

@@ -118,6 +118,30 @@ class UnnoticedTest(WatchTest):
         )
         self.watch_act(3, ATOMIC, script % "os.open os.getpid os.getcwd pickle.dumps")  # no trial can run
 
+    def test_a_connection_still_refuses_another_thread(self):
+        script = """
+        from concurrent.futures import ThreadPoolExecutor
+        with ThreadPoolExecutor() as pool:
+            errors = [pool.submit(use, db).exception() for use in (count, sqlite3.Connection.close)]
+            assert pool.submit(count, opened(check_same_thread=False)).result() == 0
+        assert all("in that same thread" in str(error) for error in errors), errors
+        act(db)
+        """
+        self.watch_act(0, ATOMIC, script)
+
+    def test_an_exception_passes_through_untouched(self):
+        code = """
+        import dataclasses
+        @dataclasses.dataclass(frozen=True)
+        class Refused(Exception): pass
+        def act(db): both(db); raise Refused
+        """
+        self.watch_act(0, code, "try: act(db)\nexcept Refused: pass")
+
+    def test_a_call_that_cannot_be_forked_is_made_and_is_no_pass(self):
+        script = "import posix; posix.fork = lambda: 1 / 0; act(db); assert count(db) == 1"
+        self.assert_cause("other", "could not be forked", ATOMIC, script)
+
     def test_a_seed_a_time_limit_and_warnings(self):
         code = """
         import random

@@ -77,6 +77,10 @@ class TimeTest(unittest.TestCase):
 
 
 class TokenTest(unittest.TestCase):
+    def test_a_short_salt_may_have_a_letter_that_no_clean_run_showed(self):
+        salted, spoilt = f"1$z${C}{D}", f"1$z${C}pendingpendingzz"
+        self.assertEqual(matching([salted, spoilt], [f"1$I${A}{B}", f"1$7${B}{C}"]), [salted])
+
     def test_a_token_matches_only_one_of_its_shape(self):
         self.assertEqual(matching([C, "pending", "", None, 0, "0" * 16, C * 2, "z" + C[1:]], [A, B]), [C])
 

@@ -15,11 +15,14 @@ from effectgate.judging.watched import Visit
 from effectgate.trials import lab
 from effectgate.trials.command import Command, Sweeper
 from effectgate.trials.names import TrialName
-from effectgate.verdicts import Gate
+from effectgate.verdicts import Cause, Gate
 from effectgate.watch.messages import Arrival, Departure, Hooked, Message, Test, Writer
 from effectgate.worker.messages import Sighting
 
 SESSIONS = "django_session"  # Django saves it after the view, in a transaction of its own
+REMEDY = (
+    "put one transaction around each such call; --ignore TABLE leaves out one that may lag, such as a log"
+)
 MAX_SUGGESTED = 10
 
 
@@ -72,7 +75,10 @@ class Record:
         match message:
             case Arrival():
                 self._visit(message, Sweeper(message.sweeper, channel, self.plan.timeout))
-            case Departure(caller, sighting) if caller in self.running:
+            case Departure(caller, sighting):
+                if caller not in self.running:  # such as for want of memory
+                    unseen = Visit(Test("a test"), "", f"call {len(self.visits) + 1}")
+                    self._add(caller, unseen.with_doubt("its process could not be forked", Cause.OTHER))
                 self.hear_of_the_end(caller, sighting)
             case Writer(function):
                 self.writers[function] = None
@@ -87,7 +93,10 @@ class Record:
             visit = self.visitor.visit(arrival, name, sweeper.launch, self.swept)
         finally:
             sweeper.dismiss()
-        self.running[arrival.caller] = len(self.visits)
+        self._add(arrival.caller, visit)
+
+    def _add(self, caller: int, visit: Visit) -> None:
+        self.running[caller] = len(self.visits)
         self.visits.append(visit)
         self.swept.add(visit.pattern)
 
@@ -126,6 +135,7 @@ class Record:
         masked = sorted({column for result in results for column in result.judgement.masked})
         ignored = list(dict.fromkeys([*self.plan.ignore, *[SESSIONS] * (SESSIONS in self._tables())]))
         notes = [*dict.fromkeys(note for result in results for note in result.judgement.notes), *notes]
+        notes += [REMEDY] * any(result.judgement.findings for result in results)
         doubts = [
             f"--function {function}: no test imported that module; spell it as your imports do"
             for function in self.plan.functions

@@ -51,9 +51,9 @@ def judge(
     history: History,
     standards: Standards,
     suite: Suite,
-    apart: Callable[[Verdict, Attempt], Hashable] | None = None,
+    apart: Callable[[Signature, Attempt], Hashable] = lambda signature, _: signature,
 ) -> Judgement:
-    """`apart` tells one finding from another, if their signature is not to."""
+    """`apart` tells one finding from another."""
     attempts, masks = history.attempts or (), standards.masks[history.case.id]
     judgement = Judgement(Gate.FAULTS, len(history.repeats) + len(attempts), masked=masks.columns)
     if doubts := doubts_about(history, standards, suite):
@@ -74,9 +74,7 @@ def judge(
             if verdict is Verdict.ESCAPED:
                 extent = extent._replace(kept=rulings.escaped(attempt, history, standards))
             signature = Signature(verdict, extent, ruling.claim)
-            groups.setdefault(apart(verdict, attempt) if apart else signature, []).append(
-                (signature, attempt)
-            )
+            groups.setdefault(apart(signature, attempt), []).append((signature, attempt))
         reason = None if ruling.verdicts else rulings.doubt_about(attempt, history)
         if ruling.hangs_on_the_claim:
             reason = question = question or standards.claims.question(attempt.trial.outcome, history.case)

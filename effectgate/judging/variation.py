@@ -18,6 +18,7 @@ MIN_SIGNATURE_LENGTH = 40  # a text that differs in this much is a token, whatev
 ENCODED = re.compile(r"[0-9A-Za-z]{20}")
 # A token may hold these letters only if a sample holds one of those.
 ALPHABETS = {"[a-f]": "[a-z]", "[g-z]": "[g-z]", "[A-F]": "[A-Z]", "[G-Z]": "[G-Z]"}
+STRAY_EVERY = 20  # characters: a few samples do not show the whole alphabet of a short salt
 MAX_TOKENS_FOR_SHORT_STEMS = 4  # among more, two runs may have a short one in common by chance
 
 Item = TypeVar("Item")
@@ -61,8 +62,9 @@ class Shape(NamedTuple):
             return False  # 0, -1, a status code or a row of zeros
         if is_number(word) and ("." not in word) in self.numbers and not exactly:
             return True
+        strays = len(self.foreign.findall(word))
         slack = 0 if exactly or _is_plain(word) else min(len(word) // 3, MAX_LENGTH_SLACK)
-        return any(abs(len(word) - n) <= slack for n in self.lengths) and not self.foreign.search(word)
+        return any(abs(len(word) - n) <= slack for n in self.lengths) and strays <= len(word) // STRAY_EVERY
 
 
 def _is_plain(word: str) -> bool:

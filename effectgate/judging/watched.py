@@ -1,15 +1,17 @@
 """Judge the calls of watched tests. The one question is whether each is all-or-nothing."""
 
+import re
 from collections import Counter
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from effectgate.judging import faults
 from effectgate.judging.blame import commits_to_blame
+from effectgate.judging.claims import Claim
 from effectgate.judging.findings import WORST, Census, Doubt, Finding, Judgement, Result
 from effectgate.judging.history import Attempt, History
 from effectgate.judging.standards import Standards
-from effectgate.state.values import SCHEMA_TABLE, UNCHANGED
+from effectgate.state.values import SCHEMA_TABLE, UNCHANGED, Part, PartKind
 from effectgate.suite.values import ANY_REPLY, Case, Suite
 from effectgate.trials.values import Trial
 from effectgate.verdicts import Cause, Gate, Verdict
@@ -17,11 +19,9 @@ from effectgate.watch.messages import HIDDEN_COMMITS, LOST_THREAD, Test
 from effectgate.worker.messages import Ending, Outcome, Sighting
 from effectgate.worker.statements import ENDINGS, Statement, verb
 
+FIRST_USE = "first-use"
+MAY_BE_REPEATED = re.compile(r"(?i)\bIF\s+NOT\s+EXISTS\b")
 MANY = 2  # a loop that runs twice can tear wherever a longer one can
-HINTS = {
-    Verdict.TORN: "Put one transaction around the call. If a table may be kept by itself, --ignore it.",
-    Verdict.LOST: "Let the error reach the reply. If a table may be lost, --ignore it.",
-}
 
 
 class Visit(NamedTuple):
@@ -82,8 +82,8 @@ def pattern_of(first: Trial, ignore: Collection[str]) -> Hashable:
     steps = Counter(
         (
             verb(s.sql),
-            s.writes,
-            s.commits,
+            _shapes(s.writes),
+            _shapes(s.commits),
             s.in_transaction,
             bool(s.error),
             s.place.lines,
@@ -104,15 +104,19 @@ def pattern_of(first: Trial, ignore: Collection[str]) -> Hashable:
 
 
 def judge(history: History, standards: Standards, suite: Suite) -> Judgement:
-    def stack_of(verdict: Verdict, attempt: Attempt) -> Hashable:
+    def stack_of(signature: faults.Signature, attempt: Attempt) -> Hashable:
         committed = commits_to_blame(attempt.trial.outcome.statements, attempt.trial.state)
-        return _stack(verdict, committed, history.clean)
+        is_first_use = _is_first_use(attempt.trial.state.changes, signature.claim, history.clean)
+        return is_first_use, _stack(signature.verdict, committed, history.clean)
 
     judgement = faults.judge(history, standards, suite, stack_of)
     return judgement._replace(
         trials=judgement.trials + 1,  # the first clean run
         findings=sorted(map(_with_one_commit, judgement.findings), key=lambda finding: finding.rank),
         doubts=list({doubt.reason: doubt for doubt in map(without_the_suite, judgement.doubts)}.values()),
+        notes=[
+            faults.OUTER_ROWS_ONLY if faults.OUTER_ROWS_ONLY in note else note for note in judgement.notes
+        ],
         grid=(),
     )
 
@@ -123,9 +127,37 @@ def _stack(verdict: Verdict, committed: Sequence[Statement], clean: Trial) -> Ha
     return verdict, *((c.place.lines, c.place.application, c.place.innermost or c.commits) for c in commits)
 
 
+def _is_first_use(kept: Collection[Part], claim: Claim, clean: Trial) -> bool:
+    """Only tables were made, in a way that the next call takes in its stride, and no success was claimed."""
+    made = [s for s in clean.outcome.statements if SCHEMA_TABLE in s.writes]
+    is_schema = {part.kind for part in kept} == {PartKind.SCHEMA}
+    return is_schema and not claim and all(MAY_BE_REPEATED.search(statement.sql) for statement in made)
+
+
+def _unjudged_as(finding: Finding, clean: Trial) -> str | None:
+    """The word under which it is only counted, if it is."""
+    if finding.verdict not in WORST:
+        return str(finding.verdict)
+    kept = finding.aftermath.kept if finding.aftermath and finding.verdict is Verdict.TORN else ()
+    return FIRST_USE if _is_first_use(kept, finding.claims_success, clean) else None
+
+
+def _unjudged_in(result: Result) -> set[str]:
+    words = {_unjudged_as(finding, result.clean) for finding in result.judgement.findings}
+    words |= {str(doubt.cause) for doubt in result.judgement.doubts if doubt.cause is Cause.UNCLEAR}
+    if not result.case.positive and result.clean.state.changes:  # it may be meant, as for a failed login
+        words.add(str(Verdict.APPLIED))
+    return set(filter(None, words))
+
+
+def _shapes(tables: Iterable[str]) -> frozenset[str]:
+    """Their names, less any number: a table that is rebuilt may get a random name meanwhile."""
+    return frozenset(re.sub(r"[0-9a-f]*\d[0-9a-f]*", "#", table) for table in tables)
+
+
 def _with_one_commit(finding: Finding) -> Finding:
     left = finding.aftermath and finding.aftermath._replace(committed=finding.aftermath.committed[-1:])
-    return finding._replace(aftermath=left, hint=HINTS.get(finding.verdict))
+    return finding._replace(aftermath=left, hint=None)
 
 
 def without_the_suite(doubt: Doubt) -> Doubt:
@@ -146,7 +178,7 @@ def after_the_real_call(visit: Visit, real: Sighting, ignore: Collection[str]) -
         return visit
     if tried.ending != real.ending:
         difference = f"ends with {tried.ending}, and the real call with {real.ending}"
-    elif unseen := sorted(tables - tried.tables):
+    elif unseen := sorted(_shapes(tables) - _shapes(tried.tables)):
         difference = f"does not write to {', '.join(unseen)}, and the real call does"
     else:
         return visit
@@ -165,10 +197,11 @@ def results_of(visits: Sequence[Visit]) -> tuple[list[tuple[Test, Result]], Cens
 
     shown = []
     for test, result in results:
-        findings = [finding for finding in result.judgement.findings if finding.verdict in WORST]
+        findings = [
+            finding for finding in result.judgement.findings if not _unjudged_as(finding, result.clean)
+        ]
         doubts = [doubt for doubt in result.judgement.doubts if doubt.cause is not Cause.UNCLEAR]
-        unjudged.update({str(f.verdict) for f in result.judgement.findings if f.verdict not in WORST})
-        unjudged.update({str(d.cause) for d in result.judgement.doubts if d.cause is Cause.UNCLEAR})
+        unjudged.update(_unjudged_in(result))
         causes.update({str(doubt.cause) for doubt in doubts})
         new = [finding for finding in findings if stack_of(finding, result) not in callers]
         for finding in findings:

@@ -26,7 +26,7 @@ from effectgate.report.phrases import block, counted, field, printable, shortene
 from effectgate.state.values import MAX_LISTED_ROWS
 from effectgate.trials.names import CALLERS
 from effectgate.verdicts import Cause, Gate, Status, Verdict
-from effectgate.worker.statements import Statement
+from effectgate.worker.statements import MAX_LINES, Statement
 
 SQL_WIDTH = 76
 GRID_SQL_WIDTH = 48
@@ -241,7 +241,7 @@ def _statements(steps: Sequence[tuple[str, Statement]], transcript: bool = False
     digits = max((len(str(statement.number)) for _, statement in steps), default=0)
     for index, (label, statement) in enumerate(steps):
         mark = ("| " if statement.in_transaction else "  ") * transcript
-        where = statement.place.shown(None if label == "escaped" or not (transcript or index) else 1)
+        where = statement.place.shown(MAX_LINES if label == "escaped" or not (transcript or index) else 1)
         number = f"#{statement.number}" if statement.number else ""
         line = f"{number:<{digits + 1}}  {mark}{_sql(statement):<{width}}  {where}"
         yield field(label, line.rstrip())

@@ -15,7 +15,8 @@ from effectgate.errors import CannotRun
 from effectgate.launch import PACKAGE
 from effectgate.trials.host import WATCH
 from effectgate.trials.janitor import Janitor, kill
-from effectgate.watch.messages import Message, at_the_door
+from effectgate.watch.door import at_the_door
+from effectgate.watch.messages import Message
 
 GRACE = 10  # seconds that the tests get to tidy up after Ctrl-C
 

@@ -4,12 +4,14 @@ import functools
 import posix
 import re
 import sqlite3
+import threading
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from _thread import get_ident
+from collections.abc import Callable
+from contextlib import suppress
 from itertools import count
 from types import ModuleType
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 from effectgate.errors import CannotRun
 from effectgate.state.values import SCHEMA_TABLE
@@ -42,6 +44,7 @@ CHANGES_THE_SCHEMA = {
     ),
 }
 SAVEPOINT = re.compile(r"(?i)\s*(SAVEPOINT|RELEASE|ROLLBACK(?=.*\bTO\b))\s(?:.*\s)?([^\s;]+)[\s;]*$")
+THREAD_CHECK = 3  # where check_same_thread stands among the arguments after the database
 LOCK_WAIT = 1  # second, for a connection that another thread is using
 
 
@@ -52,9 +55,7 @@ class Obstacle(NamedTuple):
     reason: str
 
 
-ANOTHER_THREADS = Obstacle(
-    Cause.THREAD, "the call uses a connection that only another thread may read; use a database in a file"
-)
+IN_USE = Obstacle(Cause.THREAD, "another thread was using its connection as the call began")
 HAS_EXTRAS = Obstacle(
     Cause.TEMP_OR_ATTACH, "its connection has TEMP tables or an attached database, which a trial can't copy"
 )
@@ -86,7 +87,7 @@ class Resident(Probe):
     thaws = False  # the tests' garbage may own real files, and delete them as it is collected
 
     def __init__(self) -> None:
-        super().__init__(Guard("/", "/", (), _unreachable), Place, _unreachable)
+        super().__init__(Guard("/", "/", (), _go_on), Place, _go_on)
         self.bystanders: weakref.WeakValueDictionary[int, Bystander] = weakref.WeakValueDictionary()
         self.numbers = count(1)
         self.calls = 0
@@ -101,8 +102,21 @@ class Resident(Probe):
     def _open_for_real(
         self, driver: Driver, connection: Any, database: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Watch:
+        checks_the_thread = False
+        if driver is SQLITE3:
+            # A connection that a lifespan has opened on its own thread must be copied from the test's.
+            if len(args) > THREAD_CHECK:
+                checks_the_thread, args = (
+                    args[THREAD_CHECK],
+                    (*args[:THREAD_CHECK], False, *args[THREAD_CHECK + 1 :]),
+                )
+            else:
+                checks_the_thread, kwargs = (
+                    kwargs.get("check_same_thread", True),
+                    kwargs | {"check_same_thread": False},
+                )
         driver.Connection.__init__(connection, database, *args, **kwargs)
-        bystander = Bystander(self, driver, connection, database, (args, kwargs))
+        bystander = Bystander(self, driver, connection, database, (args, kwargs), checks_the_thread)
         self.bystanders[bystander.number] = bystander
         return bystander
 
@@ -114,8 +128,28 @@ class Resident(Probe):
         return images
 
 
-def _unreachable(*_: object) -> NoReturn:
-    raise AssertionError("a guard acted outside a trial")
+def _go_on(*_: object) -> Any:
+    """Outside a trial nothing is refused."""
+
+
+class Gatekeeper:
+    """A connection's lock, which also does sqlite3's check of the thread."""
+
+    def __init__(self, bystander: "Bystander", checks_the_thread: bool) -> None:
+        self.lock, self.bystander = threading.RLock(), weakref.proxy(bystander)
+        self.owner = get_ident() if checks_the_thread else None
+
+    def __enter__(self) -> None:
+        self.bystander.stop_a_trial()
+        if self.owner not in (None, get_ident()):
+            raise sqlite3.ProgrammingError(
+                "SQLite objects created in a thread can only be used in that same thread. The object was "
+                f"created in thread id {self.owner} and this is thread id {get_ident()}."
+            )
+        self.lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self.lock.release()
 
 
 class Bystander(Watch):
@@ -130,9 +164,11 @@ class Bystander(Watch):
         connection: sqlite3.Connection,
         database: Any,
         arguments: tuple[tuple[Any, ...], dict[str, Any]],
+        checks_the_thread: bool,
     ) -> None:
         super().__init__(probe, driver, connection, None)
         probe.watches.remove(self)
+        self.lock = self.gatekeeper = Gatekeeper(self, checks_the_thread)
         self.database, self.arguments, self.number = database, arguments, next(probe.numbers)
         self.source = source_of(database) or self._unshared()
         # A database in memory that the call makes is scratch paper.
@@ -157,16 +193,12 @@ class Bystander(Watch):
         self.settings.pop(key, None)
         self.settings[key] = lambda connection: method(connection, *args, **kwargs)
 
-    def _stop_a_trial(self) -> None:
+    def stop_a_trial(self) -> None:
         if self.is_off_limits and self.obstacle:
             self.probe.give_up(CannotRun(self.obstacle.reason, cause=self.obstacle.cause))
 
-    def unseen(self) -> AbstractContextManager[None]:  # type: ignore[override]
-        self._stop_a_trial()
-        return super().unseen()
-
     def authorize(self, action: int, first: str | None, *rest: str | None) -> int:
-        self._stop_a_trial()
+        self.stop_a_trial()
         if self.quiet:
             return sqlite3.SQLITE_OK
         self.may_have_extras |= action == sqlite3.SQLITE_ATTACH or rest[1] == "temp"
@@ -200,25 +232,21 @@ class Bystander(Watch):
             self.users_trace(sql)
 
     def begin(self, sql: str) -> None:
-        pass
+        self.stop_a_trial()
 
     def is_news(self, error: sqlite3.Error) -> bool:
         return False
 
     def request(self, method: Callable[..., Any], target: Any, *args: Any, **kwargs: Any) -> Any:
-        self._stop_a_trial()
         with self.lock:
             if self.last_call != self.probe.calls:  # the authorizer is not asked about a cached statement
                 self.last_call = self.probe.calls
-                with suppress(self.driver.ProgrammingError):  # the method will raise that too
+                with suppress(self.driver.ProgrammingError):  # another driver's check of the thread
                     self._expire_statements()
             try:
                 return method(target, *args, **kwargs)
             finally:
-                connection = self.connection()
-                # With autocommit=False the next transaction has begun already.
-                has_ended = method.__name__ in ("commit", "rollback", "__exit__") and self.autocommit is False
-                if connection is not None and (has_ended or not connection.in_transaction):
+                if (connection := self.connection()) is not None and _has_ended(connection, method.__name__):
                     self.committed_changes, self.has_changed_the_schema = connection.total_changes, False
                     self.open_savepoints = []
 
@@ -230,25 +258,20 @@ class Bystander(Watch):
         has_written = connection.total_changes != self.committed_changes or self.has_changed_the_schema
         # Reading a file would take a lock that an idle transaction then keeps.
         needs_one = self.source.in_memory or (connection.in_transaction and has_written)
+        if not self.gatekeeper.lock.acquire(timeout=LOCK_WAIT):
+            self.obstacle = IN_USE
+            return
         try:
-            with self._alone():
+            with self.unseen():
                 if self.may_have_extras and self._has_extras(connection):
                     self.obstacle = HAS_EXTRAS
                 if needs_one and self.source not in images:
                     is_empty = not _last_number(connection, "PRAGMA main.page_count")
                     images[self.source] = b"" if is_empty else SQLITE3.Connection.serialize(connection)
-        except (sqlite3.Error, TimeoutError):
-            self.obstacle = ANOTHER_THREADS
-
-    @contextmanager
-    def _alone(self) -> Iterator[None]:
-        if not self.lock.acquire(timeout=LOCK_WAIT):
-            raise TimeoutError
-        try:
-            with self.unseen():
-                yield
+        except sqlite3.Error as error:
+            self.obstacle = Obstacle(Cause.OTHER, f"its database could not be copied: {error}")
         finally:
-            self.lock.release()
+            self.gatekeeper.lock.release()
 
     def _has_extras(self, connection: sqlite3.Connection) -> bool:
         has_attached = _last_number(connection, "PRAGMA database_list") > 1
@@ -256,6 +279,12 @@ class Bystander(Watch):
             has_attached or _last_number(connection, "SELECT count(*) FROM temp.sqlite_master") > 0
         )
         return self.may_have_extras
+
+
+def _has_ended(connection: sqlite3.Connection, method: str) -> bool:
+    """Its transaction. With autocommit=False the next one has begun already."""
+    ends = method in ("commit", "rollback", "__exit__")
+    return not connection.in_transaction or (ends and getattr(connection, "autocommit", None) is False)
 
 
 def _last_number(connection: sqlite3.Connection, sql: str) -> int:

@@ -6,14 +6,14 @@ import posix
 import sys
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from random import getstate
 from signal import ITIMER_REAL, SIGKILL, setitimer
 from types import FunctionType, ModuleType
 from typing import Any
 
-from effectgate.watch import frameworks, messages, sweeper, writers
+from effectgate.watch import door, frameworks, sweeper, writers
 from effectgate.watch.bystander import Resident
 from effectgate.watch.frameworks import Entrance
 from effectgate.watch.messages import Arrival, Departure, Hooked, Test
@@ -68,64 +68,81 @@ class Calls:
                 f"that is a {type(found).__name__}; name a function or a method that is written in Python"
             )
         if self.own_modules:
-            messages.tell(self.folder, Hooked(f"{entrance.module}:{entrance.name}", problem))
+            door.tell(self.folder, Hooked(f"{entrance.module}:{entrance.name}", problem))
         return {}
 
     def _stand_in(self, entrance: Entrance, function: AnyFunction) -> AnyFunction:
         async def awaited(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
-            with self._watching(entrance, function, args, kwargs) as replies:
-                replies.append(await function(*args, **kwargs))
-                return replies[0]
+            with RealCall(self, entrance, function, args, kwargs) as call:
+                return call.replied(await function(*args, **kwargs))
 
         def called(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
-            with self._watching(entrance, function, args, kwargs) as replies:
-                replies.append(function(*args, **kwargs))
-                return replies[0]
+            with RealCall(self, entrance, function, args, kwargs) as call:
+                return call.replied(function(*args, **kwargs))
 
         return functools.wraps(function)(awaited if is_async(function) else called)
 
-    @contextmanager
-    def _watching(
-        self, entrance: Entrance, function: AnyFunction, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Iterator[list[Any]]:
-        """The caller puts the real reply into the list."""
-        replies: list[Any] = []
-        if not self.one_at_a_time.acquire(blocking=False):
-            yield replies
-            return
-        probe, caller, ending = self.probe, posix.getpid(), ""
-        probe.calls, probe.tables = probe.calls + 1, set()
-        try:
+
+class RealCall:
+    """Not a @contextmanager, which writes to the exception that passes through it."""
+
+    def __init__(
+        self,
+        calls: Calls,
+        entrance: Entrance,
+        function: AnyFunction,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> None:
+        self.calls, self.folder, self.probe, self.entrance = calls, calls.folder, calls.probe, entrance
+        self.call = function, args, kwargs
+        self.caller, self.ending = posix.getpid(), ""
+
+    def __enter__(self) -> "RealCall":
+        self.is_outermost = self.calls.one_at_a_time.acquire(blocking=False)
+        if self.is_outermost:
+            self.probe.calls, self.probe.tables = self.probe.calls + 1, set()
             others = len(sys._current_frames()) - 1
-            self._pause(
-                sweeper.Paused(probe, entrance, function, args, kwargs, self.own_modules, others, getstate())
-            )
-            yield replies
-            ending = str(entrance.status(replies[0]))
-        except BaseException as error:
-            ending = ending or f"the exception {type(error).__name__}"
-            raise
-        finally:
-            tables, probe.tables = frozenset(probe.tables or ()), None
-            if probe.unwatched.driver:
-                tables |= {probe.unwatched.driver}  # it may have written to any
-            if caller == posix.getpid():  # and not a process that the call has forked
-                messages.tell(self.folder, Departure(caller, Sighting(ending, tables)))
-            self.one_at_a_time.release()
+            try:
+                self._pause(
+                    sweeper.Paused(
+                        self.probe, self.entrance, *self.call, self.calls.own_modules, others, getstate()
+                    )
+                )
+            except BaseException as interruption:
+                self.__exit__(type(interruption))
+                raise
+        return self
+
+    def replied(self, reply: Any) -> Any:
+        with suppress(Exception):  # a mock may have made it anything
+            self.ending = self.entrance.status(reply)
+        return reply
+
+    def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
+        if not self.is_outermost:
+            return
+        tables, self.probe.tables = frozenset(self.probe.tables or ()), None
+        if driver := self.probe.unwatched.driver:
+            tables |= {driver}  # it may have written to any
+        ending = f"the exception {raised.__name__}" if raised else self.ending
+        if self.caller == posix.getpid():  # and not a process that the call has forked
+            door.tell(self.folder, Departure(self.caller, Sighting(ending, tables)))
+        self.calls.one_at_a_time.release()
 
     def _pause(self, paused: sweeper.Paused) -> None:
         """Return when the sweep is over. Whatever goes wrong with it, the real call is made."""
-        with suppress(OSError), ExitStack() as at_the_end:
-            channel = messages.connect(self.folder)
+        with suppress(Exception), ExitStack() as at_the_end:
+            channel = door.connect(self.folder)
             at_the_end.callback(channel.close)
             at_the_end.callback(setitimer, ITIMER_REAL, *setitimer(ITIMER_REAL, 0))  # a test's time limit
             label, images = _label(paused), self.probe.images()
             child = _fork(channel, paused)
             try:
-                arrival = Arrival(posix.getpid(), child, _test(), label, images, paused.other_threads)
-                messages.send(channel, arrival)
+                arrival = Arrival(self.caller, child, _test(), label, images, paused.other_threads)
+                door.send(channel, arrival)
                 posix.waitpid(child, 0)
             except BaseException:  # such as Ctrl-C
                 with suppress(OSError):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from effectgate.errors import CannotRun
 from effectgate.verdicts import Cause
 from effectgate.watch.messages import HIDDEN_COMMITS, Test
-from effectgate.worker.imports import replace_in
+from effectgate.worker.imports import finish_import, replace_in
 
 
 class Entrance(NamedTuple):
@@ -20,7 +20,7 @@ class Entrance(NamedTuple):
     module: str
     name: str
     label: Callable[..., str]  # from its arguments
-    status: Callable[[Any], object]  # from its reply, which must stay unread
+    status: Callable[[Any], str]  # from its reply, which must stay unread
     readable: Callable[[Any], Any] = lambda reply: reply  # in a trial
     ready: Callable[..., object] = lambda *args, **kwargs: None  # in a trial, with its arguments
 
@@ -49,6 +49,15 @@ def _once_read(response: Any) -> Any:
     return response
 
 
+async def _once_awaited(response: Any) -> Any:
+    await response.aread()
+    return response
+
+
+def _httpx_request(_: object, request: Any) -> str:
+    return f"{request.method} {request.url.path}"
+
+
 def _http(response: Any) -> str:
     return f"HTTP {response.status_code}"
 
@@ -66,11 +75,13 @@ ENTRANCES = (
     Entrance(
         "starlette.testclient",
         "_TestClientTransport.handle_request",
-        lambda _, request: f"{request.method} {request.url.path}",
+        _httpx_request,
         _http,
         _once_read,
         _without_the_portal,
     ),
+    Entrance("httpx", "ASGITransport.handle_async_request", _httpx_request, _http, _once_awaited),
+    Entrance("httpx2", "ASGITransport.handle_async_request", _httpx_request, _http, _once_awaited),
     Entrance("click.testing", "CliRunner.invoke", _command, lambda result: f"exit code {result.exit_code}"),
 )
 
@@ -79,6 +90,20 @@ _aiosqlite_connections: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 def install() -> None:
     replace_in("aiosqlite.core", _remember_aiosqlite)
+    replace_in("_pytest.assertion.rewrite", _see_pytests_imports)
+
+
+def _see_pytests_imports(rewrite: ModuleType) -> dict[str, object]:
+    """Its loader comes before ours, for test files and for any package that brings a plugin."""
+    original = rewrite.AssertionRewritingHook.exec_module
+
+    def exec_module(loader: object, module: ModuleType) -> None:
+        __tracebackhide__ = True
+        original(loader, module)
+        finish_import(module)
+
+    rewrite.AssertionRewritingHook.exec_module = exec_module
+    return {}
 
 
 def _remember_aiosqlite(core: ModuleType) -> dict[str, object]:
@@ -86,8 +111,7 @@ def _remember_aiosqlite(core: ModuleType) -> dict[str, object]:
 
     @functools.wraps(original)
     def connect(*args: Any, **kwargs: Any) -> Any:
-        # Only its own thread uses the connection, so this changes nothing but that it can be copied.
-        connection = original(*args, **kwargs | {"check_same_thread": False})
+        connection = original(*args, **kwargs)
         _aiosqlite_connections.add(connection)
         return connection
 
@@ -95,6 +119,8 @@ def _remember_aiosqlite(core: ModuleType) -> dict[str, object]:
 
 
 def restart_threads() -> None:
+    if executors := sys.modules.get("concurrent.futures.thread"):
+        executors._threads_queues.clear()  # they are joined after the call, and this thread may be one
     if asgiref := sys.modules.get("asgiref.sync"):  # it would hand Django's queries to the main thread
         asgiref.AsyncToSync.executors.current = None
         asgiref.SyncToAsync.single_thread_executor = asgiref.ThreadPoolExecutor(max_workers=1)

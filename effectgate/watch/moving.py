@@ -15,7 +15,6 @@ from effectgate.state import files
 from effectgate.state.tables import quote
 from effectgate.verdicts import Cause
 from effectgate.watch.bystander import (
-    ANOTHER_THREADS,
     SAVEPOINT,
     Bystander,
     Obstacle,
@@ -87,7 +86,6 @@ class Mover:
         self.probe, self.fetch = probe, fetch
         self.open_privately = connections.opener_for(probe, Moved)
         self.kept_alive: list[object] = []  # closing a real handle would delete the test's journal
-        self.uncopied: set[Source] = set()
 
     def move_all(self, set_free: Collection[object]) -> None:
         """`set_free` are connections whose transaction was only the test runner's, and is forgotten."""
@@ -96,16 +94,12 @@ class Mover:
             if (connection := bystander.connection()) is not None:
                 self.kept_alive.append(connection)
                 bystander.obstacle = bystander.obstacle or self._move(bystander, connection, set_free)
-                if bystander.obstacle:
-                    bystander.is_off_limits = True
-                    self.uncopied.add(bystander.source)
+                bystander.is_off_limits = True
 
     def _open(
         self, driver: Driver, connection: Any, database: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Watch:
         if source := source_of(database):
-            if source.in_memory and source in self.uncopied and not _exists(self._private(source)):
-                self.probe.give_up(CannotRun(ANOTHER_THREADS.reason, cause=Cause.THREAD))
             database = self._redirected(database, source)
         return self.open_privately(driver, connection, database, args, kwargs)
 
@@ -126,11 +120,8 @@ class Mover:
         if not can_move():
             return CANNOT_MOVE
         was_in_a_transaction = connection.in_transaction and not any(connection is c for c in set_free)
-        try:
-            with old.unseen():
-                self.kept_alive.append(_pinned(connection))
-        except sqlite3.ProgrammingError:
-            return ANOTHER_THREADS
+        old.quiet = True
+        self.kept_alive.append(_pinned(connection))
         target = self._redirected(old.database, old.source)
         own, attributes = (
             dict(vars(connection)),

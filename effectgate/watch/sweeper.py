@@ -11,7 +11,7 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from types import FrameType
+from types import AsyncGeneratorType, FrameType
 from typing import Any, BinaryIO, NamedTuple, NoReturn
 
 from effectgate.errors import CannotRun
@@ -91,6 +91,10 @@ def _become_a_worker(pipes: Sequence[int], paused: Paused, shared: Sequence[int]
         posix._exit(2)
 
 
+def _is_awaitable(value: object) -> bool:
+    return hasattr(type(value), "__await__")
+
+
 class Double(process.Worker):
     """It has the tests' code, fixtures and mocks, and makes their call on private databases."""
 
@@ -136,20 +140,24 @@ class Double(process.Worker):
         _, entrance, function, args, kwargs, *_ = self.paused
 
         def read(reply: Any) -> Any:
-            self.ending = str(entrance.status(reply))
-            if hasattr(type(reply), "__await__") or hasattr(type(reply), "__aiter__"):
+            if _is_awaitable(reply) or type(reply) is AsyncGeneratorType:
                 return reply
-            received = reading.receive(entrance.readable(reply))
+            received = reading.receive(reply)
             if not received.summary:
                 return received
             summary = received.summary | ({"messages": messages} if messages else {})
             return reading.Received(summary, summary)  # the response itself holds half the application
 
+        def readable(reply: Any) -> Any:
+            self.ending = entrance.status(reply)
+            return entrance.readable(reply)
+
         async def awaited() -> Any:
-            return read(await function(*args, **kwargs))
+            reply = readable(await function(*args, **kwargs))
+            return read(await reply if _is_awaitable(reply) else reply)
 
         def called() -> Any:
-            return awaited() if is_async(function) else read(function(*args, **kwargs))
+            return awaited() if is_async(function) else read(readable(function(*args, **kwargs)))
 
         vars(called)["__wrapped__"] = function
         return called

@@ -8,7 +8,8 @@ from itertools import takewhile
 from types import FrameType
 
 from effectgate.launch import PACKAGE
-from effectgate.watch import messages
+from effectgate.watch import door
+from effectgate.watch.messages import Writer
 from effectgate.worker import stacks
 from effectgate.worker.places import library_root
 
@@ -29,7 +30,7 @@ class Writers:
         name = next((name for name in reversed(names) if "<" not in name), None)
         if name and name not in self.told:
             self.told.add(name)
-            messages.tell(self.folder, messages.Writer(name))
+            door.tell(self.folder, Writer(name))
 
 
 def line_of_a_script(frames: Iterable[FrameType]) -> str:

@@ -21,6 +21,11 @@ def replace_in(name: str, replacements: Replacements) -> None:
     _awaited.setdefault(name, []).append(replacements)
 
 
+def finish_import(module: ModuleType) -> None:
+    for replacements in _awaited.get(module.__spec__.name if module.__spec__ else "", ()):
+        vars(module).update(replacements(module))
+
+
 def replace_everywhere(by_identity: Mapping[int, object]) -> None:
     """Other modules may hold the originals already, through `from ... import`."""
     for names in module_globals() if by_identity else ():
@@ -38,7 +43,7 @@ class _Finder:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             if spec := finder.find_spec(name, path, target):
-                spec.loader = spec.loader and _Loader(spec.loader, _awaited[name])  # type: ignore[assignment]
+                spec.loader = spec.loader and _Loader(spec.loader)  # type: ignore[assignment]
                 return spec
         return None
 
@@ -46,8 +51,8 @@ class _Finder:
 class _Loader:
     """It stands in for the real loader, which may serve other modules too."""
 
-    def __init__(self, real: Any, replacements: list[Replacements]) -> None:
-        self.real, self.replacements = real, replacements
+    def __init__(self, real: Any) -> None:
+        self.real = real
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.real, name)
@@ -55,5 +60,4 @@ class _Loader:
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self.real
         self.real.exec_module(module)
-        for replacements in self.replacements:
-            vars(module).update(replacements(module))
+        finish_import(module)

@@ -10,9 +10,8 @@ from effectgate.launch import PACKAGE, SHIPPED_KIT
 from effectgate.state.files import relative
 from effectgate.worker import stacks
 from effectgate.worker.guards import STANDARD_LIBRARY, is_within
-from effectgate.worker.statements import Place
+from effectgate.worker.statements import MAX_LINES, Place
 
-MAX_LINES = 4
 INSTALL_FOLDERS = ("site-packages", "dist-packages")
 # These run the statements, requests and commands of an application. They do not decide when it commits.
 PLUMBING = {

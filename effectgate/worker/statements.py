@@ -8,6 +8,7 @@ from effectgate.state.values import Listing
 
 FIRST_WORD = re.compile(r"(?:[\s;]+|--[^\n]*|/\*.*?\*/)*(\w*)", re.DOTALL)
 ANY_TABLE = "?"
+MAX_LINES = 4  # of a place
 ENDINGS = ("COMMIT", "END", "RELEASE", "ROLLBACK")
 CHANGES_ROWS = ("INSERT", "UPDATE", "DELETE", "REPLACE")
 TAKES_THE_WRITE_LOCK = re.compile(r"(?i)\s*BEGIN\s+(IMMEDIATE|EXCLUSIVE)")
@@ -30,7 +31,7 @@ class Place(NamedTuple):
     def innermost(self) -> str:
         return next(iter(self.application or self.lines), "")
 
-    def shown(self, depth: int | None = 1) -> str:
+    def shown(self, depth: int = 1) -> str:
         """With that many lines of each."""
         return " < ".join((*self.application[:depth], *self.lines[:depth]))
 

@@ -11,7 +11,7 @@ import sqlite3
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from typing import Any
 
 from effectgate.errors import no_room
@@ -46,7 +46,7 @@ class Watch:
     ) -> None:
         self.probe, self.driver, self.reference = probe, driver, weakref.ref(connection)
         # Two threads on one connection would deadlock between SQLite's mutex and the GIL.
-        self.lock = threading.RLock()
+        self.lock: AbstractContextManager[object] = threading.RLock()
         self.users_trace: Callable[[str], object] | None = None
         self.users_authorizer: Callable[..., int] | None = None
         self.rows_after_error: Callable[[], Mapping[str, Listing]] | None = None

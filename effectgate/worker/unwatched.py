@@ -46,5 +46,6 @@ class Unwatched:
         if action == sqlite3.SQLITE_ATTACH:  # VACUUM INTO comes here too
             if name is None:
                 self.guard.refuse("attach a database whose name can't be told", "write the name in the SQL")
-            self.opening("APSW", name)
+            else:
+                self.opening("APSW", name)
         return sqlite3.SQLITE_OK

@@ -11,7 +11,7 @@ HERE = os.path.dirname(os.path.abspath(__file__))
 sys.path[:] = [entry for entry in sys.path if entry != HERE]
 functions, _, folder = os.environ.get("EFFECTGATE_WATCH", "").partition(";")
 
-if os.path.isdir(folder):  # a process may outlive the run
+if os.access(folder, os.W_OK):  # a process may outlive the run
     is_recent = sys.version_info >= (3, 11)
     open(os.path.join(folder, "started" if is_recent else "too-old"), "w").close()
     if is_recent:
