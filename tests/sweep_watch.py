@@ -203,6 +203,10 @@ class WhatIsSweptTest(WatchTest):
             answers(self.watch_act(1, code, "act(db, 10); act(db, 3)")), {"act": "passed", "act #2": "torn"}
         )
 
+    def test_a_time_that_the_test_has_just_written_is_no_standard(self):
+        code = "def act(db): assert save(db, int(time.time()))"
+        self.watch_act(0, code, "time.sleep(1 - time.time() % 1); save(db, int(time.time())); act(db)")
+
     def test_a_rejection_that_writes_is_swept(self):
         report = self.watch_act(1, TORN + "    raise KeyError", "try: act(db)\nexcept KeyError: pass")
         self.assertEqual((report["cases"][0]["kind"], answers(report)), ("negative", {"act": "torn"}))
@@ -272,9 +276,11 @@ class WhatIsSweptTest(WatchTest):
         self.assertIn("1 applied, 1 left-open, 1 unclear; a suite judges them", self.done.stdout)
 
     def test_with_nothing_swept_it_suggests_the_functions_that_wrote(self):
-        self.app(ATOMIC, "act(db); db.execute(NOTE)")
+        self.app(ATOMIC + "\ndef again(db): act(db)", "act(db); again(db); db.execute(NOTE)")
         report = self.watch(3, "--junit", "junit.xml")
-        self.assertRegex(report["notes"][0], "add: --function app:opened --function app:act$")
+        self.assertRegex(
+            report["notes"][0], "add: --function app:opened --function app:act --function app:again$"
+        )
         self.assertIn("INCONCLUSIVE  no call was swept", self.done.stdout)
         self.assertEqual(ElementTree.parse(self.folder / "junit.xml").find("*").get("errors"), "1")
 
@@ -318,8 +324,20 @@ class InconclusiveTest(WatchTest):
         """
         script = "pool.submit(print).result(); act(db)"
         self.assert_cause("thread", "waits for a thread", code % "pool.submit(print).result()", script)
-        unseen_wait = code % "pool.submit(done.put, 1); done.get()"
-        self.assert_cause("thread", "timed out after 1 s", unseen_wait, script, "--timeout", "1")
+        script = "pool.submit(lambda: done.put(time.sleep(0.5))); act(db)"
+        self.assert_cause("thread", "timed out after 1 s", code % "done.get()", script, "--timeout", "1")
+
+    def test_work_that_is_handed_to_such_a_thread_unless_it_is_a_log(self):
+        code = """
+        import logging.handlers, queue, threading
+        jobs = queue.Queue()
+        threading.Thread(target=jobs.get, daemon=True).start()
+        time.sleep(0.2)
+        logging.root.addHandler(logging.handlers.QueueHandler(jobs))
+        def act(db): both(db); %s
+        """
+        self.assert_cause("thread", "hands work to it", code % "jobs.put(1)", "act(db)")
+        self.watch_act(0, code % "logging.error('x')", "act(db)")
 
     def test_a_thread_that_writes_after_the_reply(self):
         code = """

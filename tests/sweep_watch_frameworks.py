@@ -235,6 +235,17 @@ class EntrancesTest(WatchTest):
         self.app(TORN + textwrap.dedent(code), script)
         self.assertEqual(answers(self.watch(1)), {"atomic": "passed", "torn": "torn"})
 
+    def test_typers_runner(self):
+        code = """
+        import typer.testing
+        cli = typer.Typer()
+        @cli.command()
+        def only(): act(sqlite3.connect("real.db"))
+        """
+        self.app(TORN + textwrap.dedent(code), "assert typer.testing.CliRunner().invoke(cli).exit_code == 0")
+        (finding,) = findings(self.watch(1))
+        self.assertEqual(finding["reply"]["returned"]["exit_code"], 1)
+
 
 @can_watch
 @needs_libraries

@@ -40,7 +40,7 @@ class StateTest(ProjectTest):
         self.execute(self.old / "app.db", setup)
         shutil.copytree(self.old, self.new)
         self.execute(self.new / file, change)
-        state = Observer("app.db", volatile, (), began=0).state(str(self.new), str(self.old))
+        state = Observer("app.db", volatile, ()).state(str(self.new), str(self.old))
         self.assertEqual(state.unreadable, ())
         return state
 

@@ -1,7 +1,6 @@
 """Take one call of a watched test through the faults gate."""
 
 import os
-import time
 from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import closing
 from typing import NamedTuple
@@ -31,7 +30,6 @@ from effectgate.watch.messages import Arrival, Source
 from effectgate.watch.moving import private_name
 from effectgate.worker.messages import Call, Go, Outcome, Waiting
 
-GLANCE = 0.001  # seconds: enough to see whether a call leaves anything running
 MAX_STATEMENTS = 500  # the tests wait meanwhile, and a sweep's time grows with the square of this
 
 
@@ -51,7 +49,6 @@ class Visitor(NamedTuple):
         benches = [
             Bench(n, home, program, self.timeout, self.janitor, launch) for n in range(max(2, self.jobs))
         ]
-        began = time.time()
         visit = Visit(arrival.test, arrival.label, name)
         try:
             with closing(Pool(benches, self.jobs)) as pool:
@@ -60,8 +57,8 @@ class Visitor(NamedTuple):
                 visit = watched.after_the_first_run(visit, first, arrival.other_threads)
                 if visit.result or not any(each.writes and each.on_disk for each in first.statements):
                     return visit
-                observer = self._observer(benches[0].folder, start, began)
-                trial = Trial(first, observer.state(benches[0].folder, start), {}, clock=observer.clock())
+                observer = self._observer(benches[0].folder, start)
+                trial = Trial(first, observer.state(benches[0].folder, start), {})
                 visit = visit._replace(pattern=watched.pattern_of(trial, self.ignore))
                 if visit.pattern is None or visit.pattern in swept:
                     return visit
@@ -71,7 +68,7 @@ class Visitor(NamedTuple):
                 ready = Start(start, start, True, tables, {}, words_of_the_start(start, tables, observer))
                 after_each = checking_room(self.folder, self.progress)
                 return visit._replace(
-                    result=_sweep(Lab(suite, ready, pool, observer, self.timeout, after_each), trial)
+                    result=_sweep(Lab(suite, ready, pool, observer, self.timeout, after_each), first)
                 )
         except CannotRun as error:
             scratch.check_room(self.folder)  # if there is none, that is the cause
@@ -87,7 +84,7 @@ class Visitor(NamedTuple):
                 file.write(image)
         host = bench.host()
         folders.refill(bench.folder, start)
-        answer = host.ask(Call({}, explores=True, lingers=GLANCE), self.timeout)
+        answer = host.ask(Call({}, explores=True), self.timeout)
         while isinstance(answer, Waiting):
             name = private_name(Source(answer.database))
             if os.path.isfile(real := os.path.realpath(answer.database)):
@@ -98,25 +95,25 @@ class Visitor(NamedTuple):
             answer = host.ask(Go(), self.timeout)
         return answer
 
-    def _observer(self, folder: str, start: str, began: float) -> Observer:
+    def _observer(self, folder: str, start: str) -> Observer:
         """A report names the tables of one database without its file: the first that the call changes."""
         files.recover(folder)
         names = files.databases(folder)
         changed = [n for n in names if not files.same_bytes(os.path.join(folder, n), os.path.join(start, n))]
         ignore = [*self.ignore, *(f"{name}:{table}" for name in names for table in self.ignore)]
-        return Observer(next(iter(changed or names), ""), (), ignore, began)
+        return Observer(next(iter(changed or names), ""), (), ignore)
 
 
-def _sweep(lab: Lab, first: Trial) -> Result:
+def _sweep(lab: Lab, first: Outcome) -> Result:
     (case,) = lab.suite.cases
-    if (count := first.outcome.statement_count - first.outcome.inner_rows) > MAX_STATEMENTS:
+    if (count := first.statement_count - first.inner_rows) > MAX_STATEMENTS:
         raise CannotRun(f"it runs {count:,} statements, and the limit is {MAX_STATEMENTS}; use less data")
-    if first.outcome.still_running:
-        call = Call({}, lingers=min(LINGER, lab.timeout / 2))
-        if doubt := doubt_about_late_work(
-            case, lab.run(lab.pool.benches[0], Clean(case.id), call), lab.suite
-        ):
-            raise CannotRun(watched.without_the_suite(doubt).reason, cause=Cause.THREAD)
-    history = History(case, first, True, lab.start.words)
+    # Anew, since the clock may have had to tick past a time that the start holds.
+    clean = lab.run(lab.pool.benches[0], Clean(case.id), Call({}, lingers=min(LINGER, lab.timeout / 2)))
+    if clean.outcome.manner != first.manner:
+        raise CannotRun("clean runs differ in how they end; make the call repeatable")
+    if doubt := doubt_about_late_work(case, clean, lab.suite):
+        raise CannotRun(watched.without_the_suite(doubt).reason, cause=Cause.THREAD)
+    history = History(case, clean, True, lab.start.words)
     (history,) = faults.sweep(lab, [history], [], None, lambda *_: None)
     return Result(case, history.clean, watched.judge(history, learn([history], lab.suite), lab.suite))

@@ -111,7 +111,7 @@ def judge(history: History, standards: Standards, suite: Suite) -> Judgement:
 
     judgement = faults.judge(history, standards, suite, stack_of)
     return judgement._replace(
-        trials=judgement.trials + 1,  # the first clean run
+        trials=judgement.trials + 2,  # the clean runs before the gate's own
         findings=sorted(map(_with_one_commit, judgement.findings), key=lambda finding: finding.rank),
         doubts=list({doubt.reason: doubt for doubt in map(without_the_suite, judgement.doubts)}.values()),
         notes=[

@@ -23,14 +23,12 @@ class Contents(NamedTuple):
 
 
 class Observer:
-    def __init__(
-        self, database: str, volatile: Collection[str], ignore: Collection[str], began: float
-    ) -> None:
+    def __init__(self, database: str, volatile: Collection[str], ignore: Collection[str]) -> None:
         self.database, self.volatile, self.ignore = database, volatile, ignore
         self.remembered: dict[tuple[object, ...], State] = {}
         self.starts: dict[str, Contents] = {}
         self.named: dict[tuple[str, str], bool] = {}  # whether a start's rows hold a file's name
-        self.began = began
+        self.began = time.time()
 
     def clock(self) -> Clock:
         return Clock(self.began, time.time(), time.localtime().tm_gmtoff)

@@ -1,6 +1,5 @@
 """Run trials: refill a folder, make the call, and read the state that was left."""
 
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -126,7 +125,7 @@ def opened(
             [Bench(n, folder, program, timeout, janitor, new_interpreter) for n in range(benches)], jobs
         )
         at_the_end.append(pool.close)
-        observer = Observer(program.database, suite.volatile, suite.ignore, time.time())
+        observer = Observer(program.database, suite.volatile, suite.ignore)
         start = prepare(suite, pool, observer, folder)
         yield Lab(suite, start, pool, observer, timeout, checking_room(folder, progress))
 

@@ -205,11 +205,8 @@ class Bystander(Watch):
         self.has_changed_the_schema |= action in CHANGES_THE_SCHEMA
         if action == sqlite3.SQLITE_PRAGMA and rest[0] is not None:
             self._note_pragma(str(first).lower(), rest[0])
-        elif table := table_written(action, first, rest[1]):
-            if (tables := self.probe.tables) is None:
-                self.probe.on_other_write()
-            elif self.scratch_of != self.probe.calls:
-                tables.add(table)
+        elif (tables := self.probe.tables) is not None and self.scratch_of != self.probe.calls:
+            tables.update(filter(None, [table_written(action, first, rest[1])]))
         users = self.users_authorizer
         return users(action, first, *rest) if users else sqlite3.SQLITE_OK
 
@@ -246,9 +243,20 @@ class Bystander(Watch):
             try:
                 return method(target, *args, **kwargs)
             finally:
-                if (connection := self.connection()) is not None and _has_ended(connection, method.__name__):
-                    self.committed_changes, self.has_changed_the_schema = connection.total_changes, False
-                    self.open_savepoints = []
+                if (connection := self.connection()) is not None:
+                    self._look_after(method.__name__, connection)
+
+    def _look_after(self, method: str, connection: sqlite3.Connection) -> None:
+        if connection.total_changes != self.changes_before and self.probe.tables is None:
+            self.probe.on_other_write()
+        self.changes_before = connection.total_changes
+        # With autocommit=False the next transaction has begun already.
+        has_ended = (
+            method in ("commit", "rollback", "__exit__") and getattr(connection, "autocommit", None) is False
+        )
+        if has_ended or not connection.in_transaction:
+            self.committed_changes, self.has_changed_the_schema = connection.total_changes, False
+            self.open_savepoints = []
 
     def add_image(self, images: dict[Source, bytes]) -> None:
         """Here and not in a trial, where SQLite could act on the real file without its locks."""
@@ -279,12 +287,6 @@ class Bystander(Watch):
             has_attached or _last_number(connection, "SELECT count(*) FROM temp.sqlite_master") > 0
         )
         return self.may_have_extras
-
-
-def _has_ended(connection: sqlite3.Connection, method: str) -> bool:
-    """Its transaction. With autocommit=False the next one has begun already."""
-    ends = method in ("commit", "rollback", "__exit__")
-    return not connection.in_transaction or (ends and getattr(connection, "autocommit", None) is False)
 
 
 def _last_number(connection: sqlite3.Connection, sql: str) -> int:

@@ -33,10 +33,11 @@ def _django_request(_: object, /, **request: Any) -> str:
     return _request({"REQUEST_METHOD": request.get("method"), "PATH_INFO": request.get("path")} | request)
 
 
-def _command(_: object, cli: Any, args: Any = None, *rest: object, **options: object) -> str:
+def _command(_: object, __: object = None, /, args: Any = None, *rest: object, **options: object) -> str:
+    """The first bare word, which is often a subcommand."""
     words = args.split() if type(args) is str else args if type(args) in (list, tuple) else ()
-    commands = vars(cli).get("commands", ())
-    return next((word for word in words if type(word) is str and word in commands), str(cli.name))
+    bare = (word for word in words if type(word) is str and word.replace("-", "_").isidentifier())
+    return next((word for word in bare if not word.startswith("-")), "command")
 
 
 def _without_the_portal(transport: Any, _: object) -> None:
@@ -56,6 +57,10 @@ async def _once_awaited(response: Any) -> Any:
 
 def _httpx_request(_: object, request: Any) -> str:
     return f"{request.method} {request.url.path}"
+
+
+def _exit_code(result: Any) -> str:
+    return f"exit code {result.exit_code}"
 
 
 def _http(response: Any) -> str:
@@ -82,7 +87,8 @@ ENTRANCES = (
     ),
     Entrance("httpx", "ASGITransport.handle_async_request", _httpx_request, _http, _once_awaited),
     Entrance("httpx2", "ASGITransport.handle_async_request", _httpx_request, _http, _once_awaited),
-    Entrance("click.testing", "CliRunner.invoke", _command, lambda result: f"exit code {result.exit_code}"),
+    Entrance("click.testing", "CliRunner.invoke", _command, _exit_code),
+    Entrance("typer.testing", "CliRunner.invoke", _command, _exit_code),
 )
 
 _aiosqlite_connections: "weakref.WeakSet[Any]" = weakref.WeakSet()

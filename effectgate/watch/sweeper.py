@@ -11,12 +11,12 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from types import AsyncGeneratorType, FrameType
+from types import AsyncGeneratorType
 from typing import Any, BinaryIO, NamedTuple, NoReturn
 
 from effectgate.errors import CannotRun
 from effectgate.verdicts import Cause
-from effectgate.watch import frameworks, inherited
+from effectgate.watch import frameworks, handovers, inherited
 from effectgate.watch.bystander import Resident
 from effectgate.watch.frameworks import Entrance
 from effectgate.watch.messages import LOST_THREAD, Source
@@ -27,8 +27,6 @@ from effectgate.worker.loader import Loaded
 from effectgate.worker.messages import Call, Ending, Outcome, Sighting, Waiting
 from effectgate.worker.probe import Probe
 from effectgate.worker.replacing import AnyFunction, is_async
-
-LOOK_EVERY = 0.2  # seconds, for a wait that no thread can end
 
 
 class Paused(NamedTuple):
@@ -131,8 +129,7 @@ class Double(process.Worker):
         frameworks.restart_threads()
         paused.entrance.ready(*paused.args, **paused.kwargs)
         if paused.other_threads:
-            signal.signal(signal.SIGALRM, self._look_for_an_endless_wait)
-            signal.setitimer(signal.ITIMER_REAL, LOOK_EVERY, LOOK_EVERY)
+            handovers.install(lambda: self.give_up(CannotRun(LOST_THREAD, cause=Cause.THREAD)))
         self.loaded = Loaded(self._the_call(frameworks.listen_for_messages()), None, None, None)
         super().call(call)
 
@@ -173,8 +170,3 @@ class Double(process.Worker):
 
     def _refuse_to_fetch(self, source: Source) -> None:
         self.refuse(f"open a database that the first clean run did not: {source.name}", "")
-
-    def _look_for_an_endless_wait(self, _: int, frame: FrameType | None) -> None:
-        if frame and frame.f_code is threading.Condition.wait.__code__ and frame.f_locals["timeout"] is None:
-            if len(sys._current_frames()) == 1:
-                self.give_up(CannotRun(LOST_THREAD, cause=Cause.THREAD))

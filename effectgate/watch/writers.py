@@ -22,7 +22,7 @@ class Writers:
         self.told: set[str] = set()
 
     def note(self) -> None:
-        """A write is being compiled. The function to name is the one that the test has called."""
+        """A row has been written. The function to name is the one that the test has called."""
         own = takewhile(
             lambda frame: not OF_THE_TESTS.search(_module(frame)), _own(stacks.outwards(sys._getframe()))
         )

@@ -17,7 +17,7 @@ INSTALL_FOLDERS = ("site-packages", "dist-packages")
 PLUMBING = {
     *("django", "sqlalchemy", "sqlmodel", "flask_sqlalchemy", "peewee", "playhouse", "sqlite_utils"),
     *("aiosqlite", "asgiref", "anyio", "typing_extensions"),
-    *("flask", "werkzeug", "fastapi", "starlette", "httpx", "click"),
+    *("flask", "werkzeug", "fastapi", "starlette", "httpx", "httpx2", "click", "typer"),
 }
 
 

@@ -45,7 +45,7 @@ def receive(reply: Any) -> Received:
         return Received(list(reply))
     if issubclass(type(reply), SystemExit):
         return Received(reply, {TYPE: EXIT, "exit_code": 0})
-    if any(cls.__module__ == "click.testing" for cls in type(reply).__mro__):
+    if any(cls.__module__ in ("click.testing", "typer.testing") for cls in type(reply).__mro__):
         printing.show(reply.output, None if isinstance(reply.exception, SystemExit) else reply.exception)
         return Received(reply, {TYPE: EXIT, "exit_code": reply.exit_code})
     # The class is asked first: a lazy object may run statements for any name that is asked of it.
