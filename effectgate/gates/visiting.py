@@ -8,12 +8,12 @@ from typing import NamedTuple
 from effectgate.errors import CannotRun
 from effectgate.gates import faults
 from effectgate.gates.running import LINGER
-from effectgate.judging import watched
+from effectgate.judging import visits, watched
 from effectgate.judging.clean import doubt_about_late_work
 from effectgate.judging.findings import Result
 from effectgate.judging.history import History
 from effectgate.judging.standards import learn
-from effectgate.judging.watched import Visit
+from effectgate.judging.visits import Visit
 from effectgate.state import files
 from effectgate.state.observer import Observer
 from effectgate.suite.values import ANY_REPLY, Case, Function, Program, Script, Settings, Suite
@@ -54,15 +54,15 @@ class Visitor(NamedTuple):
             with closing(Pool(benches, self.jobs)) as pool:
                 start = os.path.join(home, "start")
                 first = self._explore(arrival, benches[0], start)
-                visit = watched.after_the_first_run(visit, first, arrival.other_threads)
+                visit = visits.after_the_first_run(visit, first, arrival.other_threads)
                 if visit.result or not any(each.writes and each.on_disk for each in first.statements):
                     return visit
                 observer = self._observer(benches[0].folder, start)
                 trial = Trial(first, observer.state(benches[0].folder, start), {})
-                visit = visit._replace(pattern=watched.pattern_of(trial, self.ignore))
+                visit = visit._replace(pattern=visits.pattern_of(trial, self.ignore))
                 if visit.pattern is None or visit.pattern in swept:
                     return visit
-                case = Case(name, watched.is_a_success(first), {}, {}, ANY_REPLY, None, None)
+                case = Case(name, visits.is_a_success(first), {}, {}, ANY_REPLY, None, None)
                 suite = Suite(name, program, Script(()), {}, (), tuple(self.ignore), (), (case,))
                 tables = observer.shapes(start)
                 ready = Start(start, start, True, tables, {}, words_of_the_start(start, tables, observer))

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from effectgate.errors import WATCH_NEEDS, CannotRun
 from effectgate.gates.running import Interrupted
 from effectgate.gates.visiting import Visitor
-from effectgate.judging import watched
+from effectgate.judging import visits, watched
 from effectgate.judging.findings import Report
-from effectgate.judging.watched import Visit
+from effectgate.judging.visits import Visit
 from effectgate.trials import lab
 from effectgate.trials.command import Command, Sweeper
 from effectgate.trials.names import TrialName
@@ -103,7 +103,7 @@ class Record:
     def hear_of_the_end(self, caller: int, real: Sighting) -> None:
         index = self.running.pop(caller)
         before = self.visits[index]
-        self.visits[index] = after = watched.after_the_real_call(before, real, self.visitor.ignore)
+        self.visits[index] = after = visits.after_the_real_call(before, real, self.visitor.ignore)
         if before.result and after.pattern is None:  # its sweep does not count, so a like call gets one
             self.swept.discard(before.pattern)
 

@@ -2,8 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Hashable, Sequence
 
 from effectgate.judging import faults
 from effectgate.judging.blame import commits_to_blame
@@ -11,96 +10,16 @@ from effectgate.judging.claims import Claim
 from effectgate.judging.findings import WORST, Census, Doubt, Finding, Judgement, Result
 from effectgate.judging.history import Attempt, History
 from effectgate.judging.standards import Standards
-from effectgate.state.values import SCHEMA_TABLE, UNCHANGED, Part, PartKind
-from effectgate.suite.values import ANY_REPLY, Case, Suite
+from effectgate.judging.visits import Visit
+from effectgate.state.values import SCHEMA_TABLE, Part, PartKind
+from effectgate.suite.values import Suite
 from effectgate.trials.values import Trial
-from effectgate.verdicts import Cause, Gate, Verdict
-from effectgate.watch.messages import HIDDEN_COMMITS, LOST_THREAD, Test
-from effectgate.worker.messages import Ending, Outcome, Sighting
-from effectgate.worker.statements import ENDINGS, Statement, verb
+from effectgate.verdicts import Cause, Verdict
+from effectgate.watch.messages import Test
+from effectgate.worker.statements import Statement
 
 FIRST_USE = "first-use"
 MAY_BE_REPEATED = re.compile(r"(?i)\bIF\s+NOT\s+EXISTS\b")
-MANY = 2  # a loop that runs twice can tear wherever a longer one can
-
-
-class Visit(NamedTuple):
-    """One call that a test has made."""
-
-    test: Test
-    label: str
-    name: str  # as a case
-    tried: Sighting | None = None  # in the first clean run, if that got to its end
-    pattern: Hashable = None  # None if it writes nothing
-    result: Result | None = None  # None if it needed no sweep
-    real: Sighting | None = None
-
-    @property
-    def is_swept(self) -> bool:
-        return self.result is not None and self.result.judgement.trials > 1
-
-    def with_doubt(self, reason: str, cause: Cause, first: Outcome | None = None) -> "Visit":
-        """In place of any findings, which would rest on a trial that is no standard."""
-        case = Case(self.name, True, {}, {}, ANY_REPLY, None, None)
-        clean = self.result.clean if self.result else Trial(first or Outcome(Ending.STOPPED), UNCHANGED, {})
-        trials = self.result.judgement.trials if self.result else 1
-        doubts = [Doubt(Gate.FAULTS, reason, cause=cause)]
-        return self._replace(result=Result(case, clean, Judgement(Gate.FAULTS, trials, doubts=doubts)))
-
-
-def after_the_first_run(visit: Visit, first: Outcome, lost_threads: int) -> Visit:
-    """With a result, if the call can't be swept."""
-    if first.ended is Ending.TIMED_OUT and lost_threads:
-        return visit.with_doubt(
-            f"it timed out after {first.timeout:g} s; perhaps {LOST_THREAD}", Cause.THREAD, first
-        )
-    if first.ended is Ending.TIMED_OUT:
-        return visit.with_doubt(
-            f"a trial timed out after {first.timeout:g} s; raise --timeout", Cause.DIFFERS, first
-        )
-    if not (tried := first.sighting) or first.ended is Ending.DIED:
-        return visit.with_doubt("the process of a clean trial ended with no reply", Cause.DIFFERS, first)
-    if first.raised:
-        tried = tried._replace(ending=f"the exception {first.raised.names[0]}")
-    visit = visit._replace(tried=tried)
-    return visit.with_doubt(HIDDEN_COMMITS, Cause.FIXTURE, first) if tried.is_unfinished else visit
-
-
-def is_a_success(first: Outcome) -> bool:
-    return first.ended is Ending.RETURNED and first.reading.claims_success is not False
-
-
-def pattern_of(first: Trial, ignore: Collection[str]) -> Hashable:
-    """Equal for calls that need only one sweep between them, and None for one that writes nothing.
-
-    The lines count too: one caller of a transaction may swallow the error that another passes on.
-    """
-    statements = [statement for statement in first.outcome.statements if statement.on_disk]
-    tables = {table for statement in statements if not statement.error for table in statement.writes}
-    if not first.state.changes and not tables.difference(ignore, [SCHEMA_TABLE]):
-        return None
-    steps = Counter(
-        (
-            verb(s.sql),
-            _shapes(s.writes),
-            _shapes(s.commits),
-            s.in_transaction,
-            bool(s.error),
-            s.place.lines,
-            s.place.application,
-        )
-        for s in statements
-        if s.writes or verb(s.sql) in ENDINGS
-    )
-    rows = {
-        (part.name, min(change.removed.total, MANY), min(change.added.total, MANY))
-        for part, change in first.state.changes.items()
-    }
-    return (
-        tuple((step, min(times, MANY)) for step, times in steps.items()),
-        frozenset(rows),
-        is_a_success(first.outcome),
-    )
 
 
 def judge(history: History, standards: Standards, suite: Suite) -> Judgement:
@@ -150,11 +69,6 @@ def _unjudged_in(result: Result) -> set[str]:
     return set(filter(None, words))
 
 
-def _shapes(tables: Iterable[str]) -> frozenset[str]:
-    """Their names, less any number: a table that is rebuilt may get a random name meanwhile."""
-    return frozenset(re.sub(r"[0-9a-f]*\d[0-9a-f]*", "#", table) for table in tables)
-
-
 def _with_one_commit(finding: Finding) -> Finding:
     left = finding.aftermath and finding.aftermath._replace(committed=finding.aftermath.committed[-1:])
     return finding._replace(aftermath=left, hint=None)
@@ -168,22 +82,6 @@ def without_the_suite(doubt: Doubt) -> Doubt:
     return doubt._replace(
         reason=f"{problem}; {remedy}" if remedy else problem, cause=doubt.cause or Cause.OTHER
     )
-
-
-def after_the_real_call(visit: Visit, real: Sighting, ignore: Collection[str]) -> Visit:
-    visit, tables = visit._replace(real=real), real.tables.difference(ignore)
-    if not (tried := visit.tried):  # no trial could be run, which is no loss if there was nothing to sweep
-        return visit if tables else visit._replace(result=None)
-    if not tables and visit.pattern is None and not visit.result:
-        return visit
-    if tried.ending != real.ending:
-        difference = f"ends with {tried.ending}, and the real call with {real.ending}"
-    elif unseen := sorted(_shapes(tables) - _shapes(tried.tables)):
-        difference = f"does not write to {', '.join(unseen)}, and the real call does"
-    else:
-        return visit
-    reason = f"a clean trial {difference}; it may need a thread, a socket or a process of the test's"
-    return visit.with_doubt(reason, Cause.DIFFERS)._replace(pattern=None)
 
 
 def results_of(visits: Sequence[Visit]) -> tuple[list[tuple[Test, Result]], Census]:
