@@ -1,6 +1,8 @@
 """`effectgate watch` on plain sqlite3: known answers, what is swept, and what it reports."""
 
+import os
 import sys
+import unittest
 from xml.etree import ElementTree
 
 from support import ATOMIC, TORN, findings, needs_libraries, rows
@@ -400,6 +402,12 @@ class CommandTest(WatchTest):
         self.app(TORN, "act(db)")
         report = self.watch(3, "--function", "app:act", command=[sys.executable, "-E", "script.py"])
         self.assertIn("no Python was seen", report["notes"][0])
+
+    @unittest.skipUnless(os.environ.get("OLD_PYTHON"), "needs OLD_PYTHON, the path of Python 3.10")
+    def test_a_command_on_an_older_python_runs_and_is_exit_2(self):
+        done = self.execute(self.words(command=[os.environ["OLD_PYTHON"], "-c", "open('ran', 'w').close()"]))
+        self.assert_refused(done, "the command runs an older one")
+        self.assertTrue((self.folder / "ran").exists())
 
     def test_bad_arguments(self):
         self.write("notes.json", '{"mine": 1}')

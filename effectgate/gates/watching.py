@@ -19,7 +19,6 @@ from effectgate.verdicts import Cause, Gate
 from effectgate.watch.messages import Arrival, Departure, Hooked, Message, Test, Writer
 from effectgate.worker.messages import Sighting
 
-SESSIONS = "django_session"  # Django saves it after the view, in a transaction of its own
 REMEDY = (
     "put one transaction around each such call; --ignore TABLE leaves out one that may lag, such as a log"
 )
@@ -37,9 +36,7 @@ class Plan(NamedTuple):
 def run(plan: Plan, again: Sequence[str], progress: Callable[[TrialName], None]) -> Report:
     """`again` are the words that start this run again, less its command."""
     with lab.workplace() as (folder, janitor, at_the_end):
-        record = Record(
-            plan, again, Visitor(folder, janitor, (*plan.ignore, SESSIONS), plan.jobs, plan.timeout, progress)
-        )
+        record = Record(plan, again, Visitor(folder, janitor, plan.ignore, plan.jobs, plan.timeout, progress))
         command = Command(plan.command, plan.functions, folder, janitor)
         at_the_end.append(command.stop)
         try:
@@ -89,6 +86,8 @@ class Record:
         self.names[name := f"{arrival.test.name} {arrival.label}"] += 1
         if self.names[name] > 1:
             name += f" #{self.names[name]}"
+        ignore = dict.fromkeys([*self.visitor.ignore, *arrival.ignore])
+        self.visitor = self.visitor._replace(ignore=list(ignore))
         try:
             visit = self.visitor.visit(arrival, name, sweeper.launch, self.swept)
         finally:
@@ -115,16 +114,13 @@ class Record:
             is_called = any(visit.label == function.partition(":")[2] for visit in self.visits)
             if function in self.hooked and not self.hooked[function] and not is_called:
                 yield f"--function {function}: no test called it, outside another call"
-        tables = self._tables()
+        tables = {t for v in self.visits for seen in (v.tried, v.real) if seen for t in seen.tables}
         yield from (
             f"--ignore {table}: no call wrote to it" for table in self.plan.ignore if table not in tables
         )
         if self.writers and not any(visit.is_swept for visit in self.visits):
             flags = " ".join(f"--function {name}" for name in list(self.writers)[:MAX_SUGGESTED])
             yield f"these functions wrote to a database; to sweep their calls, add: {flags}"
-
-    def _tables(self) -> set[str]:
-        return {t for visit in self.visits for seen in (visit.tried, visit.real) if seen for t in seen.tables}
 
     def report(self, notes: Sequence[str], error: str | None) -> Report:
         shown, census = watched.results_of(self.visits)
@@ -133,7 +129,6 @@ class Record:
             for test, result in shown
         ]
         masked = sorted({column for result in results for column in result.judgement.masked})
-        ignored = list(dict.fromkeys([*self.plan.ignore, *[SESSIONS] * (SESSIONS in self._tables())]))
         notes = [*dict.fromkeys(note for result in results for note in result.judgement.notes), *notes]
         notes += [REMEDY] * any(result.judgement.findings for result in results)
         doubts = [
@@ -143,7 +138,7 @@ class Record:
         ]
         doubts += ["no call was swept, so nothing is known"] * (not census.swept)
         census = census._replace(doubt=next(iter(doubts), None), error=error)
-        return Report("watch", Gate.FAULTS, results, masked, ignored, notes, census)
+        return Report("watch", Gate.FAULTS, results, masked, self.visitor.ignore, notes, census)
 
 
 def narrowed(command: Sequence[str], test: Test) -> list[str]:

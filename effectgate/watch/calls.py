@@ -141,8 +141,8 @@ class RealCall:
             label, images = _label(paused), self.probe.images()
             child = _fork(channel, paused)
             try:
-                arrival = Arrival(self.caller, child, _test(), label, images, paused.other_threads)
-                door.send(channel, arrival)
+                threads, ignore = paused.other_threads, frameworks.own_tables()
+                door.send(channel, Arrival(self.caller, child, _test(), label, images, threads, ignore))
                 posix.waitpid(child, 0)
             except BaseException:  # such as Ctrl-C
                 with suppress(OSError):

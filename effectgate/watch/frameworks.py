@@ -170,6 +170,11 @@ def listen_for_messages() -> list[str]:
     return messages
 
 
+def own_tables() -> tuple[str, ...]:
+    """Django saves the session after the view, in a transaction of its own."""
+    return ("django_session",) if "django.db" in sys.modules else ()
+
+
 def running_test(frames: Iterator[FrameType]) -> Test | None:
     """From the outermost frame inwards, since pytest also runs unittest's tests."""
     for frame in reversed(list(frames)):

@@ -37,6 +37,7 @@ class Arrival(NamedTuple):
     label: str
     images: Mapping[Source, bytes]  # of the databases whose file, if any, does not hold all that they do
     other_threads: int
+    ignore: tuple[str, ...]  # tables that a framework keeps for itself
 
 
 class Departure(NamedTuple):
