@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import sys
 
 from support import KIT, PAGES, ProjectTest, findings, linux_only
 
@@ -21,6 +22,8 @@ class DocsTest(ProjectTest):
         self.assertGreater(len(blocks), 8)
         for command, shown in blocks:
             with self.subTest(command):
+                if " watch " in command and sys.version_info < (3, 11):
+                    self.skipTest("watch needs Python 3.11")
                 printed, shown = (
                     comparable(self.python(*shlex.split(command), cwd=KIT).stdout),
                     comparable(shown),

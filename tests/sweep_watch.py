@@ -341,6 +341,16 @@ class InconclusiveTest(WatchTest):
         self.assert_cause("thread", "hands work to it", code % "jobs.put(1)", "act(db)")
         self.watch_act(0, code % "logging.error('x')", "act(db)")
 
+    def test_work_that_is_handed_to_a_task_of_the_tests_loop(self):
+        code = """
+        import asyncio
+        async def act(db, jobs): both(db); jobs.put_nowait(1)
+        async def test(db):
+            task = asyncio.create_task((jobs := asyncio.Queue()).get())
+            await asyncio.sleep(0), await act(db, jobs), await task
+        """
+        self.assert_cause("thread", "hands work to it", code, "asyncio.run(test(db))")
+
     def test_a_thread_that_writes_after_the_reply(self):
         code = """
         import threading

@@ -129,6 +129,17 @@ class UnnoticedTest(WatchTest):
         """
         self.watch_act(0, ATOMIC, script)
 
+    def test_nothing_is_kept_alive(self):
+        script = """
+        import gc, weakref
+        gc.disable()
+        def test():
+            act(other := opened(":memory:"))
+            return weakref.ref(argument := {1}), act(other, argument)
+        assert test()[0]() is None
+        """
+        self.watch_act(0, "def act(db, *_): both(db)", script)
+
     def test_an_exception_passes_through_untouched(self):
         code = """
         import dataclasses

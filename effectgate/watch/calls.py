@@ -17,6 +17,7 @@ from effectgate.watch import door, frameworks, sweeper, writers
 from effectgate.watch.bystander import Resident
 from effectgate.watch.frameworks import Entrance
 from effectgate.watch.messages import Arrival, Departure, Hooked, Test
+from effectgate.watch.sweeper import Paused
 from effectgate.worker import openers, sleeps, stacks
 from effectgate.worker.imports import replace_in
 from effectgate.worker.messages import Sighting
@@ -72,14 +73,17 @@ class Calls:
         return {}
 
     def _stand_in(self, entrance: Entrance, function: AnyFunction) -> AnyFunction:
+        def real_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> RealCall:
+            return RealCall(self, Paused(self.probe, entrance, function, args, kwargs, self.own_modules))
+
         async def awaited(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
-            with RealCall(self, entrance, function, args, kwargs) as call:
+            with real_call(args, kwargs) as call:
                 return call.replied(await function(*args, **kwargs))
 
         def called(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
-            with RealCall(self, entrance, function, args, kwargs) as call:
+            with real_call(args, kwargs) as call:
                 return call.replied(function(*args, **kwargs))
 
         return functools.wraps(function)(awaited if is_async(function) else called)
@@ -88,29 +92,16 @@ class Calls:
 class RealCall:
     """Not a @contextmanager, which writes to the exception that passes through it."""
 
-    def __init__(
-        self,
-        calls: Calls,
-        entrance: Entrance,
-        function: AnyFunction,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-    ) -> None:
-        self.calls, self.folder, self.probe, self.entrance = calls, calls.folder, calls.probe, entrance
-        self.call = function, args, kwargs
+    def __init__(self, calls: Calls, paused: Paused) -> None:
+        self.calls, self.folder, self.probe, self.paused = calls, calls.folder, calls.probe, paused
         self.caller, self.ending = posix.getpid(), ""
 
     def __enter__(self) -> "RealCall":
         self.is_outermost = self.calls.one_at_a_time.acquire(blocking=False)
         if self.is_outermost:
             self.probe.calls, self.probe.tables = self.probe.calls + 1, set()
-            others = len(sys._current_frames()) - 1
             try:
-                self._pause(
-                    sweeper.Paused(
-                        self.probe, self.entrance, *self.call, self.calls.own_modules, others, getstate()
-                    )
-                )
+                self._wait_for_the_sweep()
             except BaseException as interruption:
                 self.__exit__(type(interruption))
                 raise
@@ -118,7 +109,7 @@ class RealCall:
 
     def replied(self, reply: Any) -> Any:
         with suppress(Exception):  # a mock may have made it anything
-            self.ending = self.entrance.status(reply)
+            self.ending = self.paused.entrance.status(reply)
         return reply
 
     def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
@@ -132,17 +123,17 @@ class RealCall:
             door.tell(self.folder, Departure(self.caller, Sighting(ending, tables)))
         self.calls.one_at_a_time.release()
 
-    def _pause(self, paused: sweeper.Paused) -> None:
-        """Return when the sweep is over. Whatever goes wrong with it, the real call is made."""
+    def _wait_for_the_sweep(self) -> None:
+        """Whatever goes wrong with it, the real call is made."""
         with suppress(Exception), ExitStack() as at_the_end:
             channel = door.connect(self.folder)
             at_the_end.callback(channel.close)
             at_the_end.callback(setitimer, ITIMER_REAL, *setitimer(ITIMER_REAL, 0))  # a test's time limit
-            label, images = _label(paused), self.probe.images()
-            child = _fork(channel, paused)
+            test, label, images = _test(), _label(self.paused), self.probe.images()
+            threads, ignore = len(sys._current_frames()) - 1, frameworks.own_tables()
+            child = _fork(channel, self.paused._replace(random_state=getstate()), threads)
             try:
-                threads, ignore = paused.other_threads, frameworks.own_tables()
-                door.send(channel, Arrival(self.caller, child, _test(), label, images, threads, ignore))
+                door.send(channel, Arrival(self.caller, child, test, label, images, threads, ignore))
                 posix.waitpid(child, 0)
             except BaseException:  # such as Ctrl-C
                 with suppress(OSError):
@@ -152,9 +143,9 @@ class RealCall:
                 raise
 
 
-def _fork(channel: _socket.socket, paused: sweeper.Paused) -> int:
-    with warnings.catch_warnings() if paused.other_threads else ExitStack():
-        if paused.other_threads:  # from Python 3.12 a fork warns of them
+def _fork(channel: _socket.socket, paused: Paused, other_threads: int) -> int:
+    with warnings.catch_warnings() if other_threads else ExitStack():
+        if other_threads:  # from Python 3.12 a fork warns of them
             warnings.simplefilter("ignore", DeprecationWarning)
         child = posix.fork()
     if not child:
@@ -162,7 +153,7 @@ def _fork(channel: _socket.socket, paused: sweeper.Paused) -> int:
     return child
 
 
-def _label(paused: sweeper.Paused) -> str:
+def _label(paused: Paused) -> str:
     try:
         return paused.entrance.label(*paused.args, **paused.kwargs)
     except Exception:  # the real call is the one to complain of its arguments
@@ -170,8 +161,10 @@ def _label(paused: sweeper.Paused) -> str:
 
 
 def _test() -> Test:
-    main = sys._current_frames().get(threading.main_thread().ident or 0)
-    test = frameworks.running_test(stacks.outwards(sys._getframe())) or frameworks.running_test(
-        stacks.outwards(main)
+    """No variable may hold this frame: that cycle would keep the test's objects alive."""
+    main = threading.main_thread().ident or 0  # the call may be on another thread than its test
+    return (
+        frameworks.running_test(stacks.outwards(sys._getframe()))
+        or frameworks.running_test(stacks.outwards(sys._current_frames().get(main)))
+        or Test(writers.line_of_a_script(stacks.outwards(sys._getframe())))
     )
-    return test or Test(writers.line_of_a_script(stacks.outwards(sys._getframe())))

@@ -9,7 +9,7 @@ HIDDEN_COMMITS = (
     "the call's writes are left to a transaction that it does not end, as under a fixture that rolls back; "
     "let the test commit for real, or name the function that commits"
 )
-LOST_THREAD = "the call waits for a thread or hands work to it, and no thread survives the fork into a trial"
+LOST_THREAD = "the call waits for a thread or a task, or hands work to it, and none survives the fork"
 
 
 class Test(NamedTuple):

@@ -38,8 +38,7 @@ class Paused(NamedTuple):
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     own_modules: Sequence[str]
-    other_threads: int
-    random_state: Any  # a fork would forget the tests' seed
+    random_state: Any = None  # a fork would forget the tests' seed
 
 
 def serve(channel: _socket.socket, paused: Paused) -> NoReturn:
@@ -128,8 +127,7 @@ class Double(process.Worker):
         mover.move_all(set_free=frameworks.leave_djangos_test_case())
         frameworks.restart_threads()
         paused.entrance.ready(*paused.args, **paused.kwargs)
-        if paused.other_threads:
-            handovers.install(lambda: self.give_up(CannotRun(LOST_THREAD, cause=Cause.THREAD)))
+        handovers.install(lambda: self.give_up(CannotRun(LOST_THREAD, cause=Cause.THREAD)))
         self.loaded = Loaded(self._the_call(frameworks.listen_for_messages()), None, None, None)
         super().call(call)
 
