@@ -7,16 +7,18 @@ import threading
 import unittest
 
 from guarded import GuardedTest
-from support import COUNTER, KIT, TORN, findings, verdicts
+from support import COUNTER, KIT, TORN, findings, rows, verdicts
+from watching import WatchTest, answers, can_watch
 
 DRIVERS = """
     _dbm _gdbm apsw coverage cysqlite libsql MySQLdb peewee psycopg psycopg2 pysqlite3 sqlcipher3 sqlean
     sqlite_utils
 """
 HAS_DRIVERS = all(map(importlib.util.find_spec, DRIVERS.split()))
+needs_drivers = unittest.skipUnless(HAS_DRIVERS, "needs the packages that .ci/drivers installs")
 
 
-@unittest.skipUnless(HAS_DRIVERS, "needs the packages that .ci/drivers installs")
+@needs_drivers
 class DriverTest(GuardedTest):
     python_flags = ()
 
@@ -182,3 +184,37 @@ class CoverageTest(DriverTest):
         done = self.python("-m", "coverage", "run", KIT / "run_cases.py", "--suite", "suite.json")
         self.assertEqual((done.returncode, done.stderr), (1, ""))
         self.assertEqual(len([name for name in os.listdir(self.folder) if name.startswith(".coverage.")]), 1)
+
+
+@can_watch
+@needs_drivers
+class WatchedDriversTest(WatchTest):
+    def test_a_copy_of_sqlite3_is_swept_on_a_connection_that_the_call_opens(self):
+        code = "import pysqlite3\ndef act(): both(db := pysqlite3.connect('real.db')); both(db)"
+        self.assertEqual(answers(self.watch_act(1, code, "act()")), {"act": "torn"})
+        self.assertEqual(rows(self.folder / "real.db", "SELECT count(*) FROM orders"), [(2,)])
+
+    def test_one_that_is_open_before_the_call_and_apsw_are_inconclusive(self):
+        for words, connect in {
+            "only if it is sqlite3's": "pysqlite3.connect",
+            "use APSW": "apsw.Connection",
+        }.items():
+            with self.subTest(connect):
+                script = f"import apsw, pysqlite3; db = {connect}('real.db'); db.execute(NOTE)"
+                self.assert_cause(
+                    "driver",
+                    words,
+                    "def act(db): db.execute(NOTE)",
+                    f"{script}; act(db); db.execute('SAVEPOINT s'); db.execute('END')",
+                )
+                self.assertEqual(rows(self.folder / "real.db", "SELECT count(*) FROM orders"), [(2,)])
+
+    def test_a_native_driver_is_guarded_in_a_trial_and_free_in_the_real_call(self):
+        code = """
+        import psycopg2
+        def act(db):
+            both(db)
+            try: psycopg2.connect(host=os.getcwd())  # a folder with no server's socket in it
+            except psycopg2.OperationalError: return True
+        """
+        self.assert_cause("guard", "PostgreSQL", code, "assert act(db)")

@@ -157,16 +157,24 @@ def leave_djangos_test_case() -> list[object]:
 def listen_for_messages() -> list[str]:
     """A list that will hold those for the next page. They tell a redirect after an error from a success."""
     messages: list[str] = []
-    if flask := sys.modules.get("flask"):
-        flask.message_flashed.connect(lambda _, message, **rest: messages.append(str(message)), weak=False)
-    if storage := sys.modules.get("django.contrib.messages.storage.base"):
-        original = storage.BaseStorage.add
 
-        def add(self: object, level: int, message: object, *args: Any, **kwargs: Any) -> Any:
-            messages.append(str(message))
-            return original(self, level, message, *args, **kwargs)
+    def tap(
+        holder: str, method: str, message_in: Callable[..., object], module: ModuleType
+    ) -> dict[str, object]:
+        original = getattr(owner := getattr(module, holder), method)
 
-        storage.BaseStorage.add = add
+        def tapped(*args: Any, **kwargs: Any) -> Any:
+            messages.append(str(message_in(*args, **kwargs)))
+            return original(*args, **kwargs)
+
+        setattr(owner, method, tapped)
+        return {}
+
+    # Flask's signal can't be connected to without blinker, and Django may load its module in the call.
+    flash = "message_flashed", "send", lambda *_, message, **rest: message
+    add = "BaseStorage", "add", lambda _, level, message, *rest, **options: message
+    replace_in("flask.signals", functools.partial(tap, *flash))
+    replace_in("django.contrib.messages.storage.base", functools.partial(tap, *add))
     return messages
 
 
