@@ -172,7 +172,7 @@ class WhatIsSweptTest(WatchTest):
         return [report["watch"][key] for key in keys]
 
     def test_like_calls_are_swept_once(self):
-        report = self.watch_act(0, ATOMIC, "for _ in range(5): act(db)")
+        report = self.watch_act(0, ATOMIC, "for _ in range(4): act(db)\nact(db)")
         self.assertEqual(self.census(report, "calls", "swept", "repeats"), [5, 1, 4])
 
     def test_a_loop_is_swept_for_one_round_and_for_two(self):
@@ -230,6 +230,25 @@ class WhatIsSweptTest(WatchTest):
         callers = sorted(finding["committed"][0]["at"][1] for finding in found)
         self.assertEqual(callers, sorted(map(self.line_of, ("# harmless", "# real", "# loop"))))
         self.assertEqual([finding["also"] for finding in found], [["script.py:3 act #2"]] * 3)
+
+    def test_stacks_that_differ_only_deep_down(self):
+        code = """
+        def down(db, levels):
+            if levels: return down(db, levels - 1)
+            with db: db.execute(NOTE)
+        def act(db):
+            down(db, 6)
+            down(db, 6)
+            both(db)
+        """
+        self.assertEqual(
+            [len(f["committed"][0]["at"]) for f in findings(self.watch_act(1, code, "act(db)"))], [8, 8]
+        )
+
+    def test_a_like_call_gets_a_second_chance_if_the_first_differed_from_the_real_one(self):
+        code = "REAL = os.getpid()\ndef act(db, odd): both(db); both(db); return odd and os.getpid() == REAL"
+        report = self.watch_act(1, code, "act(db, True); act(db, False)")
+        self.assertEqual(answers(report), {"act": "inconclusive", "act #2": "torn"})
 
     def test_tables_that_are_made_on_first_use_are_only_counted(self):
         code = """
@@ -299,9 +318,20 @@ class InconclusiveTest(WatchTest):
             with self.subTest(words):
                 self.assert_cause("guard", f"tried to {words}", f"def act(db): both(db); {deed}", "act(db)")
 
-    def test_a_guard_on_a_call_that_writes_nothing_is_no_loss(self):
-        code = "def act(db, n): both(db) if n else open('export.txt', 'w').close()"
+    def test_a_guard_on_a_call_that_writes_only_scratch_is_no_loss(self):
+        code = "def act(db, n): both(db) if n else (opened(':memory:'), open('export.txt', 'w').close())"
         self.assertEqual(answers(self.watch_act(0, code, "act(db, 0); act(db, 1)")), {"act #2": "passed"})
+
+    def test_a_database_that_is_opened_only_under_a_fault(self):
+        code = """
+        def act(db):
+            try: both(db)
+            except sqlite3.Error: save(sqlite3.connect("errors.db")); raise
+        """
+        self.assert_cause(
+            "guard", "that the first clean run did not", code, "opened('errors.db').close(); act(db)"
+        )
+        self.assertEqual(rows(self.folder / "errors.db", "SELECT * FROM orders"), [])
 
     def test_temp_tables_and_attach(self):
         for sql in ("CREATE TEMP TABLE t (x)", "ATTACH 'other.db' AS other"):

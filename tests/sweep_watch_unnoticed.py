@@ -26,7 +26,7 @@ class UnnoticedTest(WatchTest):
     def test_one_write_each_to_a_database_a_file_a_socket_a_pipe_and_a_mock(self):
         code = """
         def act(db, files, channel, pipe, notify):
-            text = files[2].read(3)
+            assert (text := files[2].read(3)) == "one"
             for file in files[:2]: file.write(text); file.flush()
             channel.sendall(b"one"), os.write(pipe, b"one"), notify(), print("one")
             with db: db.execute(TAKE)
@@ -231,7 +231,7 @@ class LeftoversTest(WatchTest):
         self.assert_nothing_is_left(1)
 
     def stopped_in_a_trial(self, stop):
-        script = "first(db); print(flush=True)\ntry: act(db)\nfinally: print('tidied up')"
+        script = "first(db); print(flush=True)\ntry: act(db); time.sleep(999)\nfinally: print('tidied up')"
         self.app(self.HANGS % "True" + "def first(db): both(db); both(db)", script)
         words = self.words("--function", "app:act", "--function", "app:first", "--timeout", "200")
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
