@@ -106,15 +106,11 @@ class Resident(Probe):
         if driver is SQLITE3:
             # A connection that a lifespan has opened on its own thread must be copied from the test's.
             if len(args) > THREAD_CHECK:
-                checks_the_thread, args = (
-                    args[THREAD_CHECK],
-                    (*args[:THREAD_CHECK], False, *args[THREAD_CHECK + 1 :]),
-                )
+                checks_the_thread = args[THREAD_CHECK]
+                args = (*args[:THREAD_CHECK], False, *args[THREAD_CHECK + 1 :])
             else:
-                checks_the_thread, kwargs = (
-                    kwargs.get("check_same_thread", True),
-                    kwargs | {"check_same_thread": False},
-                )
+                checks_the_thread = kwargs.get("check_same_thread", True)
+                kwargs = kwargs | {"check_same_thread": False}
         driver.Connection.__init__(connection, database, *args, **kwargs)
         bystander = Bystander(self, driver, connection, database, (args, kwargs), checks_the_thread)
         self.bystanders[bystander.number] = bystander
