@@ -16,6 +16,7 @@ class GuardTest(GuardedTest):
             "sqlite3.dbapi2.connect(os.fsencode(os.path.relpath(DB)))",
             "sqlite3.connect(pathlib.Path(DB).as_uri() + '?mode=rw', uri=True)",
             "sqlite3.connect(pathlib.Path(DB).as_uri() + '?immutable=false', uri=True)",
+            "sqlite3.connect(pathlib.Path(DB).as_uri() + '?immutable=0&immutable=1', uri=True)",
             "sqlite3.connect(pathlib.Path(DB).as_uri() + '2?immutable=1', uri=True)",
             "db.execute(f\"ATTACH '{DB}' AS real\")",
             "db.execute('ATTACH DATABASE ? AS real', (DB + '2',))",

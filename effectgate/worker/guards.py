@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Collection
 from types import FrameType
 from typing import Any, NamedTuple, NoReturn
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from effectgate.state.files import is_link
 
@@ -61,19 +61,18 @@ class Location(NamedTuple):
 
 def locate(database: Any) -> Location:
     name = os.fsdecode(database)
-    options: dict[str, str] = {}
+    options: dict[str, list[str]] = {}
     if name.startswith("file:"):
         parts = urlsplit(name)
-        name, options = unquote(parts.path, errors="surrogateescape"), dict(parse_qsl(parts.query))
+        name, options = unquote(parts.path, errors="surrogateescape"), parse_qs(parts.query)
         if sys.platform == "win32" and name[2:3] == ":":
             name = name[1:]
-    is_memdb = options.get("vfs") == "memdb"
-    if is_memdb or options.get("mode") == "memory" or name in ("", ":memory:"):
-        is_shared = options.get("cache") == "shared" or (is_memdb and name.startswith("/"))
+    is_memdb = options.get("vfs") == ["memdb"]
+    if is_memdb or options.get("mode") == ["memory"] or name in ("", ":memory:"):
+        is_shared = options.get("cache") == ["shared"] or (is_memdb and name.startswith("/"))
         return Location(name if is_shared else "", in_memory=True)
-    return Location(
-        name, False, options.get("mode") == "ro", options.get("immutable", "").lower() in SQLITES_TRUE
-    )
+    immutable = options.get("immutable", [""])[0].lower() in SQLITES_TRUE  # SQLite heeds the first
+    return Location(name, read_only=options.get("mode") == ["ro"], immutable=immutable)
 
 
 def _standard_caller() -> str:
