@@ -71,14 +71,8 @@ def run_command(arguments: Sequence[str], script: str | None = None) -> int:
 
     def task() -> Task:
         given = options.parse(arguments, "python3 run_cases.py" if script else "effectgate run")
-        flags = {
-            "suite": given.suite,
-            "implementation": given.implementation,
-            "timeout": _unusual(given.timeout),
-        }
-        again = _start_of("run", script) + [
-            w for name, value in flags.items() if value for w in flag(name, value)
-        ]
+        flags = [("suite", given.suite), ("implementation", given.implementation)]
+        again = _start_of("run", script) + _words_for(flags, given.timeout)
 
         def show(report: Report) -> None:
             terminal.show(as_json(report) if given.json else as_text(report, again, terminal.wants_colour()))
@@ -94,8 +88,7 @@ def watch_command(arguments: Sequence[str]) -> int:
         from effectgate.gates import watching  # here, since it can't be imported everywhere
 
         flags = [("function", name) for name in given.function] + [("ignore", name) for name in given.ignore]
-        flags += [("timeout", value) for value in [_unusual(given.timeout)] if value]
-        again = _start_of("watch") + [word for pair in flags for word in flag(*pair)]
+        again = _start_of("watch") + _words_for(flags, given.timeout)
         plan = watching.Plan(given.command, given.function, given.ignore, given.jobs, given.timeout)
         if given.json:
             write_json(given.json, None)  # or the report of an earlier run could stand for this one
@@ -184,8 +177,10 @@ def _start_of(command: str, script: str | None = None) -> list[str]:
     return [python, "-m", "effectgate", command]
 
 
-def _unusual(timeout: float) -> str | None:
-    return f"{timeout:g}" if timeout != options.DEFAULT_TIMEOUT else None
+def _words_for(flags: Sequence[tuple[str, str | None]], timeout: float) -> list[str]:
+    """Those that were given."""
+    limit = f"{timeout:g}" if timeout != options.DEFAULT_TIMEOUT else None
+    return [word for name, value in (*flags, ("timeout", limit)) if value for word in flag(name, value)]
 
 
 def _python() -> str:

@@ -42,6 +42,10 @@ class Interrupted(KeyboardInterrupt):
         self.report = report
 
 
+def lingering_time(lab: Lab) -> float:
+    return min(LINGER, lab.timeout / 2)
+
+
 def plan_for(name: TrialName, suite: Suite, gate: Gate) -> Plan:
     """The cases and the gate that replay one trial."""
     ids = [name.case, name.partner] if isinstance(name, Raced) else [name.case]
@@ -124,7 +128,7 @@ def _clean_gates(lab: Lab, plan: Plan, reached: Reached) -> tuple[list[Result], 
     def call_once(bench: Bench, case: Case, work: Work) -> Result:
         has_effects_checked = case.id in ids and plan.gate.includes(Gate.EFFECTS)
         tables = {**suite.start, **(case.state or {})}
-        lingers = min(LINGER, lab.timeout / 2) if has_effects_checked else 0
+        lingers = lingering_time(lab) if has_effects_checked else 0
         call = Call(case.arguments, observed_tables=tuple(tables), lingers=lingers, is_explained=True)
         trial = lab.run(bench, Clean(case.id), call, listing_limits(tables))
         result = Result(case, trial, Judgement(Gate.RESPONSE))

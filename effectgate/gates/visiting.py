@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from effectgate.errors import CannotRun
 from effectgate.gates import faults
-from effectgate.gates.running import LINGER
+from effectgate.gates.running import lingering_time
 from effectgate.judging import visits, watched
 from effectgate.judging.clean import doubt_about_late_work
 from effectgate.judging.findings import Result
@@ -16,7 +16,7 @@ from effectgate.judging.standards import learn
 from effectgate.judging.visits import Visit
 from effectgate.state import files
 from effectgate.state.observer import Observer
-from effectgate.suite.values import ANY_REPLY, Case, Function, Program, Script, Settings, Suite
+from effectgate.suite.values import Function, Program, Script, Settings, Suite
 from effectgate.trials import folders, scratch
 from effectgate.trials.benches import Bench, Pool
 from effectgate.trials.host import Launch
@@ -62,7 +62,7 @@ class Visitor(NamedTuple):
                 visit = visit._replace(pattern=visits.pattern_of(trial, self.ignore))
                 if visit.pattern is None or visit.pattern in swept:
                     return visit
-                case = Case(name, visits.is_a_success(first), {}, {}, ANY_REPLY, None, None)
+                case = visit.as_a_case(positive=visits.is_a_success(first))
                 suite = Suite(name, program, Script(()), {}, (), tuple(self.ignore), (), (case,))
                 tables = observer.shapes(start)
                 ready = Start(start, start, True, tables, {}, words_of_the_start(start, tables, observer))
@@ -109,7 +109,7 @@ def _sweep(lab: Lab, first: Outcome) -> Result:
     if (count := first.statement_count - first.inner_rows) > MAX_STATEMENTS:
         raise CannotRun(f"it runs {count:,} statements, and the limit is {MAX_STATEMENTS}; use less data")
     # Anew, since the clock may have had to tick past a time that the start holds.
-    clean = lab.run(lab.pool.benches[0], Clean(case.id), Call({}, lingers=min(LINGER, lab.timeout / 2)))
+    clean = lab.run(lab.pool.benches[0], Clean(case.id), Call({}, lingers=lingering_time(lab)))
     if clean.outcome.manner != first.manner:
         raise CannotRun("clean runs differ in how they end; make the call repeatable")
     if doubt := doubt_about_late_work(case, clean, lab.suite):

@@ -10,7 +10,7 @@ from effectgate.state.values import SCHEMA_TABLE, UNCHANGED
 from effectgate.suite.values import ANY_REPLY, Case
 from effectgate.trials.values import Trial
 from effectgate.verdicts import Cause, Gate
-from effectgate.watch.messages import HIDDEN_COMMITS, LOST_THREAD, Test
+from effectgate.watch.messages import HIDDEN_COMMITS, LOST_THREAD, Test, ending_with
 from effectgate.worker.messages import Ending, Outcome, Sighting
 from effectgate.worker.statements import ENDINGS, verb
 
@@ -32,9 +32,12 @@ class Visit(NamedTuple):
     def is_swept(self) -> bool:
         return self.result is not None and self.result.judgement.trials > 1
 
+    def as_a_case(self, positive: bool) -> Case:
+        return Case(self.name, positive, {}, {}, ANY_REPLY, None, None)
+
     def with_doubt(self, reason: str, cause: Cause, first: Outcome | None = None) -> "Visit":
         """In place of any findings, which would rest on a trial that is no standard."""
-        case = Case(self.name, True, {}, {}, ANY_REPLY, None, None)
+        case = self.as_a_case(positive=True)
         clean = self.result.clean if self.result else Trial(first or Outcome(Ending.STOPPED), UNCHANGED, {})
         trials = self.result.judgement.trials if self.result else 1
         doubts = [Doubt(Gate.FAULTS, reason, cause=cause)]
@@ -51,10 +54,10 @@ def after_the_first_run(visit: Visit, first: Outcome, lost_threads: int) -> Visi
         return visit.with_doubt(
             f"a trial timed out after {first.timeout:g} s; raise --timeout", Cause.DIFFERS, first
         )
-    if not (tried := first.sighting) or first.ended is Ending.DIED:
+    if not (tried := first.sighting):
         return visit.with_doubt("the process of a clean trial ended with no reply", Cause.DIFFERS, first)
     if first.raised:
-        tried = tried._replace(ending=f"the exception {first.raised.names[0]}")
+        tried = tried._replace(ending=ending_with(first.raised.names[0]))
     visit = visit._replace(tried=tried)
     return visit.with_doubt(HIDDEN_COMMITS, Cause.FIXTURE, first) if tried.is_unfinished else visit
 

@@ -14,7 +14,7 @@ from effectgate.judging.visits import Visit
 from effectgate.state.values import SCHEMA_TABLE, Part, PartKind
 from effectgate.suite.values import Suite
 from effectgate.trials.values import Trial
-from effectgate.verdicts import Cause, Verdict
+from effectgate.verdicts import Cause, Gate, Verdict
 from effectgate.watch.messages import Test
 from effectgate.worker.statements import Statement
 
@@ -29,15 +29,15 @@ def judge(history: History, standards: Standards, suite: Suite) -> Judgement:
         return is_first_use, _stack(signature.verdict, committed, history.clean)
 
     judgement = faults.judge(history, standards, suite, stack_of)
-    return judgement._replace(
-        trials=judgement.trials + 2,  # the clean runs before the gate's own
-        findings=sorted(map(_with_one_commit, judgement.findings), key=lambda finding: finding.rank),
-        doubts=list({doubt.reason: doubt for doubt in map(without_the_suite, judgement.doubts)}.values()),
+    judgement = judgement._replace(
+        findings=list(map(_with_one_commit, judgement.findings)),
+        doubts=list(map(without_the_suite, judgement.doubts)),
         notes=[
             faults.OUTER_ROWS_ONLY if faults.OUTER_ROWS_ONLY in note else note for note in judgement.notes
         ],
         grid=(),
     )
+    return Judgement(Gate.FAULTS, trials=2).then(judgement)  # the clean runs before the gate's own
 
 
 def _stack(verdict: Verdict, committed: Sequence[Statement], clean: Trial) -> Hashable:

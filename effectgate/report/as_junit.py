@@ -37,9 +37,8 @@ def write_junit(path: str, report: Report, command: Command, seconds: Mapping[st
         )
         for r in report.results
     ]
-    if report.census and (
-        problem := report.census.error or report.census.doubt
-    ):  # or a run that checked nothing would be green
+    # Or a watch that checked nothing would be green.
+    if report.census and (problem := report.census.error or report.census.doubt):
         tests.append(Test("run", "error", problem, [problem, *footnotes(report)]))
     package = f"effectgate.{report.gate}"
     # Jenkins takes what follows the last dot for the class.

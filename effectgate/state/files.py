@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import closing, suppress
 
 CHUNK = 2**16
+HEADER = b"SQLite format 3\0"
 JOURNALS = ("-journal", "-wal")
 
 
@@ -35,7 +36,7 @@ def regular_files(folder: str, prefix: str = "") -> list[str]:
 def databases(folder: str) -> list[str]:
     def is_database(name: str) -> bool:
         with open(os.path.join(folder, name), "rb", buffering=0) as file:
-            return file.read(16) == b"SQLite format 3\0"
+            return file.read(len(HEADER)) == HEADER
 
     return [name for name in regular_files(folder) if is_database(name)]
 

@@ -197,7 +197,7 @@ def _setup(field: Field, folder: str) -> Setup:
         return ExistingFolder(path)
     path = _existing(field, folder, name)
     if not name.lower().endswith(".sql"):
-        field.expect(read_bytes(path, name, 16) in (b"SQLite format 3\0", b""), forms)
+        field.expect(read_bytes(path, name, len(files.HEADER)) in (files.HEADER, b""), forms)
         return ExistingDatabase(path)
     data = read_bytes(path, name)
     try:

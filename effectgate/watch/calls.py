@@ -16,7 +16,7 @@ from typing import Any
 from effectgate.watch import door, frameworks, sweeper, writers
 from effectgate.watch.bystander import Resident
 from effectgate.watch.frameworks import Entrance
-from effectgate.watch.messages import Arrival, Departure, Hooked, Test
+from effectgate.watch.messages import Arrival, Departure, Hooked, Test, ending_with
 from effectgate.watch.sweeper import Paused
 from effectgate.worker import openers, sleeps, stacks
 from effectgate.worker.imports import replace_in
@@ -118,7 +118,7 @@ class RealCall:
         tables, self.probe.tables = frozenset(self.probe.tables or ()), None
         if driver := self.probe.unwatched.driver:
             tables |= {driver}  # it may have written to any
-        ending = f"the exception {raised.__name__}" if raised else self.ending
+        ending = ending_with(raised.__name__) if raised else self.ending
         if self.caller == posix.getpid():  # and not a process that the call has forked
             door.tell(self.folder, Departure(self.caller, Sighting(ending, tables)))
         self.calls.one_at_a_time.release()

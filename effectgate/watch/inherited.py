@@ -10,6 +10,7 @@ import stat
 from collections.abc import Collection
 from contextlib import suppress
 
+from effectgate.state.files import HEADER
 from effectgate.state.watched import SQLITES_OWN
 
 MAX_COPIED_BYTES = 2**24
@@ -55,7 +56,7 @@ def _stand_in(number: int) -> int:
 
 def _is_sqlites(number: int, link: str) -> bool:
     """With a lock on a copy, SQLite would think itself free to delete the real journal."""
-    return posix.readlink(link).endswith(SQLITES_OWN[1:]) or posix.pread(number, 15, 0) == b"SQLite format 3"
+    return posix.readlink(link).endswith(SQLITES_OWN[1:]) or posix.pread(number, len(HEADER), 0) == HEADER
 
 
 def protect_shared_memory() -> None:

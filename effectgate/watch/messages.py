@@ -57,3 +57,8 @@ class Hooked(NamedTuple):
 
 
 Message = Arrival | Departure | Writer | Hooked
+
+
+def ending_with(exception: str) -> str:
+    """For a Sighting. A trial's and the real call's are compared."""
+    return f"the exception {exception}"

@@ -55,9 +55,7 @@ class Moved(Watch):
             self.probe.tables.add(table)
 
     def _attach(self, name: str) -> None:
-        if (source := source_of(name)) and not is_within(
-            os.path.realpath(source.name), self.probe.guard.temporary
-        ):
+        if (source := source_of(name)) and not _is_temporary(source, self.probe):
             reason = "the call attaches a database, which a trial can't lead to a copy"
             self.probe.give_up(CannotRun(reason, cause=Cause.TEMP_OR_ATTACH))
 
@@ -109,7 +107,7 @@ class Mover:
     def _redirected(self, database: Any, source: Source) -> Any:
         private = self._private(source)
         if not _exists(private):
-            if source.in_memory or is_within(os.path.realpath(source.name), self.probe.guard.temporary):
+            if source.in_memory or _is_temporary(source, self.probe):
                 return database  # the call's own scratch paper
             if _exists(source.name):
                 self.fetch(source)
@@ -155,6 +153,10 @@ class Mover:
             execute(f"SAVEPOINT {watch.outermost}")
         watch.users_trace, watch.users_authorizer = old.users_trace, old.users_authorizer
         return None
+
+
+def _is_temporary(source: Source, probe: Resident) -> bool:
+    return is_within(os.path.realpath(source.name), probe.guard.temporary)
 
 
 def _exists(path: str) -> bool:

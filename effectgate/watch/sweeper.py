@@ -11,7 +11,6 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from types import AsyncGeneratorType
 from typing import Any, BinaryIO, NamedTuple, NoReturn
 
 from effectgate.errors import CannotRun
@@ -22,6 +21,7 @@ from effectgate.watch.frameworks import Entrance
 from effectgate.watch.messages import LOST_THREAD, Source
 from effectgate.watch.moving import Mover, can_move
 from effectgate.worker import process, reading, stacks
+from effectgate.worker.calling import needs_a_loop
 from effectgate.worker.interference import Interference
 from effectgate.worker.loader import Loaded
 from effectgate.worker.messages import Call, Ending, Outcome, Sighting, Waiting
@@ -88,10 +88,6 @@ def _become_a_worker(pipes: Sequence[int], paused: Paused, shared: Sequence[int]
         posix._exit(2)
 
 
-def _is_awaitable(value: object) -> bool:
-    return hasattr(type(value), "__await__")
-
-
 class Double(process.Worker):
     """It has the tests' code, fixtures and mocks, and makes their call on private databases."""
 
@@ -135,7 +131,7 @@ class Double(process.Worker):
         _, entrance, function, args, kwargs, *_ = self.paused
 
         def read(reply: Any) -> Any:
-            if _is_awaitable(reply) or type(reply) is AsyncGeneratorType:
+            if needs_a_loop(reply):
                 return reply
             received = reading.receive(reply)
             if not received.summary:
@@ -149,7 +145,7 @@ class Double(process.Worker):
 
         async def awaited() -> Any:
             reply = readable(await function(*args, **kwargs))
-            return read(await reply if _is_awaitable(reply) else reply)
+            return read(await reply if hasattr(type(reply), "__await__") else reply)
 
         def called() -> Any:
             return awaited() if is_async(function) else read(readable(function(*args, **kwargs)))

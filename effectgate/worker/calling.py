@@ -28,7 +28,7 @@ class Caller:
                 result = made.__enter__() if hasattr(made, "__enter__") else made.__aenter__()
             if type(result) is GeneratorType:
                 result = next(result)
-            elif _is_async(result):
+            elif needs_a_loop(result):
                 result = self._await_on_a_lasting_loop(result)
         self.prepared += [made, result]
         return result
@@ -42,7 +42,7 @@ class Caller:
     ) -> reading.Received:
         self.places.enter(function)
         reply = function(*first, **arguments)
-        if not _is_async(reply):
+        if not needs_a_loop(reply):
             return reading.receive(reply)
         import asyncio
 
@@ -75,7 +75,7 @@ class Caller:
         return result
 
 
-def _is_async(value: object) -> bool:
+def needs_a_loop(value: object) -> bool:
     return hasattr(type(value), "__await__") or type(value) is AsyncGeneratorType
 
 
