@@ -5,6 +5,7 @@ import io
 import json
 import os
 import shutil
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -21,6 +22,9 @@ sys.path.insert(0, str(KIT))
 from effectgate.cli import run_command  # noqa: E402
 from effectgate.launch import command_for  # noqa: E402
 from reproduce import SOURCES, default_environment  # noqa: E402
+
+# A shell's background job ignores Ctrl-C, and the programs that the tests start would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Each trial waits for a commit to reach the disk. Files in memory have the same locks, and no wait.
 TEMPORARY = (
