@@ -389,6 +389,83 @@ class InconclusiveTest(WatchTest):
         """
         self.assert_cause("thread", "wrote after the reply", code, "act(db)")
 
+    def test_a_worker_that_polls(self):
+        code = """
+        import threading
+        jobs, done = [], threading.Semaphore(0)
+        def worker():
+            db = sqlite3.connect("real.db")
+            while True:
+                db.execute(TAKE + " WHERE 0"), db.commit(), time.sleep(0.01)
+                if jobs: jobs.pop()(db), done.release()
+        def finish(db, sql=NOTE, *values):
+            with db: db.execute(sql, values)
+        def cached(db):
+            for has_work in False, True:
+                for sql in TAKE, "DELETE FROM orders": finish(db, sql + " WHERE ?", has_work)
+        def aside(db):
+            thread = threading.Thread(target=finish, args=[sqlite3.connect("real.db", 5, 0, "", False)])
+            thread.start(), thread.join()
+        def act(db, job): both(db); job and jobs.append(job)
+        """
+        script = "threading.Thread(target=worker, daemon=True).start(); jobs.append(finish); done.acquire()\n"
+        script += "%s; time.sleep(0.1)"
+        for job in ("finish", "aside"):
+            with self.subTest(job):
+                twice = script % f"for _ in 1, 2: act(db, {job}); done.acquire()"
+                self.assert_cause("thread", "this thread or task wrote to orders,", code, twice)
+                self.watch_act(0, code, twice, "--ignore", "orders")
+        self.watch_act(0, code, script % "act(db, None); aside(db)")
+        self.assert_cause("thread", "wrote to stock,", code, script % "act(db, cached); done.acquire()")
+
+    def test_a_thread_that_does_all_of_a_calls_work_after_the_reply(self):
+        code = """
+        import concurrent.futures, threading
+        pool, replied = concurrent.futures.ThreadPoolExecutor(1), threading.Event()
+        def later(): replied.wait(); save(sqlite3.connect("real.db"))
+        thread = threading.Thread(target=later, daemon=True)
+        def act(db, now): both(db) if now else %s
+        """
+        script = "pool.submit(print); act(db, True); act(db, False); replied.set(); "
+        for start, wait in {
+            "pool.submit(later)": "pool.shutdown()",
+            "thread.start()": "thread.join()",
+        }.items():
+            self.assert_cause("thread", "wrote to orders", code % start, script + wait)
+
+    def test_a_task_that_polls_and_one_that_the_test_runs(self):
+        code = """
+        import asyncio
+        async def act(db): both(db)
+        async def seed(db): save(db)
+        async def worker(db):
+            while not count(db): await asyncio.sleep(0)
+            save(db)
+        async def test(db):
+            task = asyncio.create_task(worker(db)); await act(db); await task
+        """
+        self.assert_cause("thread", "wrote to orders", code, "asyncio.run(test(db))")
+        self.watch_act(0, code, "asyncio.run(act(db)); asyncio.run(seed(db))")
+
+    def test_a_call_that_overlaps_another_unless_that_has_made_it(self):
+        code = """
+        import threading
+        begun, ended, REAL = threading.Event(), threading.Event(), os.getpid()
+        def inner(work): work(sqlite3.connect("real.db"))
+        def act(db):
+            both(db)
+            if os.getpid() == REAL: begun.set(), ended.wait()
+        """
+        script = "threading.Thread(target=lambda: (begun.wait(), inner(%s), ended.set())).start(); act(db)"
+        self.assert_cause("thread", "overlaps another call", code, script % "both", "--function=app:inner")
+        self.watch_act(0, code, script % "count", "--function=app:inner")
+        code += """
+        def act(db):
+            thread = threading.Thread(target=inner, args=[lambda db: saved.append(save(db))])
+            saved = []; thread.start(), thread.join(); assert saved[0]
+        """
+        self.watch_act(0, code, "act(db)", "--function=app:inner")
+
     def test_commits_that_a_fixture_hides(self):
         uncommitted = "def act(db): db.execute(TAKE); db.execute(NOTE)"
         half = "def act(db): save(db); db.execute(TAKE)"

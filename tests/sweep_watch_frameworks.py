@@ -4,7 +4,7 @@ import sys
 import textwrap
 
 from support import TORN, doubts, findings, needs_libraries
-from watching import PYTEST, WatchTest, answers, can_watch
+from watching import PYTEST, SCRIPT, WatchTest, answers, can_watch
 
 SETTINGS = """
 SECRET_KEY, ROOT_URLCONF, DEFAULT_AUTO_FIELD = "x", "shop.views", "django.db.models.AutoField"
@@ -205,6 +205,33 @@ class EntrancesTest(WatchTest):
         )
         self.app(TORN + textwrap.dedent(code), script)
         self.assertEqual(answers(self.watch(1)), {"POST /": "torn"})
+
+    def test_a_lifespans_worker_is_no_pass_and_its_own_writes_are_no_doubt(self):
+        code = """
+        import aiosqlite, asyncio, contextlib, fastapi
+        jobs = []
+        def buy(): both(sqlite3.connect("real.db"))
+        async def note():
+            async with aiosqlite.connect("real.db") as db: await db.execute(NOTE), await db.commit()
+        async def worker():
+            while not jobs: await asyncio.sleep(0.01)
+            if jobs[0] == "later": await note()
+        @contextlib.asynccontextmanager
+        async def lifespan(site):
+            task = asyncio.create_task(worker()); yield; await task; await note()
+        site = fastapi.FastAPI(lifespan=lifespan)
+        @site.post("/{how}")
+        async def post(how):
+            if how == "task": await asyncio.create_task(note())
+            else: await asyncio.get_running_loop().run_in_executor(None, buy)
+            jobs.append(how)
+        """
+        script = "from fastapi.testclient import TestClient\n"
+        script += "with TestClient(site) as client: [client.post('/' + how) for how in sys.argv[1:]]"
+        self.app(code, script)
+        self.watch(0, command=[*SCRIPT, "pool", "pool", "task"])
+        report = self.watch(3, command=[*SCRIPT, "later"])
+        self.assertEqual(answers(report), {"POST /later": "passed", "app:worker": "inconclusive"})
 
     def test_httpx_on_an_asgi_application(self):
         code = """

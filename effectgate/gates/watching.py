@@ -16,7 +16,7 @@ from effectgate.trials import lab
 from effectgate.trials.command import Command, Sweeper
 from effectgate.trials.names import TrialName
 from effectgate.verdicts import Cause, Gate
-from effectgate.watch.messages import Arrival, Departure, Hooked, Message, Test, Writer
+from effectgate.watch.messages import Arrival, Departure, Hooked, Message, Test, Unswept, Writer
 from effectgate.worker.messages import Sighting
 
 REMEDY = (
@@ -64,6 +64,7 @@ class Record:
         self.visits: list[Visit] = []
         self.running: dict[int, int] = {}  # by process: the index of the visit whose real call is under way
         self.swept: set[Hashable] = set()
+        self.unswept: set[str] = set()
         self.names = Counter[str]()
         self.writers: dict[str, None] = {}
         self.hooked: dict[str, str | None] = {}
@@ -77,15 +78,23 @@ class Record:
                     unseen = Visit(Test("a test"), "", f"call {len(self.visits) + 1}")
                     self._add(caller, unseen.with_doubt("its process could not be forked", Cause.OTHER))
                 self.hear_of_the_end(caller, sighting)
+            case Unswept(test, label):
+                if label not in self.unswept and (reason := visits.doubt_about(message, self.visitor.ignore)):
+                    # A call of its own, since nothing shows which one has caused it.
+                    self.unswept.add(label)
+                    visit = Visit(test, label, self._name(test, label))
+                    self.visits.append(visit.with_doubt(reason, Cause.THREAD))
             case Writer(function):
                 self.writers[function] = None
             case Hooked(function, problem):
                 self.hooked[function] = problem
 
+    def _name(self, test: Test, label: str) -> str:
+        self.names[name := f"{test.name} {label}"] += 1
+        return name if self.names[name] == 1 else f"{name} #{self.names[name]}"
+
     def _visit(self, arrival: Arrival, sweeper: Sweeper) -> None:
-        self.names[name := f"{arrival.test.name} {arrival.label}"] += 1
-        if self.names[name] > 1:
-            name += f" #{self.names[name]}"
+        name = self._name(arrival.test, arrival.label)
         ignore = dict.fromkeys([*self.visitor.ignore, *arrival.ignore])
         self.visitor = self.visitor._replace(ignore=list(ignore))
         try:

@@ -10,7 +10,7 @@ from effectgate.state.values import SCHEMA_TABLE, UNCHANGED
 from effectgate.suite.values import ANY_REPLY, Case
 from effectgate.trials.values import Trial
 from effectgate.verdicts import Cause, Gate
-from effectgate.watch.messages import HIDDEN_COMMITS, LOST_THREAD, Test, ending_with
+from effectgate.watch.messages import HIDDEN_COMMITS, LOST_THREAD, Test, Unswept, ending_with
 from effectgate.worker.messages import Ending, Outcome, Sighting
 from effectgate.worker.statements import ENDINGS, verb
 
@@ -113,6 +113,17 @@ def after_the_real_call(visit: Visit, real: Sighting, ignore: Collection[str]) -
         return visit
     reason = f"a clean trial {difference}; it may need a thread, a socket or a process of the test's"
     return visit.with_doubt(reason, Cause.DIFFERS)._replace(pattern=None)
+
+
+def doubt_about(unswept: Unswept, ignore: Collection[str]) -> str | None:
+    if unswept.tables is None:
+        return "it overlaps another call, and only one at a time is swept; check two callers with a suite"
+    if tables := sorted(unswept.tables.difference(ignore)):
+        return (
+            f"this thread or task wrote to {', '.join(tables)}, perhaps to finish a call's work; "
+            "name what it calls with --function, or leave the table out with --ignore"
+        )
+    return None
 
 
 def _shapes(tables: Iterable[str]) -> frozenset[str]:

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from effectgate.errors import CannotRun
 from effectgate.state.values import SCHEMA_TABLE
 from effectgate.verdicts import Cause
+from effectgate.watch import outsiders
 from effectgate.watch.messages import Source
 from effectgate.worker import connections
 from effectgate.worker.guards import Guard, locate
@@ -90,9 +91,10 @@ class Resident(Probe):
         super().__init__(Guard("/", "/", (), _go_on), Place, _go_on)
         self.bystanders: weakref.WeakValueDictionary[int, Bystander] = weakref.WeakValueDictionary()
         self.numbers = count(1)
-        self.calls = 0
+        self.calls = self.writes = 0
         self.tables: set[str] | None = None  # that the running call has tried to write to
-        self.on_other_write: Callable[[], None] = lambda: None
+        self.on_other_write: Callable[[], None] = _go_on
+        self.on_background_write: Callable[[str, frozenset[str]], None] = _go_on
         self.opener: connections.Opener = self._open_for_real
 
     def install(self) -> None:
@@ -201,8 +203,10 @@ class Bystander(Watch):
         self.has_changed_the_schema |= action in CHANGES_THE_SCHEMA
         if action == sqlite3.SQLITE_PRAGMA and rest[0] is not None:
             self._note_pragma(str(first).lower(), rest[0])
-        elif (tables := self.probe.tables) is not None and self.scratch_of != self.probe.calls:
-            tables.update(filter(None, [table_written(action, first, rest[1])]))
+        elif table := table_written(action, first, rest[1]):
+            self.tables.add(table)
+            if (tables := self.probe.tables) is not None and self.scratch_of != self.probe.calls:
+                tables.add(table)
         users = self.users_authorizer
         return users(action, first, *rest) if users else sqlite3.SQLITE_OK
 
@@ -232,7 +236,11 @@ class Bystander(Watch):
 
     def request(self, method: Callable[..., Any], target: Any, *args: Any, **kwargs: Any) -> Any:
         with self.lock:
-            if self.last_call != self.probe.calls:  # the authorizer is not asked about a cached statement
+            worker = outsiders.background_worker()
+            if method.__name__.startswith("execute"):
+                self.tables = set()
+            # The authorizer is not asked about a cached statement.
+            if worker or self.last_call != self.probe.calls:
                 self.last_call = self.probe.calls
                 with suppress(self.driver.ProgrammingError):  # another driver's check of the thread
                     self._expire_statements()
@@ -240,11 +248,15 @@ class Bystander(Watch):
                 return method(target, *args, **kwargs)
             finally:
                 if (connection := self.connection()) is not None:
-                    self._look_after(method.__name__, connection)
+                    self._look_after(method.__name__, connection, worker)
 
-    def _look_after(self, method: str, connection: sqlite3.Connection) -> None:
-        if connection.total_changes != self.changes_before and self.probe.tables is None:
-            self.probe.on_other_write()
+    def _look_after(self, method: str, connection: sqlite3.Connection, worker: str | None) -> None:
+        if connection.total_changes != self.changes_before:
+            self.probe.writes += 1
+            if worker:
+                self.probe.on_background_write(worker, frozenset(self.tables))
+            if self.probe.tables is None:
+                self.probe.on_other_write()
         self.changes_before = connection.total_changes
         # With autocommit=False the next transaction has begun already.
         has_ended = (

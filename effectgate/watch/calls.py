@@ -13,10 +13,10 @@ from signal import ITIMER_REAL, SIGKILL, setitimer
 from types import FunctionType, ModuleType
 from typing import Any
 
-from effectgate.watch import door, frameworks, sweeper, writers
+from effectgate.watch import door, frameworks, outsiders, sweeper, writers
 from effectgate.watch.bystander import Resident
 from effectgate.watch.frameworks import Entrance
-from effectgate.watch.messages import Arrival, Departure, Hooked, Test, ending_with
+from effectgate.watch.messages import Arrival, Departure, Hooked, Test, Unswept, ending_with
 from effectgate.watch.sweeper import Paused
 from effectgate.worker import openers, sleeps, stacks
 from effectgate.worker.imports import replace_in
@@ -32,8 +32,10 @@ def install(folder: str, functions: Sequence[str]) -> None:
     probe.guard.allow = ("files", "network", "subprocess")  # until a trial has a guard of its own
     sleeps.install()
     frameworks.install()
+    outsiders.install()
     probe.on_other_write = writers.Writers(folder).note
     calls = Calls(folder, probe, [function.partition(":")[0] for function in functions])
+    probe.on_background_write = calls.note_unswept
     for entrance in list(map(_entrance_for, functions)) or frameworks.ENTRANCES:
         replace_in(entrance.module, functools.partial(calls.hook, entrance))
 
@@ -55,6 +57,12 @@ class Calls:
     def __init__(self, folder: str, probe: Resident, own_modules: Sequence[str]) -> None:
         self.folder, self.probe, self.own_modules = folder, probe, own_modules
         self.one_at_a_time = threading.Lock()  # so only the outermost, even across threads
+        self.unswept: set[object] = set()
+
+    def note_unswept(self, label: str, tables: frozenset[str] | None) -> None:
+        if (label, tables) not in self.unswept:
+            self.unswept.add((label, tables))
+            door.tell(self.folder, Unswept(_test(), label, tables))
 
     def hook(self, entrance: Entrance, module: ModuleType) -> dict[str, object]:
         *path, name = entrance.name.split(".")
@@ -98,8 +106,11 @@ class RealCall:
 
     def __enter__(self) -> "RealCall":
         self.is_outermost = self.calls.one_at_a_time.acquire(blocking=False)
+        self.overlaps = not self.is_outermost and not outsiders.is_part_of_the_call()
+        self.writes_before = self.probe.writes
         if self.is_outermost:
             self.probe.calls, self.probe.tables = self.probe.calls + 1, set()
+            outsiders.begin_a_call()
             try:
                 self._wait_for_the_sweep()
             except BaseException as interruption:
@@ -113,8 +124,11 @@ class RealCall:
         return reply
 
     def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
+        if self.overlaps and self.probe.writes != self.writes_before:
+            self.calls.note_unswept(_label(self.paused), None)
         if not self.is_outermost:
             return
+        outsiders.end_the_call()
         tables, self.probe.tables = frozenset(self.probe.tables or ()), None
         if driver := self.probe.unwatched.driver:
             tables |= {driver}  # it may have written to any

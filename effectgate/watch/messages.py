@@ -51,12 +51,20 @@ class Writer(NamedTuple):
     function: str  # that wrote outside any call, as --function would name it
 
 
+class Unswept(NamedTuple):
+    """Rows were changed by code that no trial runs."""
+
+    test: Test
+    label: str
+    tables: frozenset[str] | None  # of a thread or a task; None for a call that overlaps another
+
+
 class Hooked(NamedTuple):
     function: str
     problem: str | None
 
 
-Message = Arrival | Departure | Writer | Hooked
+Message = Arrival | Departure | Writer | Unswept | Hooked
 
 
 def ending_with(exception: str) -> str:

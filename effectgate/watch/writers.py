@@ -23,10 +23,8 @@ class Writers:
 
     def note(self) -> None:
         """A row has been written. The function to name is the one that the test has called."""
-        own = takewhile(
-            lambda frame: not OF_THE_TESTS.search(_module(frame)), _own(stacks.outwards(sys._getframe()))
-        )
-        names = [f"{_module(frame)}:{frame.f_code.co_qualname}" for frame in own]  # type: ignore[attr-defined]
+        own = _own(stacks.outwards(sys._getframe()))
+        names = list(map(name_of, takewhile(lambda frame: not OF_THE_TESTS.search(module_of(frame)), own)))
         name = next((name for name in reversed(names) if "<" not in name), None)
         if name and name not in self.told:
             self.told.add(name)
@@ -38,8 +36,12 @@ def line_of_a_script(frames: Iterable[FrameType]) -> str:
     return next((f"{f.f_code.co_filename.rpartition('/')[2]}:{f.f_lineno}" for f in _own(frames)), "a script")
 
 
-def _module(frame: FrameType) -> str:
+def module_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
+
+
+def name_of(frame: FrameType) -> str:
+    return f"{module_of(frame)}:{frame.f_code.co_qualname}"  # type: ignore[attr-defined]
 
 
 def _own(frames: Iterable[FrameType]) -> Iterable[FrameType]:
