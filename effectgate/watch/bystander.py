@@ -91,7 +91,7 @@ class Resident(Probe):
         super().__init__(Guard("/", "/", (), _go_on), Place, _go_on)
         self.bystanders: weakref.WeakValueDictionary[int, Bystander] = weakref.WeakValueDictionary()
         self.numbers = count(1)
-        self.calls = self.writes = 0
+        self.writes = 0
         self.tables: set[str] | None = None  # that the running call has tried to write to
         self.on_other_write: Callable[[], None] = _go_on
         self.on_background_write: Callable[[str, frozenset[str]], None] = _go_on
@@ -170,7 +170,7 @@ class Bystander(Watch):
         self.database, self.arguments, self.number = database, arguments, next(probe.numbers)
         self.source = source_of(database) or self._unshared()
         # A database in memory that the call makes is scratch paper.
-        self.scratch_of = probe.calls if self.source == self._unshared() else None
+        self.scratch_of = outsiders.calls_begun if self.source == self._unshared() else None
         self.settings: dict[object, Callable[[Any], object]] = {}
         self.pragmas: dict[str, str] = {}
         self.open_savepoints: list[str] = []
@@ -205,7 +205,7 @@ class Bystander(Watch):
             self._note_pragma(str(first).lower(), rest[0])
         elif table := table_written(action, first, rest[1]):
             self.tables.add(table)
-            if (tables := self.probe.tables) is not None and self.scratch_of != self.probe.calls:
+            if (tables := self.probe.tables) is not None and self.scratch_of != outsiders.calls_begun:
                 tables.add(table)
         users = self.users_authorizer
         return users(action, first, *rest) if users else sqlite3.SQLITE_OK
@@ -240,8 +240,8 @@ class Bystander(Watch):
             if method.__name__.startswith("execute"):
                 self.tables = set()
             # The authorizer is not asked about a cached statement.
-            if worker or self.last_call != self.probe.calls:
-                self.last_call = self.probe.calls
+            if worker or self.last_call != outsiders.calls_begun:
+                self.last_call = outsiders.calls_begun
                 with suppress(self.driver.ProgrammingError):  # another driver's check of the thread
                     self._expire_statements()
             try:

@@ -109,8 +109,8 @@ class RealCall:
         self.overlaps = not self.is_outermost and not outsiders.is_part_of_the_call()
         self.writes_before = self.probe.writes
         if self.is_outermost:
-            self.probe.calls, self.probe.tables = self.probe.calls + 1, set()
             outsiders.begin_a_call()
+            self.probe.tables = set()
             try:
                 self._wait_for_the_sweep()
             except BaseException as interruption:

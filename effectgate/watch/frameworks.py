@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from effectgate.errors import CannotRun
 from effectgate.verdicts import Cause
-from effectgate.watch import outsiders
 from effectgate.watch.messages import HIDDEN_COMMITS, Test
 from effectgate.worker.imports import finish_import, replace_in
 
@@ -114,11 +113,7 @@ def _see_pytests_imports(rewrite: ModuleType) -> dict[str, object]:
 
 
 def _remember_aiosqlite(core: ModuleType) -> dict[str, object]:
-    original, execute = core.connect, getattr(core.Connection, "_execute", None)  # it is private, and may go
-    if execute:
-        core.Connection._execute = lambda connection, work, /, *args, **kwargs: execute(
-            connection, outsiders.on_its_behalf(work), *args, **kwargs
-        )
+    original = core.connect
 
     @functools.wraps(original)
     def connect(*args: Any, **kwargs: Any) -> Any:

@@ -4,16 +4,13 @@ import functools
 import sys
 import threading
 import weakref
-from collections.abc import Callable
 from contextvars import ContextVar
 from itertools import takewhile
 from threading import current_thread
-from types import ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from effectgate.watch.writers import OF_THE_TESTS, module_of, name_of
 from effectgate.worker import stacks
-from effectgate.worker.imports import replace_in
 from effectgate.worker.places import PLUMBING
 
 
@@ -24,7 +21,7 @@ class Origin(NamedTuple):
     calls_missed: int = 0  # that had ended before, and so can have left it no work
 
 
-_calls_begun = _calls_ended = 0
+calls_begun = _calls_ended = 0
 _works_for = ContextVar("effectgate", default=0)  # frameworks carry this to the threads that serve a call
 _origins: "weakref.WeakKeyDictionary[object, Origin]" = weakref.WeakKeyDictionary()
 _driver_thread = threading.local()
@@ -39,20 +36,8 @@ def install() -> None:
         start(thread)
 
     threading.Thread.start = noted_start  # type: ignore[method-assign, assignment]
-    replace_in("asyncio.base_events", _note_tasks)
-
-
-def _note_tasks(base_events: ModuleType) -> dict[str, object]:
-    create_task = base_events.BaseEventLoop.create_task
-
-    @functools.wraps(create_task)
-    def noted_task(*args: Any, **kwargs: Any) -> Any:
-        task = create_task(*args, **kwargs)
-        _origins[task] = _origin_of_a_child()
-        return task
-
-    base_events.BaseEventLoop.create_task = noted_task
-    return {}
+    stacks.note_each_task(_origins, _origin_of_a_child)
+    stacks.tell_the_drivers_thread(_driver_thread, background_worker)
 
 
 def _origin() -> Origin:
@@ -61,14 +46,14 @@ def _origin() -> Origin:
 
 def _origin_of_a_child() -> Origin:
     if is_part_of_the_call():
-        return Origin(_calls_begun, _calls_ended)
+        return Origin(calls_begun, _calls_ended)
     return _origin() if background_worker() else Origin(0, _calls_ended)
 
 
 def begin_a_call() -> None:
-    global _calls_begun
-    _calls_begun += 1
-    _works_for.set(_calls_begun)
+    global calls_begun
+    calls_begun += 1
+    _works_for.set(calls_begun)
 
 
 def end_the_call() -> None:
@@ -77,33 +62,22 @@ def end_the_call() -> None:
 
 
 def is_part_of_the_call() -> bool:
-    return _calls_begun > _calls_ended and _calls_begun in (_works_for.get(), _origin().started_by)
+    return calls_begun > _calls_ended and calls_begun in (_works_for.get(), _origin().started_by)
 
 
 def background_worker() -> str | None:
     """The function that this thread or task runs, if it may be finishing a call's work on its own."""
-    if hasattr(_driver_thread, "worker"):
-        return _driver_thread.worker  # type: ignore[no-any-return]
-    if is_part_of_the_call() or _origin().calls_missed == _calls_begun:
+    if hasattr(_driver_thread, "caller"):
+        return _driver_thread.caller  # type: ignore[no-any-return]
+    if is_part_of_the_call() or _origin().calls_missed == calls_begun:
         return None
     outermost = None
     # Below a task lie the event loop and whoever runs that.
-    for frame in takewhile(lambda f: f.f_code.co_name != "_run_once", stacks.outwards(sys._getframe())):
+    for frame in takewhile(lambda f: f.f_code.co_name != stacks.EVENT_LOOP, stacks.outwards(sys._getframe())):
         package = module_of(frame).partition(".")[0]
-        may_serve_the_call = package == "concurrent" and _calls_begun > _calls_ended  # as a pool's thread
+        may_serve_the_call = package == "concurrent" and calls_begun > _calls_ended  # as a pool's thread
         if may_serve_the_call or OF_THE_TESTS.search(module_of(frame)):
             return None
         if package not in sys.stdlib_module_names:
             outermost = None if package in (*PLUMBING, "effectgate") else name_of(frame)
     return outermost
-
-
-def on_its_behalf(work: Callable[..., Any]) -> Callable[..., Any]:
-    """For a driver that runs each statement on a thread of its own."""
-    worker = background_worker()
-
-    def on_the_thread(*args: Any, **kwargs: Any) -> Any:
-        _driver_thread.worker = worker
-        return work(*args, **kwargs)
-
-    return on_the_thread

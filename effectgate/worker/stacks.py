@@ -4,15 +4,17 @@ import functools
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, MutableMapping
 from types import FrameType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from effectgate.worker.imports import replace_in
 
 MAX_INHERITED = 300  # a task that starts its successor would add frames without end
+EVENT_LOOP = "_run_once"  # the function that runs a task
 
 Stack = list[tuple[str, int, str]]  # file, line and function, innermost first
+Note = TypeVar("Note")
 
 _creators: "weakref.WeakKeyDictionary[object, Stack]" = weakref.WeakKeyDictionary()  # by task
 _driver_thread = threading.local()
@@ -21,8 +23,8 @@ floor: FrameType | None = None  # below it lies the test that made the call
 
 def install() -> None:
     """Async SQLAlchemy commits in a task of its own, and aiosqlite runs that on a thread."""
-    replace_in("asyncio.base_events", _remember_creators)
-    replace_in("aiosqlite.core", _remember_callers)
+    note_each_task(_creators, lambda: current()[:MAX_INHERITED])
+    tell_the_drivers_thread(_driver_thread, current)
 
 
 def current() -> Stack:
@@ -31,7 +33,7 @@ def current() -> Stack:
     stack = _from(sys._getframe())
     if _creators and (task := current_task()) and (creator := _creators.get(task)):
         # Below the task lies only the event loop.
-        end = next((n for n, (_, _, function) in enumerate(stack) if function == "_run_once"), len(stack))
+        end = next((n for n, (_, _, function) in enumerate(stack) if function == EVENT_LOOP), len(stack))
         return stack[:end] + creator
     return stack
 
@@ -75,31 +77,41 @@ def outwards(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _remember_creators(base_events: ModuleType) -> dict[str, object]:
-    original = base_events.BaseEventLoop.create_task
+def note_each_task(notes: MutableMapping[object, Note], ask: Callable[[], Note]) -> None:
+    """`ask` is called where the task is created."""
 
-    @functools.wraps(original)
-    def create_task(*args: Any, **kwargs: Any) -> Any:
-        task = original(*args, **kwargs)
-        _creators[task] = current()[:MAX_INHERITED]
-        return task
+    def hook(base_events: ModuleType) -> dict[str, object]:
+        original = base_events.BaseEventLoop.create_task
 
-    base_events.BaseEventLoop.create_task = create_task
-    return {}
+        @functools.wraps(original)
+        def create_task(*args: Any, **kwargs: Any) -> Any:
+            task = original(*args, **kwargs)
+            notes[task] = ask()
+            return task
+
+        base_events.BaseEventLoop.create_task = create_task
+        return {}
+
+    replace_in("asyncio.base_events", hook)
 
 
-def _remember_callers(core: ModuleType) -> dict[str, object]:
-    original: Any = getattr(core.Connection, "_execute", None)  # it is private, and may go
+def tell_the_drivers_thread(told: threading.local, ask: Callable[[], object]) -> None:
+    """`ask` is called where aiosqlite is awaited, and on its thread the answer is `told.caller`."""
 
-    async def execute(self: object, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        caller = current()
+    def hook(core: ModuleType) -> dict[str, object]:
+        original: Any = getattr(core.Connection, "_execute", None)  # it is private, and may go
 
-        def on_the_thread() -> Any:
-            _driver_thread.caller = caller
-            return work(*args, **kwargs)
+        async def execute(self: object, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            caller = ask()
 
-        return await original(self, on_the_thread)
+            def on_the_thread() -> Any:
+                told.caller = caller
+                return work(*args, **kwargs)
 
-    if original:
-        core.Connection._execute = execute
-    return {}
+            return await original(self, on_the_thread)
+
+        if original:
+            core.Connection._execute = execute
+        return {}
+
+    replace_in("aiosqlite.core", hook)
