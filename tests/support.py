@@ -113,7 +113,7 @@ def rows(path, sql):
 
 def forget_bytecode(path):
     """Python takes a source of the same size, saved within the same second, for unchanged."""
-    Path(importlib.util.cache_from_source(path)).unlink(missing_ok=True)
+    shutil.rmtree(path.parent / "__pycache__", ignore_errors=True)
 
 
 class ProjectTest(unittest.TestCase):

@@ -191,7 +191,9 @@ class UnnoticedTest(WatchTest):
         def test_error():
             with pytest.raises(sqlite3.OperationalError, match="no such table"): app.act(sqlite3.connect(""))
         def test_signature(): assert (app.act.__name__, str(inspect.signature(app.act))) == ("act", "(db)")
-        def test_that_fails(): assert app.act(app.opened(":memory:"))
+        def test_that_fails():
+            reply = app.act(app.opened(":memory:"))  # within the assert, pytest would print its addresses
+            assert reply == "done"
         """
         self.write("test_it.py", tests)
         command = [*PYTEST, "-rA", "--tb=no", "--no-header", "-qq"]
