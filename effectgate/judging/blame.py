@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence, Set
 from effectgate.judging.escapes import name_of, steps_of
 from effectgate.judging.findings import Aftermath, Replay
 from effectgate.judging.masks import Masks
-from effectgate.state.values import MAX_LISTED_ROWS, Change, Listing, Part, PartKind, State
+from effectgate.state.values import MAX_LISTED_ROWS, Change, Listing, Part, PartKind, Row, State
 from effectgate.trials.names import TrialName
 from effectgate.trials.values import Trial
 from effectgate.worker.messages import Ending, Outcome
@@ -79,10 +79,10 @@ def setup_hint(state: State) -> str | None:
 def missing_from(left: State, meant: State, masks: Masks) -> dict[Part, Change]:
     """The changes that were meant, and were not made."""
 
-    def less(part: Part, change: Change, whole: Listing, some: Listing) -> Listing:
+    def less(part: Part, change: Change, whole: Listing, some: Sequence[Row]) -> Listing:
         if whole.total > MAX_LISTED_ROWS:
             return whole
-        made, rows = Counter(masks.rows(part, change, some.rows)), []
+        made, rows = Counter(masks.rows(part, change, some)), []
         for row, masked in zip(whole.rows, masks.rows(part, change, whole.rows)):
             made[masked] -= 1
             rows += [row] * (made[masked] < 0)
@@ -93,9 +93,13 @@ def missing_from(left: State, meant: State, masks: Masks) -> dict[Part, Change]:
         if made := left.changes.get(part):
             if made.digest == change.digest:
                 continue
+            # Any update counts as a removal, even one that leaves the row otherwise than was meant.
+            unmeant = less(part, change, made.added, change.added.rows).rows if made.is_listed else ()
+            halfway = set(filter(None, map(made.table.key_of, unmeant)))
+            gone = [row for row in made.removed.rows if made.table.key_of(row) not in halfway]
             change = change._replace(
-                removed=less(part, change, change.removed, made.removed),
-                added=less(part, change, change.added, made.added),
+                removed=less(part, change, change.removed, gone),
+                added=less(part, change, change.added, made.added.rows),
             )
         if change.removed.total or change.added.total:
             missing[part] = change

@@ -108,22 +108,18 @@ def changes(changed: Mapping[Part, Change]) -> Iterator[str]:
 def _updates(change: Change) -> tuple[list[str], Listing, Listing]:
     """A phrase for each row that was removed and added under one primary key, and the other rows."""
     table = change.table
-    if not table.primary_key or not change.is_listed:
+    if not change.is_listed:
         return [], change.removed, change.added
-
-    def key(row: Row) -> Row:
-        return tuple(row[n] for n in table.primary_key)
-
-    olds = {key(row): row for row in change.removed.rows if len(row) == len(table.columns)}
+    olds = {key: row for row in change.removed.rows if (key := table.key_of(row))}
     updates, removed, added = [], list(change.removed.rows), []
     for new in change.added.rows:
-        if old := olds.pop(key(new), None):
+        if old := olds.pop(key := table.key_of(new), None):
             moves = [
                 f"{column} {_cell(a)} -> {_cell(b)}"
                 for column, a, b in zip(table.columns, old, new)
                 if a != b
             ]
-            updates.append(f"{', '.join(map(_cell, key(new)))}: {', '.join(moves)}")
+            updates.append(f"{', '.join(map(_cell, key))}: {', '.join(moves)}")
             removed.remove(old)
         else:
             added.append(new)

@@ -87,6 +87,10 @@ class Table(NamedTuple):
     clocked: tuple[int, ...] = ()  # they default to the current time
     ordinary: bool = False  # written by name: neither virtual nor made up for the comparison
 
+    def key_of(self, row: Row) -> Row:
+        """Empty if there is no primary key, or if the row is of the table before it was altered."""
+        return tuple(row[n] for n in self.primary_key) if len(row) == len(self.columns) else ()
+
 
 class Change(NamedTuple):
     table: Table
