@@ -12,6 +12,7 @@ from effectgate.errors import CannotRun
 from effectgate.verdicts import Cause
 from effectgate.watch.messages import HIDDEN_COMMITS, Test
 from effectgate.worker.imports import finish_import, replace_in
+from effectgate.worker.stacks import module_of
 
 
 class Entrance(NamedTuple):
@@ -186,7 +187,7 @@ def own_tables() -> tuple[str, ...]:
 def running_test(frames: Iterator[FrameType]) -> Test | None:
     """From the outermost frame inwards, since pytest also runs unittest's tests."""
     for frame in reversed(list(frames)):
-        where = frame.f_globals.get("__name__"), frame.f_code.co_name
+        where = module_of(frame), frame.f_code.co_name
         if where == ("_pytest.runner", "call_and_report"):
             item = frame.f_locals["item"]
             name = item.config.cwd_relative_nodeid(item.nodeid)

@@ -43,7 +43,7 @@ def _check_conditions(give_up: Callable[[], object]) -> None:
 
 
 def _is_logging() -> bool:
-    return any(frame.f_globals.get("__name__") == "logging" for frame in stacks.outwards(sys._getframe()))
+    return any(stacks.module_of(frame) == "logging" for frame in stacks.outwards(sys._getframe()))
 
 
 def _check_executors(executor: Any, give_up: Callable[[], object]) -> None:

@@ -9,9 +9,10 @@ from itertools import takewhile
 from threading import current_thread
 from typing import NamedTuple
 
-from effectgate.watch.writers import OF_THE_TESTS, module_of, name_of
+from effectgate.watch.writers import OF_THE_TESTS, name_of
 from effectgate.worker import stacks
 from effectgate.worker.places import PLUMBING
+from effectgate.worker.stacks import module_of
 
 
 class Origin(NamedTuple):

@@ -12,6 +12,7 @@ from effectgate.watch import door
 from effectgate.watch.messages import Writer
 from effectgate.worker import stacks
 from effectgate.worker.places import library_root
+from effectgate.worker.stacks import module_of
 
 OF_THE_TESTS = re.compile(r"(^|\.)(__main__|conftest|tests?|test_\w+|\w+_tests?)(\.|$)")
 
@@ -34,10 +35,6 @@ class Writers:
 def line_of_a_script(frames: Iterable[FrameType]) -> str:
     """It stands for a test's name where no runner has one."""
     return next((f"{f.f_code.co_filename.rpartition('/')[2]}:{f.f_lineno}" for f in _own(frames)), "a script")
-
-
-def module_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__"))
 
 
 def name_of(frame: FrameType) -> str:

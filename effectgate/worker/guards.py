@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from effectgate.state.files import is_link
+from effectgate.worker.stacks import module_of
 
 STANDARD_LIBRARY = os.path.dirname(os.path.realpath(os.__file__))
 WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
@@ -78,7 +79,7 @@ def locate(database: Any) -> Location:
 def _standard_caller() -> str:
     """The function of the standard library that is acting, as module.name. Empty if other code is."""
     frame: FrameType | None = sys._getframe()
-    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] in ("effectgate", "subprocess"):
+    while frame and module_of(frame).partition(".")[0] in ("effectgate", "subprocess"):
         frame = frame.f_back
     if frame and is_within(os.path.realpath(frame.f_globals.get("__file__") or ""), STANDARD_LIBRARY):
         return f"{frame.f_globals['__name__']}.{frame.f_code.co_name}"

@@ -6,6 +6,7 @@ import sys
 
 from effectgate.worker import stacks
 from effectgate.worker.places import library_root
+from effectgate.worker.stacks import module_of
 
 
 class LazyImports:
@@ -42,7 +43,7 @@ def _is_a_library(file: str | None) -> bool:
 
 def _is_a_library_importing() -> bool:
     for frame in stacks.outwards(sys._getframe()):
-        is_an_import = frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") != "__main__"
+        is_an_import = frame.f_code.co_name == "<module>" and module_of(frame) != "__main__"
         if is_an_import and _is_a_library(frame.f_globals.get("__file__")):
             return True
     return False

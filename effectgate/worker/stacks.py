@@ -77,6 +77,10 @@ def outwards(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
 def note_each_task(notes: MutableMapping[object, Note], ask: Callable[[], Note]) -> None:
     """`ask` is called where the task is created."""
 
