@@ -21,6 +21,7 @@ from effectgate.suite.names import select
 from effectgate.suite.reader import load
 from effectgate.trials import lab, names
 from effectgate.verdicts import Gate, Status
+from effectgate.worker.messages import Remarks
 
 PASSED, FINDING, CANNOT_RUN, INCONCLUSIVE, INTERRUPTED = 0, 1, 2, 3, 130
 CASES_PER_WORKER = 8  # fewer single calls do not repay another import
@@ -58,7 +59,7 @@ def main() -> int:
 class Task(NamedTuple):
     """What a command's arguments ask for."""
 
-    check: Callable[[terminal.Progress], Report]
+    check: Callable[[terminal.Progress, Remarks], Report]
     show: Callable[[Report], None]
     again: Command
     junit: str | None
@@ -98,8 +99,8 @@ def watch_command(arguments: Sequence[str]) -> int:
                 write_json(given.json, report)
             terminal.show("\n" + as_text(report, again, terminal.wants_colour()))
 
-        def watch(progress: terminal.Progress) -> Report:
-            return watching.run(plan, again, progress.tick)
+        def watch(progress: terminal.Progress, remarks: Remarks) -> Report:
+            return watching.run(plan, again, progress.tick, remarks)
 
         return Task(watch, show, again, given.junit, shows_progress=False)
 
@@ -107,18 +108,18 @@ def watch_command(arguments: Sequence[str]) -> int:
 
 
 def _carry_out(read_the_arguments: Callable[[], Task]) -> int:
-    task = None
+    task, remarks = None, Remarks(set())
     try:
         with terminal.interruptible():
             task = read_the_arguments()
             with closing(terminal.Progress(task.shows_progress)) as progress:
-                report = task.check(progress)
+                report = _finished(task.check(progress, remarks), remarks)
             if task.junit:
                 write_junit(task.junit, report, task.again, progress.seconds)
             task.show(report)
     except KeyboardInterrupt as interruption:
         if task and isinstance(interruption, running.Interrupted) and interruption.report.results:
-            task.show(interruption.report)
+            task.show(_finished(interruption.report, remarks))
         print("interrupted", file=sys.stderr)
         status, lines = INTERRUPTED, ["interrupted"]
     except Exception as error:
@@ -128,6 +129,10 @@ def _carry_out(read_the_arguments: Callable[[], Task]) -> int:
     if task and task.junit:
         write_junit_error(task.junit, lines)
     return status
+
+
+def _finished(report: Report, remarks: Remarks) -> Report:
+    return report._replace(notes=[*report.notes, *sorted(remarks.notes)])
 
 
 def _status_after(report: Report) -> int:
@@ -140,7 +145,7 @@ def _status_after(report: Report) -> int:
     return INCONCLUSIVE if report.cases_that(Status.INCONCLUSIVE) or (census and census.doubt) else PASSED
 
 
-def check(given: options.Options, progress: terminal.Progress) -> Report:
+def check(given: options.Options, progress: terminal.Progress, remarks: Remarks) -> Report:
     suite = load(given.suite, given.implementation)
     plan = running.Plan(select(suite, given.cases), given.gate)
     if given.only:
@@ -152,7 +157,7 @@ def check(given: options.Options, progress: terminal.Progress) -> Report:
         jobs = benches = min(given.jobs, 1 + len(plan.cases) // CASES_PER_WORKER)
 
     latest: dict[str, Result] = {}
-    with lab.opened(suite, jobs, benches, given.timeout, progress.tick) as prepared:
+    with lab.opened(suite, jobs, benches, given.timeout, progress.tick, remarks) as prepared:
         first = keeping.trial(prepared, plan.only, given.keep) if given.keep and plan.only else prepared
         try:
             report = running.run(first, plan, lambda result: latest.update({result.case.id: result}))

@@ -1,5 +1,6 @@
 """Take one call of a watched test through the faults gate."""
 
+import functools
 import os
 from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import closing
@@ -19,7 +20,7 @@ from effectgate.state.observer import Observer
 from effectgate.suite.values import Function, Program, Script, Settings, Suite
 from effectgate.trials import folders, scratch
 from effectgate.trials.benches import Bench, Pool
-from effectgate.trials.host import Launch
+from effectgate.trials.host import Host, Launch
 from effectgate.trials.janitor import Janitor
 from effectgate.trials.lab import Lab, checking_room
 from effectgate.trials.names import Clean, TrialName
@@ -28,7 +29,7 @@ from effectgate.trials.values import Start, Trial
 from effectgate.verdicts import Cause
 from effectgate.watch.messages import Arrival, Source
 from effectgate.watch.moving import private_name
-from effectgate.worker.messages import Call, Go, Outcome, Waiting
+from effectgate.worker.messages import Call, Go, Outcome, Remarks, Waiting
 
 MAX_STATEMENTS = 500  # the tests wait meanwhile, and a sweep's time grows with the square of this
 
@@ -40,15 +41,16 @@ class Visitor(NamedTuple):
     jobs: int
     timeout: float
     progress: Callable[[TrialName], None]
+    remarks: Remarks
 
     def visit(self, arrival: Arrival, name: str, launch: Launch, swept: Collection[Hashable]) -> Visit:
         """`swept` are the patterns of the calls that need no second sweep."""
         home = os.path.join(self.folder, "call")
         function = Function("", arrival.label, arrival.label)
         program = Program(function, "nothing", Settings(None, {}), "", frozenset(), (os.getcwd(),), None)
-        benches = [
-            Bench(n, home, program, self.timeout, self.janitor, launch) for n in range(max(2, self.jobs))
-        ]
+        program = program._replace(is_watching=True)
+        new_host = functools.partial(Host, janitor=self.janitor, launch=launch, remarks=self.remarks)
+        benches = [Bench(n, home, program, self.timeout, new_host) for n in range(max(2, self.jobs))]
         visit = Visit(arrival.test, arrival.label, name)
         try:
             with closing(Pool(benches, self.jobs)) as pool:

@@ -17,7 +17,7 @@ from effectgate.trials.command import Command, Sweeper
 from effectgate.trials.names import TrialName
 from effectgate.verdicts import Cause, Gate
 from effectgate.watch.messages import Arrival, Departure, Hooked, Message, Test, Unswept, Writer
-from effectgate.worker.messages import Sighting
+from effectgate.worker.messages import Remarks, Sighting
 
 REMEDY = (
     "put one transaction around each such call; --ignore TABLE leaves out one that may lag, such as a log"
@@ -33,10 +33,11 @@ class Plan(NamedTuple):
     timeout: float
 
 
-def run(plan: Plan, again: Sequence[str], progress: Callable[[TrialName], None]) -> Report:
+def run(plan: Plan, again: Sequence[str], progress: Callable[[TrialName], None], remarks: Remarks) -> Report:
     """`again` are the words that start this run again, less its command."""
     with lab.workplace() as (folder, janitor, at_the_end):
-        record = Record(plan, again, Visitor(folder, janitor, plan.ignore, plan.jobs, plan.timeout, progress))
+        visitor = Visitor(folder, janitor, plan.ignore, plan.jobs, plan.timeout, progress, remarks)
+        record = Record(plan, again, visitor)
         command = Command(plan.command, plan.functions, folder, janitor)
         at_the_end.append(command.stop)
         try:

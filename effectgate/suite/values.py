@@ -36,6 +36,7 @@ class Program(NamedTuple):
     outside: Mapping[str, Json] = {}  # by dotted name: what its stand-in returns
     interrupts: bool = False
     retried: bool = False
+    is_watching: bool = False  # the call is a test's, and there is no suite to change
 
 
 class Script(NamedTuple):

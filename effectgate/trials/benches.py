@@ -10,8 +10,7 @@ from effectgate.errors import CannotRun
 from effectgate.state import files
 from effectgate.suite.values import Program
 from effectgate.trials import folders
-from effectgate.trials.host import Host, Launch
-from effectgate.trials.janitor import Janitor
+from effectgate.trials.host import Host
 from effectgate.worker.messages import Ending, Greeting, Import, Order, Waiting
 
 Item = TypeVar("Item")
@@ -31,9 +30,9 @@ class Bench:
     """Its folder's path is fixed, since Django keeps the one that it saw at import."""
 
     def __init__(
-        self, index: int, scratch: str, program: Program, timeout: float, janitor: Janitor, launch: Launch
+        self, index: int, scratch: str, program: Program, timeout: float, new_host: Callable[[Greeting], Host]
     ) -> None:
-        self.index, self.program, self.janitor, self.launch = index, program, janitor, launch
+        self.index, self.program, self.new_host = index, program, new_host
         self.import_timeout = max(6 * timeout, 5)
         home = os.path.join(scratch, str(index))
         self.folder, self.temporary = os.path.join(home, "trial"), os.path.join(home, "temporary")
@@ -47,7 +46,7 @@ class Bench:
             for folder in (self.folder, self.temporary):
                 os.makedirs(folder, exist_ok=True)
             greeting = Greeting(self.program, self.folder, self.temporary, may_fork())
-            self.hosts[caller] = Host(greeting, self.janitor, self.launch)
+            self.hosts[caller] = self.new_host(greeting)
         if self.is_stopped:
             raise Stopped
         return self.hosts[caller]

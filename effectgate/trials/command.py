@@ -82,12 +82,12 @@ class Sweeper:
         self.pid, self.channel, self.asking = pid, channel, threading.Lock()
         channel.settimeout(timeout)
 
-    def launch(self, stderr: int) -> Fork:
+    def launch(self, stderr: int, lines: Sequence[int]) -> Fork:
         (their_stdin, stdin), (stdout, their_stdout) = os.pipe(), os.pipe()
         pipes = open(stdin, "wb"), open(stdout, "rb")
         try:
             with self.asking:
-                socket.send_fds(self.channel, [b"+"], [their_stdin, their_stdout, stderr])
+                socket.send_fds(self.channel, [b"+"], [their_stdin, their_stdout, stderr, *lines])
                 return Fork(int(self.channel.recv(32)), *pipes)
         except (OSError, ValueError):
             for pipe in pipes:

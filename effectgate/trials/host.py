@@ -6,7 +6,7 @@ import pickle
 import subprocess
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import IO, Protocol
 
@@ -14,8 +14,10 @@ from effectgate.errors import CannotRun
 from effectgate.launch import command_for
 from effectgate.trials.janitor import Janitor, kill
 from effectgate.trials.printed import Printed
+from effectgate.worker.guards import remedy_for, stopped
 from effectgate.worker.messages import (
     BEGINNING,
+    DeniedAt,
     Ending,
     Exited,
     Greeting,
@@ -23,8 +25,14 @@ from effectgate.worker.messages import (
     Order,
     Outcome,
     Refusal,
+    Remarks,
     Waiting,
 )
+from effectgate.worker.statements import Place
+from effectgate.worker.system_calls import MACHINE
+
+if MACHINE:  # its imports exist only on Linux
+    from effectgate.trials.supervisor import Supervisor
 
 # coverage.py would write its data beside the user's code, and count lines that only a fault reaches.
 STARTS_COVERAGE = ("COVERAGE_PROCESS_START", "COVERAGE_PROCESS_CONFIG")
@@ -43,12 +51,14 @@ class Process(Protocol):
     def wait(self) -> int | None: ...
 
 
-Launch = Callable[[int], Process]  # it gets the descriptor for stderr
+# It gets the descriptor for stderr, and that of the line to a supervisor if there is one.
+Launch = Callable[[int, Sequence[int]], Process]
 
 
-def new_interpreter(stderr: int) -> Process:
+def new_interpreter(stderr: int, lines: Sequence[int]) -> Process:
     return subprocess.Popen(
-        command_for("effectgate.worker.process"),
+        [*command_for("effectgate.worker.process"), *map(str, lines)],
+        pass_fds=lines,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=stderr,
@@ -59,23 +69,25 @@ def new_interpreter(stderr: int) -> Process:
 
 
 class Host:
-    def __init__(self, greeting: Greeting, janitor: Janitor, launch: Launch) -> None:
-        self.janitor, self.has_begun = janitor, False
+    def __init__(self, greeting: Greeting, janitor: Janitor, launch: Launch, remarks: Remarks) -> None:
+        self.janitor, self.remarks, self.has_begun = janitor, remarks, False
+        self.is_watching = greeting.program.is_watching
         self.imported, self.timed_out, self.deadline = False, False, math.inf
         self.libraries: tuple[str, ...] = ()
         self.closed, self.ending = threading.Event(), threading.Lock()
         self.printed = Printed()
+        self.supervisor = supervisor = Supervisor(greeting.folder, greeting.temporary) if MACHINE else None
         try:
-            self.process = launch(self.printed.pipe)
+            self.process = launch(self.printed.pipe, [supervisor.workers_end.fileno()] if supervisor else [])
         except BaseException:
-            self.printed.close()
+            self._close_the_helpers()
             raise
         janitor.note(self.process.pid, is_running=True)
         assert self.process.stdin and self.process.stdout
         self.orders, self.messages = self.process.stdin, self.process.stdout
         self.watchdog = threading.Thread(target=self._watch, daemon=True)
         self.watchdog.start()
-        self._send(greeting)
+        self._send(greeting._replace(is_supervised=bool(supervisor and supervisor.take_on(self.process.pid))))
 
     def ask(self, order: Order, timeout: float) -> Waiting | Outcome:
         """Send an order, and read until the worker waits or the call's process is gone."""
@@ -95,6 +107,10 @@ class Host:
         outcome = None
         while isinstance(message := self._receive(), Outcome):
             outcome = message  # the state is not final until the process is gone
+        if violation := self.supervisor and self.supervisor.violation():  # whatever the code has made of it
+            self.close()
+            place = message.place if isinstance(message, DeniedAt) else Place()
+            raise stopped(place, violation.action, remedy_for(violation.guard), self.is_watching)
         if isinstance(message, Waiting):
             return message
         if outcome and isinstance(message, Exited):
@@ -104,15 +120,18 @@ class Host:
             raise CannotRun(message.reason, message.traceback, self.printed.take(), message.cause)
         if self.timed_out:
             return Outcome(Ending.TIMED_OUT, timeout=timeout)
-        return Outcome(Ending.DIED, exit_status=message.status)
+        return Outcome(Ending.DIED, exit_status=message.status if isinstance(message, Exited) else None)
 
     def _receive(self) -> Message:
         self.has_begun = self.has_begun or BEGINNING in self.messages  # this skips the lines before it
-        try:
-            message: Message = pickle.load(self.messages)
-        except (EOFError, pickle.UnpicklingError):
-            return Exited(self.close())
-        return message
+        while True:
+            try:
+                message: Message | Remarks = pickle.load(self.messages)
+            except (EOFError, pickle.UnpicklingError):
+                return Exited(self.close())
+            if not isinstance(message, Remarks):
+                return message
+            self.remarks.notes.update(message.notes)
 
     def _watch(self) -> None:
         """A thread and not select, which does not take pipes on Windows."""
@@ -139,6 +158,11 @@ class Host:
         self.watchdog.join()
         with self.messages:
             self.messages.read()  # ends only when the forked call is gone too
-        self.printed.close()
+        self._close_the_helpers()
         self.janitor.note(self.process.pid, is_running=False)
         return self.process.wait()
+
+    def _close_the_helpers(self) -> None:
+        self.printed.close()
+        if self.supervisor:
+            self.supervisor.close()

@@ -1,5 +1,6 @@
 """Run trials: refill a folder, make the call, and read the state that was left."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from effectgate.trials.janitor import Janitor
 from effectgate.trials.names import TrialName
 from effectgate.trials.start import prepare
 from effectgate.trials.values import Start, Trial
-from effectgate.worker.messages import Call, Go, Leave, Outcome
+from effectgate.worker.messages import Call, Go, Leave, Outcome, Remarks
 
 RESTARTED = 2  # the worker that imports anew for each call. A race has the callers 0 and 1.
 TWICE_IN_A_RACE = '; in a race "before" runs twice, once for each caller'
@@ -116,14 +117,18 @@ class Lab(NamedTuple):
 
 @contextmanager
 def opened(
-    suite: Suite, jobs: int, benches: int, timeout: float, progress: Callable[[TrialName], None]
+    suite: Suite,
+    jobs: int,
+    benches: int,
+    timeout: float,
+    progress: Callable[[TrialName], None],
+    remarks: Remarks,
 ) -> Iterator[Lab]:
     """A lab with its start prepared. No process and no folder outlives it."""
     with workplace() as (folder, janitor, at_the_end):
         program = suite.program
-        pool = Pool(
-            [Bench(n, folder, program, timeout, janitor, new_interpreter) for n in range(benches)], jobs
-        )
+        new_host = functools.partial(Host, janitor=janitor, launch=new_interpreter, remarks=remarks)
+        pool = Pool([Bench(n, folder, program, timeout, new_host) for n in range(benches)], jobs)
         at_the_end.append(pool.close)
         observer = Observer(program.database, suite.volatile, suite.ignore)
         start = prepare(suite, pool, observer, folder)

@@ -53,7 +53,7 @@ def serve(channel: _socket.socket, paused: Paused) -> NoReturn:
         _undo_the_runners_hooks()
         can_move()  # once, for every trial
         stacks.floor = sys._getframe()
-        while pipes := socket.recv_fds(channel, 1, 3)[1]:  # type: ignore[arg-type]
+        while pipes := socket.recv_fds(channel, 1, 4)[1]:  # type: ignore[arg-type]
             if not (worker := posix.fork()):
                 channel.close()
                 _become_a_worker(pipes, paused, [number for number in shared if number > 2])
@@ -80,10 +80,11 @@ def _undo_the_runners_hooks() -> None:
 def _become_a_worker(pipes: Sequence[int], paused: Paused, shared: Sequence[int]) -> NoReturn:
     try:
         posix.setsid()
-        for number, pipe in enumerate(pipes):
+        for number, pipe in enumerate(pipes[:3]):
             posix.dup2(pipe, number)
             posix.close(pipe)
-        process.main(lambda orders, messages: Double(orders, messages, paused, shared))
+        line = next(iter(pipes[3:]), None)
+        process.serve(lambda orders, messages: Double(orders, messages, line, paused, shared))
     finally:
         posix._exit(2)
 
@@ -91,9 +92,11 @@ def _become_a_worker(pipes: Sequence[int], paused: Paused, shared: Sequence[int]
 class Double(process.Worker):
     """It has the tests' code, fixtures and mocks, and makes their call on private databases."""
 
-    def __init__(self, orders: BinaryIO, messages: BinaryIO, paused: Paused, shared: Sequence[int]) -> None:
+    def __init__(
+        self, orders: BinaryIO, messages: BinaryIO, line: int | None, paused: Paused, shared: Sequence[int]
+    ) -> None:
         self.paused, self.shared, self.ending = paused, shared, ""
-        super().__init__(orders, messages)
+        super().__init__(orders, messages, line)
         self.random_state = paused.random_state
 
     def settle_in(self, folder: str) -> Probe:
@@ -110,9 +113,6 @@ class Double(process.Worker):
     def in_own_process(self, work: Callable[[Any], None], order: Any) -> None:
         self.forks = not order.explores  # most calls get no second trial, and a large process forks slowly
         super().in_own_process(work, order)
-
-    def refuse(self, action: str, remedy: str) -> NoReturn:
-        super().refuse(action, "mock that in the test, or check this call with a suite")
 
     def call(self, call: Call) -> None:
         paused = self.paused

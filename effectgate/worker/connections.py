@@ -29,6 +29,7 @@ def opener_for(probe: Probe, kind: type[Watch] = Watch) -> Opener:
         driver: Driver, connection: Any, database: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Watch:
         path = probe.guard.database(database)  # first, since a drop-in raises no audit event
+        driver.keep_temporary_files_in(probe.guard.temporary)
         driver.Connection.__init__(connection, database, *args, **kwargs)
         return kind(probe, driver, connection, path)
 

@@ -1,5 +1,6 @@
 """Keep the user's code inside its folder. Guards prevent accidents; they are not a sandbox."""
 
+import _socket
 import os
 import sys
 from collections.abc import Callable, Collection
@@ -7,8 +8,11 @@ from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 from urllib.parse import parse_qs, unquote, urlsplit
 
+from effectgate.errors import CannotRun
 from effectgate.state.files import is_link
+from effectgate.verdicts import Cause
 from effectgate.worker.stacks import module_of
+from effectgate.worker.statements import Place
 
 STANDARD_LIBRARY = os.path.dirname(os.path.realpath(os.__file__))
 WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
@@ -44,6 +48,31 @@ EVENTS = {*FILE_EVENTS, *SENDS, *LOOKUPS, *STARTS, *SIGNALS, "open", "socket.bin
 # These parts of the standard library start a process only to ask about this machine.
 ASK_THE_SYSTEM = ("platform.", "uuid.", "ctypes.util.")
 SQLITES_TRUE = ("1", "on", "yes", "true")
+EMPTY_DEVICES, SHARED_MEMORY = ("/dev/null", "/dev/zero"), "/dev/shm"
+CHANGES_A_FILE = "change a file outside the trial's folder: {}"
+
+
+def stopped(place: Place, action: str, remedy: str, is_watching: bool) -> CannotRun:
+    """What the user is told. `remedy` is the one for a suite."""
+    where = next(iter(place.lines or place.application), "the setup or a library")
+    through = f" in {' < '.join(place.application)}" if place.application else ""
+    if is_watching:
+        remedy = "mock that in the test, or check this call with a suite"
+    return CannotRun(
+        f"guard: {where} tried to {action}. That was stopped{through}; {remedy}", cause=Cause.GUARD
+    )
+
+
+def remedy_for(guard: str) -> str:
+    allow = f'add "allow": ["{guard}"] to the suite if it may happen in every trial'
+    return f'name the function that does it under "outside", stub it, or {allow}'
+
+
+def is_bytecode(path: str, prefix: str | None) -> bool:
+    """`prefix` is a worker's sys.pycache_prefix."""
+    return "__pycache__" in path.split(os.sep)[-2:] or bool(
+        prefix and is_within(path, os.path.realpath(prefix))
+    )
 
 
 def is_within(path: str, folder: str) -> bool:
@@ -95,6 +124,7 @@ class Guard:
         self.folder, self.temporary, self.allow, self.refuse = folder, temporary, allow, refuse
         self.worker_is_forking = False
         self.on_file_change: Callable[[str], None] = lambda path: None
+        self.on_immutable_database: Callable[[str], None] = lambda path: None
 
     def install(self) -> None:
         def audit(event: str, arguments: tuple[Any, ...]) -> None:
@@ -110,7 +140,9 @@ class Guard:
             return None
         path = os.path.realpath(location.name)
         # An immutable database is still created if it is missing.
-        read_only |= location.read_only or (location.immutable and os.path.exists(path))
+        if not (read_only := read_only or location.read_only) and location.immutable and os.path.exists(path):
+            self.on_immutable_database(path)
+            read_only = True
         if not read_only and not self._is_inside(path):
             if _standard_caller().startswith("dbm."):  # from Python 3.13 a shelf is kept in SQLite
                 self.file(path)
@@ -147,7 +179,7 @@ class Guard:
                 self.network(f"connect or send to {arguments[1]}")
         elif event in LOOKUPS:
             host = arguments[0][0] if event == "socket.getnameinfo" else arguments[0]
-            if host not in (None, "", "localhost", "127.0.0.1", "::1", sys.modules["_socket"].gethostname()):
+            if host not in (None, "", "localhost", "127.0.0.1", "::1", _socket.gethostname()):
                 self.network(f"look up the host {host}")
         elif event in STARTS:
             self.process(_program(event, arguments))
@@ -168,14 +200,11 @@ class Guard:
             path = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
         else:
             path = os.path.realpath(path)
-        bytecode = "__pycache__" in path.split(os.sep)[-2:] or (
-            sys.pycache_prefix and is_within(path, os.path.realpath(sys.pycache_prefix))
-        )
         harmless = (event == "open" and path == os.path.realpath(os.devnull)) or (
             event == "os.mkdir" and os.path.isdir(path)
         )
-        if not (self._is_inside(path) or bytecode or harmless):
-            self._refuse_unless_allowed("files", f"change a file outside the trial's folder: {path}")
+        if not (self._is_inside(path) or is_bytecode(path, sys.pycache_prefix) or harmless):
+            self._refuse_unless_allowed("files", CHANGES_A_FILE.format(path))
         if event in CAN_LOSE_A_FILE:
             self.on_file_change(path)
 
@@ -184,8 +213,7 @@ class Guard:
 
     def _refuse_unless_allowed(self, kind: str, action: str) -> None:
         if kind not in self.allow:
-            allow = f'add "allow": ["{kind}"] to the suite if it may happen in every trial'
-            self.refuse(action, f'name the function that does it under "outside", stub it, or {allow}')
+            self.refuse(action, remedy_for(kind))
 
 
 def _program(event: str, arguments: tuple[Any, ...]) -> str:

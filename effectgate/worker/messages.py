@@ -19,6 +19,7 @@ class Greeting(NamedTuple):
     folder: str
     temporary: str
     forks: bool
+    is_supervised: bool = False  # the main process can answer its system calls
 
 
 class Import(NamedTuple):
@@ -64,6 +65,18 @@ class Refusal(NamedTuple):
     reason: str
     traceback: str
     cause: Cause
+
+
+class DeniedAt(NamedTuple):
+    """The supervisor has denied a system call, and the worker ends."""
+
+    place: Place
+
+
+class Remarks(NamedTuple):
+    """What the report needs to know, whatever becomes of the trial. No answer is expected."""
+
+    notes: set[str]
 
 
 class Exited(NamedTuple):
@@ -154,4 +167,4 @@ class Outcome(NamedTuple):
         return self.ended is Ending.RETURNED and self.reading.claims_success is None
 
 
-Message = Waiting | Refusal | Exited | Outcome
+Message = Waiting | Refusal | DeniedAt | Exited | Outcome

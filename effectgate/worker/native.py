@@ -5,6 +5,8 @@ import sqlite3
 from contextlib import closing, suppress
 from types import ModuleType
 
+from effectgate.state.tables import quote
+
 
 class Driver:
     """sqlite3, or a drop-in for it. Each has its own classes, and its own copy of SQLite."""
@@ -16,6 +18,7 @@ class Driver:
         self.OperationalError: type[sqlite3.OperationalError] = module.OperationalError
         self.ProgrammingError: type[sqlite3.ProgrammingError] = module.ProgrammingError
         self.can_expire_statements = self._try_to_expire_statements()
+        self.temporary = ""
 
     def take_lock(self, path: str, sql: str) -> sqlite3.Connection | None:
         """A connection that holds the lock which `sql` takes, if that can be had at once.
@@ -32,6 +35,13 @@ class Driver:
             if holder:
                 holder.close()
             return None
+
+    def keep_temporary_files_in(self, folder: str) -> None:
+        """SQLite reads its variables as it is loaded, which may be long before a worker sets them."""
+        if folder != self.temporary:
+            self.temporary, literal = folder, quote(folder, "'")
+            with closing(self.connect(":memory:")) as connection, suppress(self.Error, UnicodeError):
+                connection.execute(f"PRAGMA temp_store_directory = {literal}")
 
     def is_write_locked(self, path: str) -> bool:
         if holder := self.take_lock(path, "BEGIN IMMEDIATE"):

@@ -4,6 +4,7 @@ Orders arrive as pickles on one pipe, and messages go back on another. No file i
 the disk fault would hit it too.
 """
 
+import errno
 import gc
 import importlib
 import os
@@ -17,19 +18,30 @@ from typing import Any, BinaryIO, NoReturn
 
 from effectgate.errors import CannotRun, no_room, own_fault
 from effectgate.suite.values import Function, Script
-from effectgate.verdicts import Cause
-from effectgate.worker import connections, openers, printing, reading, replies, sleeps, space, stacks, windows
+from effectgate.worker import (
+    connections,
+    kernel,
+    openers,
+    printing,
+    reading,
+    replies,
+    sleeps,
+    space,
+    stacks,
+    windows,
+)
 from effectgate.worker.background import Background
 from effectgate.worker.calling import Caller
 from effectgate.worker.faults import Reach
 from effectgate.worker.given import observer
-from effectgate.worker.guards import Guard
+from effectgate.worker.guards import Guard, remedy_for, stopped
 from effectgate.worker.interference import Interference, Pauses, Turns
 from effectgate.worker.lazy import LazyImports
 from effectgate.worker.loader import Loaded, Loader
 from effectgate.worker.messages import (
     BEGINNING,
     Call,
+    DeniedAt,
     Ending,
     Exited,
     Go,
@@ -40,6 +52,7 @@ from effectgate.worker.messages import (
     Outcome,
     Raised,
     Refusal,
+    Remarks,
     Waiting,
 )
 from effectgate.worker.outside import Outside
@@ -51,11 +64,12 @@ MAX_ERROR_LENGTH = 1000
 
 
 class Worker:
-    def __init__(self, orders: BinaryIO, messages: BinaryIO) -> None:
+    def __init__(self, orders: BinaryIO, messages: BinaryIO, line: int | None) -> None:
+        """`line` is a socket to the supervisor of its system calls, on a Linux that can have one."""
         self.orders, self.messages, self.sending = orders, messages, threading.RLock()
         messages.write(b"\n" + BEGINNING)
         greeting: Greeting = pickle.load(orders)
-        self.program, folder, temporary, self.forks = greeting
+        self.program, folder, temporary, self.forks, is_supervised = greeting
         self.path = os.path.join(folder, self.program.database)
         self.loaded: Loaded | None = None
         self.random_state: Any = None
@@ -71,6 +85,12 @@ class Worker:
         stacks.install()
         self.outside = Outside(self.program.outside, self.probe, self.loader)
         self.outside.install()
+        self.confinement = kernel.confine(
+            (folder, temporary), self.program.allow, line if is_supervised else None, self.say_where
+        )
+        self.guard.on_immutable_database = self.confinement.expect_a_write_attempt
+        if self.confinement.note:
+            self.send(Remarks({self.confinement.note}))
         self.guard.install()
 
     def settle_in(self, folder: str) -> Probe:
@@ -99,7 +119,7 @@ class Worker:
             else:
                 self.in_own_process(self.call if isinstance(order, Call) else self.set_up, order)
 
-    def send(self, message: Message) -> None:
+    def send(self, message: Message | Remarks) -> None:
         with self.sending:
             self.messages.write(pickle.dumps(message))
             self.messages.flush()
@@ -116,17 +136,19 @@ class Worker:
         return order.statements
 
     def give_up(self, error: CannotRun) -> NoReturn:
+        self.end_with(Refusal(str(error), error.traceback, error.cause))
+
+    def say_where(self) -> NoReturn:
+        self.end_with(DeniedAt(self.places.current()))
+
+    def end_with(self, message: Message) -> NoReturn:
         try:
-            self.send(Refusal(str(error), error.traceback, error.cause))
+            self.send(message)
         finally:
             os._exit(2)
 
     def refuse(self, action: str, remedy: str) -> NoReturn:
-        lines, application, _ = self.places.current()
-        where = next(iter(lines or application), "the setup or a library")
-        through = f" in {' < '.join(application)}" if application else ""
-        reason = f"guard: {where} tried to {action}. That was stopped{through}; {remedy}"
-        self.give_up(CannotRun(reason, cause=Cause.GUARD))
+        self.give_up(stopped(self.places.current(), action, remedy, self.program.is_watching))
 
     def in_own_process(self, work: Callable[[Any], None], order: object) -> None:
         if self.forks:
@@ -232,8 +254,11 @@ class Worker:
 
     def describe(self, error: BaseException, function: Callable[..., Any]) -> Raised:
         text = replies.safely(str, error)[:MAX_ERROR_LENGTH]
-        if space.system_ran_out(error):
+        if space.is_from_the_system(error, errno.ENOSPC):
             raise no_room(self.loader.explain(error))
+        if self.confinement.note == kernel.LANDLOCK_ALONE and space.is_from_the_system(error, errno.EACCES):
+            action = f"do what Landlock forbids: {text}"
+            raise stopped(self.places.of(error), action, remedy_for("files"), self.program.is_watching)
         # Python words a mismatch of arguments this way. It would satisfy "raises": "Exception".
         name = getattr(function, "__qualname__", "")
         if type(error) is TypeError and text.startswith(f"{name}() ") and " argument" in text:
@@ -265,12 +290,16 @@ class Worker:
             os._exit(2)
 
 
-def main(kind: Callable[[BinaryIO, BinaryIO], Worker] = Worker) -> NoReturn:
+def main() -> NoReturn:
+    serve(lambda orders, messages: Worker(orders, messages, int(sys.argv[1]) if sys.argv[1:] else None))
+
+
+def serve(new_worker: Callable[[BinaryIO, BinaryIO], Worker]) -> NoReturn:
     """Serve until the main process hangs up."""
     try:
         pipes = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
         printing.install()
-        worker = kind(*pipes)
+        worker = new_worker(*pipes)
         try:
             worker.serve()
         except CannotRun as error:

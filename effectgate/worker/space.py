@@ -1,6 +1,5 @@
 """Tell a write that failed because the machine has no room from one that a fault or the code failed."""
 
-import errno
 import opcode
 from collections.abc import Callable
 
@@ -14,10 +13,10 @@ def sqlite_ran_out(error: Exception, fault_fired: bool, max_pages: Callable[[], 
     return str(error) == "database or disk is full" and max_pages() >= DEFAULT_MAX_PAGES
 
 
-def system_ran_out(error: BaseException) -> bool:
-    """The system said so, and no `raise` statement such as a seam's."""
+def is_from_the_system(error: BaseException, code: int) -> bool:
+    """Whether it is an OSError with this errno, and from no `raise` statement such as a seam's."""
     link = error.__traceback__
-    if not link or not isinstance(error, OSError) or error.errno != errno.ENOSPC:
+    if not link or not isinstance(error, OSError) or error.errno != code:
         return False
     while link.tb_next:
         link = link.tb_next
