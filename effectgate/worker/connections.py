@@ -138,7 +138,7 @@ def _fetching(method: Callable[..., Any]) -> Any:
         watch = watch_of(self)
         with watch.lock:
             try:
-                return method(self, *args, **kwargs)
+                return watch.in_sqlite(method, self, *args, **kwargs)
             except watch.driver.DatabaseError as error:
                 with watch.probe.interfering():
                     if watch.is_news(error):

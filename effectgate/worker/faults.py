@@ -148,18 +148,38 @@ class ExclusiveLock(Lock):
 
 
 class Disk(Lasting):
-    """No file may hold a byte. Python ignores SIGXFSZ, so each write fails with an error."""
+    """No file may hold a byte. Python ignores SIGXFSZ, so each write fails with an error.
+
+    That holds only while SQLite runs. Other code would open its file, which empties it, and then fail.
+    """
+
+    methods_running = 0
+    is_limited = False
 
     def __init__(self, fault: "Fault", reach: Reach) -> None:
         super().__init__(fault, reach)
         self.limits = resource.getrlimit(resource.RLIMIT_FSIZE)
 
     def apply(self) -> bool:
-        resource.setrlimit(resource.RLIMIT_FSIZE, (0, self.limits[1]))
-        return True
+        return self._set_the_limit()
 
     def release(self) -> None:
-        resource.setrlimit(resource.RLIMIT_FSIZE, self.limits)
+        self._set_the_limit()
+
+    def entering_sqlite(self) -> None:
+        self.methods_running += 1
+        self._set_the_limit()
+
+    def leaving_sqlite(self) -> None:
+        self.methods_running -= 1
+        self._set_the_limit()
+
+    def _set_the_limit(self) -> bool:
+        is_due = self.active and self.methods_running > 0
+        if is_due != self.is_limited:
+            self.is_limited = is_due
+            resource.setrlimit(resource.RLIMIT_FSIZE, (0, self.limits[1]) if is_due else self.limits)
+        return is_due
 
 
 def any_statement(statement: Statement) -> bool:

@@ -43,6 +43,12 @@ class Interference:
     def failed(self, statement: Draft) -> None:
         """It raised an OperationalError."""
 
+    def entering_sqlite(self) -> None:
+        """A method of the driver is about to run, or to go on after some code of the user's."""
+
+    def leaving_sqlite(self) -> None:
+        """The user's code is about to run again."""
+
     def moving_on(self) -> None:
         """The code asks sqlite3 for something new."""
 

@@ -18,7 +18,7 @@ from effectgate.errors import no_room
 from effectgate.state.values import SCHEMA_TABLE, Listing
 from effectgate.worker import interrupts, sleeps, space
 from effectgate.worker.guards import Guard
-from effectgate.worker.interference import Failure
+from effectgate.worker.interference import Failure, Interference
 from effectgate.worker.large import LargeValues
 from effectgate.worker.native import SQLITE3, Driver
 from effectgate.worker.probe import Probe
@@ -255,7 +255,9 @@ class Watch:
             try:
                 if self.has_cached and self.probe.recording:
                     self._expire_statements()
-                return method(target, *self._bound(name, args), **kwargs)
+                if name == "executemany" and len(args) == 2 and type(args[1]) not in (list, tuple):
+                    args = args[0], _drawn_outside_sqlite(iter(args[1]), self.probe.interference)
+                return self.in_sqlite(method, target, *self._bound(name, args), **kwargs)
             except self.driver.DatabaseError as error:
                 with self.probe.interfering():
                     if self.is_news(error):
@@ -270,6 +272,14 @@ class Watch:
                 self.large.were_bound = self.is_interruptible = False
                 with self.probe.interfering():
                     self.finish()
+
+    def in_sqlite(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        interference = self.probe.interference
+        interference.entering_sqlite()
+        try:
+            return method(*args, **kwargs)
+        finally:
+            interference.leaving_sqlite()
 
     def _ask(self, method: str) -> None:
         """An interrupt is raised here, since the trace callback would swallow it."""
@@ -323,6 +333,19 @@ class Watch:
         noted = isinstance(error, self.driver.ProgrammingError) or hasattr(error, "_effectgate_noted")
         vars(error)["_effectgate_noted"] = True
         return not noted
+
+
+def _drawn_outside_sqlite(rows: Iterator[Any], interference: Interference) -> Iterator[Any]:
+    """A generator that feeds an executemany is the user's code, and may write files."""
+    while True:
+        interference.leaving_sqlite()
+        try:
+            row = next(rows)
+        except StopIteration:
+            return
+        finally:
+            interference.entering_sqlite()
+        yield row
 
 
 def _attached_name(sql: str, guard: Guard) -> str:
