@@ -1,7 +1,8 @@
 """What ends a run with exit 2."""
 
-from traceback import format_exception
+from traceback import format_exception, walk_tb
 
+from effectgate.launch import PACKAGE
 from effectgate.verdicts import Cause
 
 WATCH_NEEDS = "watch needs Linux, and Python 3.11 or later"
@@ -18,7 +19,11 @@ class CannotRun(Exception):
 
 
 def own_fault(error: Exception) -> CannotRun:
+    """The reason names our last line, since watch shows no traceback for one call."""
     reason = f"a fault in effectgate itself: {type(error).__name__}: {error}"
+    frames = [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)]
+    for file, line in [each for each in frames if each[0].startswith(PACKAGE)][-1:]:
+        reason += f" (at effectgate{file.removeprefix(PACKAGE)}:{line})"
     return CannotRun(reason, "".join(format_exception(error)))
 
 

@@ -21,8 +21,14 @@ def load(module: str) -> ModuleType:
     spec = importlib.util.spec_from_file_location("effectgate", os.path.join(PACKAGE, "__init__.py"))
     assert spec and spec.loader
     sys.modules["effectgate"] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(sys.modules["effectgate"])
-    return importlib.import_module(module)
+    # PYTHONPATH comes before the standard library, and may hold a project's own resource.py.
+    users_order, standard = sys.path[:], os.path.dirname(os.__file__)
+    sys.path.sort(key=lambda entry: not entry.startswith(standard))
+    try:
+        spec.loader.exec_module(sys.modules["effectgate"])
+        return importlib.import_module(module)
+    finally:
+        sys.path[:] = users_order
 
 
 if __name__ == "__main__":

@@ -16,11 +16,15 @@ from effectgate.trials import lab
 from effectgate.trials.command import Command, Sweeper
 from effectgate.trials.names import TrialName
 from effectgate.verdicts import Cause, Gate
-from effectgate.watch.messages import Arrival, Departure, Hooked, Message, Test, Unswept, Writer
+from effectgate.watch.messages import NOT_FORKED, Arrival, Departure, Hooked, Message, Test, Unswept, Writer
 from effectgate.worker.messages import Remarks, Sighting
 
 REMEDY = (
     "put one transaction around each such call; --ignore TABLE leaves out one that may lag, such as a log"
+)
+UNSEEN = (
+    "no Python was seen to use a database; the one that runs the tests must be 3.11 or later, and get "
+    "PYTHONPATH and EFFECTGATE_WATCH (under tox, list both in pass_env) and no -I, -E or -S"
 )
 MAX_SUGGESTED = 10
 
@@ -46,15 +50,18 @@ def run(plan: Plan, again: Sequence[str], progress: Callable[[TrialName], None],
         except KeyboardInterrupt:
             command.stop()  # first, so that the report comes after the tests' last words
             raise Interrupted(record.report(["interrupted; later calls were not swept"], None)) from None
-        has_started = command.has_left("started")
-        if not has_started and command.has_left("too-old"):
-            raise CannotRun(f"{WATCH_NEEDS}, and the command runs an older one")
+        too_old = command.mark("too-old")
+        if too_old and not record.visits:
+            raise CannotRun(f"{WATCH_NEEDS}, and the command runs an older one: {too_old}")
         for caller in list(record.running):
             record.hear_of_the_end(caller, Sighting("the end of its process", frozenset("?")))
         errors = [f"--function {name}: {problem}" for name, problem in record.hooked.items() if problem]
+        if failure := command.mark("failure"):
+            errors.insert(0, f"a fault in effectgate itself: {failure}")
         if status := command.process.returncode:
             errors.append(f"the command failed with status {status}; tests that did not run were not watched")
-        return record.report(list(record.notes(has_started)), next(iter(errors), None))
+        notes = [f"{too_old} was not watched, since it is older than Python 3.11"] if too_old else []
+        return record.report([*record.notes(), *notes], next(iter(errors), None))
 
 
 class Record:
@@ -74,10 +81,10 @@ class Record:
         match message:
             case Arrival():
                 self._visit(message, Sweeper(message.sweeper, channel, self.plan.timeout))
-            case Departure(caller, sighting):
+            case Departure(caller, sighting, failure):
                 if caller not in self.running:  # such as for want of memory
                     unseen = Visit(Test("a test"), "", f"call {len(self.visits) + 1}")
-                    self._add(caller, unseen.with_doubt("its process could not be forked", Cause.OTHER))
+                    self._add(caller, unseen.with_doubt(f"{NOT_FORKED}: {failure}", Cause.OTHER))
                 self.hear_of_the_end(caller, sighting)
             case Unswept(test, label):
                 if label not in self.unswept and (reason := visits.doubt_about(message, self.visitor.ignore)):
@@ -116,9 +123,9 @@ class Record:
         if before.result and after.pattern is None:  # its sweep does not count, so a like call gets one
             self.swept.discard(before.pattern)
 
-    def notes(self, has_started: bool) -> Iterator[str]:
-        if not has_started:
-            yield "no Python was seen; it must get PYTHONPATH and EFFECTGATE_WATCH, and no -I, -E or -S"
+    def notes(self) -> Iterator[str]:
+        if not (self.visits or self.writers or self.hooked):  # a Python may have started, such as tox itself
+            yield UNSEEN
             return
         for function in self.plan.functions:
             is_called = any(visit.label == function.partition(":")[2] for visit in self.visits)

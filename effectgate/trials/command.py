@@ -16,7 +16,7 @@ from effectgate.launch import PACKAGE
 from effectgate.trials.host import WATCH
 from effectgate.trials.janitor import Janitor, kill
 from effectgate.watch.door import at_the_door
-from effectgate.watch.messages import Message
+from effectgate.watch.messages import NOT_FORKED, Message
 
 GRACE = 10  # seconds that the tests get to tidy up after Ctrl-C
 
@@ -51,9 +51,10 @@ class Command:
             elif has_ended:
                 return
 
-    def has_left(self, mark: str) -> bool:
-        """Whether some Python made this file as it started. See sitecustomize.py."""
-        return os.path.exists(os.path.join(self.folder, mark))
+    def mark(self, name: str) -> str | None:
+        """The text that some Python has left under this name, since it could not use the door."""
+        path = os.path.join(self.folder, name)
+        return os.readlink(path) if os.path.islink(path) else None
 
     def stop(self) -> None:
         self.door.close()  # so that any call goes straight on
@@ -87,16 +88,20 @@ class Sweeper:
         pipes = open(stdin, "wb"), open(stdout, "rb")
         try:
             with self.asking:
-                socket.send_fds(self.channel, [b"+"], [their_stdin, their_stdout, stderr, *lines])
-                return Fork(int(self.channel.recv(32)), *pipes)
-        except (OSError, ValueError):
-            for pipe in pipes:
-                pipe.close()
-            self._kill()  # it may hold the pipes that are on their way to it
-            raise CannotRun("the tests' process could not be forked for a trial") from None
+                with suppress(ConnectionError):  # it has ended, and may have said why
+                    socket.send_fds(self.channel, [b"+"], [their_stdin, their_stdout, stderr, *lines])
+                answer = self.channel.recv(2**12).decode(errors="replace")
+        except OSError as error:
+            answer = f"no answer came ({error})"
         finally:
             os.close(their_stdin)
             os.close(their_stdout)
+        if answer.isdigit():
+            return Fork(int(answer), *pipes)
+        for pipe in pipes:
+            pipe.close()
+        self._kill()  # it may hold the pipes that are on their way to it
+        raise CannotRun(f"{NOT_FORKED}: {answer or 'the fork ended at once'}")
 
     def dismiss(self) -> None:
         """The real call goes on once the sweeper has gone."""

@@ -5,7 +5,6 @@ import functools
 import posix
 import sys
 import threading
-import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from random import getstate
@@ -13,6 +12,7 @@ from signal import ITIMER_REAL, SIGKILL, setitimer
 from types import FunctionType, ModuleType
 from typing import Any
 
+from effectgate.errors import own_fault
 from effectgate.watch import door, frameworks, outsiders, sweeper, writers
 from effectgate.watch.bystander import Resident
 from effectgate.watch.frameworks import Entrance
@@ -21,7 +21,8 @@ from effectgate.watch.sweeper import Paused
 from effectgate.worker import openers, sleeps, stacks
 from effectgate.worker.imports import replace_in
 from effectgate.worker.messages import Sighting
-from effectgate.worker.replacing import AnyFunction, is_async, replace
+from effectgate.worker.quietly import fork
+from effectgate.worker.replacing import AnyFunction, is_a_generator, is_async, replace
 
 
 def install(folder: str, functions: Sequence[str]) -> None:
@@ -94,7 +95,11 @@ class Calls:
             with real_call(args, kwargs) as call:
                 return call.replied(function(*args, **kwargs))
 
-        return functools.wraps(function)(awaited if is_async(function) else called)
+        def delegated(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            return (yield from called(*args, **kwargs))
+
+        return awaited if is_async(function) else delegated if is_a_generator(function) else called
 
 
 class RealCall:
@@ -102,7 +107,7 @@ class RealCall:
 
     def __init__(self, calls: Calls, paused: Paused) -> None:
         self.calls, self.folder, self.probe, self.paused = calls, calls.folder, calls.probe, paused
-        self.caller, self.ending = posix.getpid(), ""
+        self.caller, self.ending, self.failure = posix.getpid(), "", ""
 
     def __enter__(self) -> "RealCall":
         self.is_outermost = self.calls.one_at_a_time.acquire(blocking=False)
@@ -113,6 +118,8 @@ class RealCall:
             self.probe.tables = set()
             try:
                 self._wait_for_the_sweep()
+            except Exception as error:  # the real call is made all the same
+                self.failure = str(own_fault(error))
             except BaseException as interruption:
                 self.__exit__(type(interruption))
                 raise
@@ -134,18 +141,22 @@ class RealCall:
             tables |= {driver}  # it may have written to any
         ending = ending_with(raised.__name__) if raised else self.ending
         if self.caller == posix.getpid():  # and not a process that the call has forked
-            door.tell(self.folder, Departure(self.caller, Sighting(ending, tables)))
+            door.tell(self.folder, Departure(self.caller, Sighting(ending, tables), self.failure))
         self.calls.one_at_a_time.release()
 
     def _wait_for_the_sweep(self) -> None:
-        """Whatever goes wrong with it, the real call is made."""
-        with suppress(Exception), ExitStack() as at_the_end:
+        with ExitStack() as at_the_end:
             channel = door.connect(self.folder)
             at_the_end.callback(channel.close)
+            at_the_end.callback(
+                channel.shutdown, _socket.SHUT_RDWR
+            )  # a fork that we never heard of holds it too
             at_the_end.callback(setitimer, ITIMER_REAL, *setitimer(ITIMER_REAL, 0))  # a test's time limit
             test, label, images = _test(), _label(self.paused), self.probe.images()
             threads, ignore = len(sys._current_frames()) - 1, frameworks.own_tables()
-            child = _fork(channel, self.paused._replace(random_state=getstate()), threads)
+            paused = self.paused._replace(random_state=getstate())
+            if not (child := fork()):
+                sweeper.serve(channel, paused, self.folder)
             try:
                 door.send(channel, Arrival(self.caller, child, test, label, images, threads, ignore))
                 posix.waitpid(child, 0)
@@ -155,16 +166,6 @@ class RealCall:
                         posix.kill(child, SIGKILL)
                         posix.waitpid(child, 0)
                 raise
-
-
-def _fork(channel: _socket.socket, paused: Paused, other_threads: int) -> int:
-    with warnings.catch_warnings() if other_threads else ExitStack():
-        if other_threads:  # from Python 3.12 a fork warns of them
-            warnings.simplefilter("ignore", DeprecationWarning)
-        child = posix.fork()
-    if not child:
-        sweeper.serve(channel, paused)
-    return child
 
 
 def _label(paused: Paused) -> str:

@@ -7,7 +7,7 @@ all else that runs beside them, the functions come from `posix` and `_socket`.
 import _socket
 import posix
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from pickle import dumps
 
 from effectgate.watch.messages import Message
@@ -34,12 +34,20 @@ def connect(folder: str) -> _socket.socket:
 
 
 def send(channel: _socket.socket, message: Message) -> None:
-    try:
-        channel.sendall(dumps(message), _socket.MSG_NOSIGNAL)
-    finally:
-        channel.close()
+    channel.sendall(dumps(message), _socket.MSG_NOSIGNAL)
 
 
 def tell(folder: str, message: Message) -> None:
-    with suppress(OSError):  # the run is over, and the tests go on without it
-        send(connect(folder), message)
+    try:
+        with closing(connect(folder)) as channel:
+            send(channel, message)
+    except (ConnectionError, FileNotFoundError):  # the run is over, and the tests go on without it
+        pass
+    except OSError as error:  # such as for want of a descriptor
+        leave_mark(folder, "failure", f"a process could not tell of its call: {error}")
+
+
+def leave_mark(folder: str, name: str, text: str) -> None:
+    """As a link, which takes one step and no descriptor. The first process to leave it wins."""
+    with suppress(OSError):
+        posix.symlink(text, f"{folder}/{name}")

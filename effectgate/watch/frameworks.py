@@ -139,9 +139,15 @@ def restart_threads() -> None:
             _thread.start_new_thread(connection.run, ())
 
 
+def _djangos_database() -> Any:
+    """The module django.db, if it is in use. factory_boy imports it in any project that has Django."""
+    database = sys.modules.get("django.db")
+    return database if database and sys.modules["django.conf"].settings.configured else None
+
+
 def leave_djangos_test_case() -> list[object]:
     """Forget the transaction that TestCase rolls back. The result is the connections that were in one."""
-    database = sys.modules.get("django.db")
+    database = _djangos_database()
     wrappers = database.connections.all(initialized_only=True) if database else ()
     inside = [wrapper for wrapper in wrappers if wrapper.vendor == "sqlite" and wrapper.in_atomic_block]
     for wrapper in inside:
@@ -181,7 +187,7 @@ def listen_for_messages() -> list[str]:
 
 def own_tables() -> tuple[str, ...]:
     """Django saves the session after the view, in a transaction of its own."""
-    return ("django_session",) if "django.db" in sys.modules else ()
+    return ("django_session",) if _djangos_database() else ()
 
 
 def running_test(frames: Iterator[FrameType]) -> Test | None:

@@ -24,16 +24,16 @@ def descriptors(but: Collection[int]) -> list[int]:
     return [number for number in listed if number not in but and posix.access(f"/proc/self/fd/{number}", 0)]
 
 
-def replace(numbers: Collection[int]) -> None:
-    """Each trial does it again, so that it has its own position in each file."""
+def replace(numbers: Collection[int], folder: str) -> None:
+    """Copies are made in `folder`. Each trial does it again, to have its own position in each file."""
     for number in numbers:
         if not stat.S_ISDIR(posix.fstat(number).st_mode):
-            new = _stand_in(number)
+            new = _stand_in(number, folder)
             posix.dup2(new, number)
             posix.close(new)
 
 
-def _stand_in(number: int) -> int:
+def _stand_in(number: int, folder: str) -> int:
     about, link = posix.fstat(number), f"/proc/self/fd/{number}"
     flags = fcntl.fcntl(number, fcntl.F_GETFL)
     if stat.S_ISSOCK(about.st_mode):
@@ -42,9 +42,11 @@ def _stand_in(number: int) -> int:
         _far_ends.append(far)
         return near.detach()
     if (stat.S_ISREG(about.st_mode) or posix.readlink(link) == "/dev/urandom") and not flags & posix.O_WRONLY:
-        with suppress(OSError):  # its permissions have changed since it was opened
+        with suppress(PermissionError):  # its permissions have changed since it was opened
             if flags & posix.O_RDWR and about.st_size <= MAX_COPIED_BYTES and not _is_sqlites(number, link):
-                new = posix.memfd_create("copy")
+                path = f"{folder}/copy-{posix.getpid()}"
+                new = posix.open(path, posix.O_RDWR | posix.O_CREAT | posix.O_EXCL, 0o600)
+                posix.unlink(path)
                 posix.write(new, posix.pread(number, about.st_size, 0))
                 fcntl.fcntl(new, fcntl.F_SETFL, flags & posix.O_APPEND)
             else:
@@ -65,7 +67,7 @@ def protect_shared_memory() -> None:
     lines = b"".join(iter(lambda: posix.read(descriptor, 2**16), b"")).splitlines()
     posix.close(descriptor)
     for span in (line.split()[0] for line in lines if line.split()[1] == b"rw-s"):
-        import ctypes  # here, since most tests share no memory
+        import ctypes  # here, since a Python may lack it
 
         start, end = (int(address, 16) for address in span.split(b"-"))
         if ctypes.CDLL(None).mprotect(ctypes.c_void_p(start), ctypes.c_size_t(end - start), PROT_READ):

@@ -9,6 +9,7 @@ HIDDEN_COMMITS = (
     "the call's writes are left to a transaction that it does not end, as under a fixture that rolls back; "
     "let the test commit for real, or name the function that commits"
 )
+NOT_FORKED = "the tests' process could not be forked for a trial"
 LOST_THREAD = "the call waits for a thread or a task, or hands work to it, and none survives the fork"
 
 
@@ -45,6 +46,7 @@ class Departure(NamedTuple):
 
     caller: int
     sighting: Sighting
+    failure: str = ""  # why no Arrival came before this, if none did
 
 
 class Writer(NamedTuple):

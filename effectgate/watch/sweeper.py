@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, BinaryIO, NamedTuple, NoReturn
 
-from effectgate.errors import CannotRun
+from effectgate.errors import CannotRun, own_fault
 from effectgate.verdicts import Cause
 from effectgate.watch import frameworks, handovers, inherited
 from effectgate.watch.bystander import Resident
@@ -26,6 +26,7 @@ from effectgate.worker.interference import Interference
 from effectgate.worker.loader import Loaded
 from effectgate.worker.messages import Call, Ending, Outcome, Sighting, Waiting
 from effectgate.worker.probe import Probe
+from effectgate.worker.quietly import fork
 from effectgate.worker.replacing import AnyFunction, is_async
 
 
@@ -41,26 +42,28 @@ class Paused(NamedTuple):
     random_state: Any = None  # a fork would forget the tests' seed
 
 
-def serve(channel: _socket.socket, paused: Paused) -> NoReturn:
+def serve(channel: _socket.socket, paused: Paused, folder: str) -> NoReturn:
     """Fork a worker for each set of pipes that arrives, until the main process hangs up."""
     workers = []
     try:
         gc.freeze()  # first, since the tests' garbage may own real files
         posix.setsid()  # Ctrl-C is for the tests
         shared = inherited.descriptors(but=[channel.fileno()])
-        inherited.replace(shared)
+        inherited.replace(shared, folder)
         inherited.protect_shared_memory()
         _undo_the_runners_hooks()
         can_move()  # once, for every trial
         stacks.floor = sys._getframe()
         while pipes := socket.recv_fds(channel, 1, 4)[1]:  # type: ignore[arg-type]
-            if not (worker := posix.fork()):
+            if not (worker := fork()):
                 channel.close()
                 _become_a_worker(pipes, paused, [number for number in shared if number > 2])
             workers.append(worker)
             for pipe in pipes:
                 posix.close(pipe)
-            channel.sendall(b"%d\n" % worker)
+            channel.sendall(b"%d" % worker)
+    except Exception as error:
+        channel.sendall(str(own_fault(error)).encode(errors="replace"))
     finally:
         for worker in workers:
             with suppress(OSError):
@@ -118,7 +121,7 @@ class Double(process.Worker):
         paused = self.paused
         if driver := paused.probe.unwatched.driver:
             raise CannotRun(f"the tests use {driver}, whose statements can't be seen", cause=Cause.DRIVER)
-        inherited.replace(self.shared)
+        inherited.replace(self.shared, self.guard.temporary)
         mover = Mover(paused.probe, self._fetch if call.explores else self._refuse_to_fetch)
         mover.move_all(set_free=frameworks.leave_djangos_test_case())
         frameworks.restart_threads()

@@ -1,5 +1,6 @@
 """What the user's code gets for a driver's classes. They tell the probe what SQLite does not: the errors."""
 
+import functools
 import sys
 from collections.abc import Callable
 from types import ModuleType
@@ -115,6 +116,11 @@ def _watched(opener: Opener, module: ModuleType) -> dict[str, object]:
             kwargs.setdefault("factory", Connection)
         return native.connect(*args, **kwargs)
 
+    for cls in (Connection, Cursor):  # so that inspect and mock find each method's name and signature
+        for name, method in vars(cls).items():
+            if callable(method) and hasattr(cls.__base__, name):
+                functools.update_wrapper(method, getattr(cls.__base__, name))
+    functools.update_wrapper(connect, native.connect)
     replacements: dict[str, Any] = {"connect": connect, "Connection": Connection, "Cursor": Cursor}
     for name, replacement in replacements.items():  # so that pickle finds them, and messages name them
         replacement.__module__, replacement.__qualname__ = getattr(module, name).__module__, name

@@ -21,7 +21,7 @@ class LazyImports:
         sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, path: object, target: object = None) -> None:
-        if not _is_a_library_importing():
+        if not is_a_library_importing():
             # A module may read what the call has set, and so may any that comes after it.
             self.names[name] = all(self.names.values()) and _surroundings() == self.surroundings
 
@@ -41,7 +41,7 @@ def _is_a_library(file: str | None) -> bool:
     return file is not None and os.path.isabs(file) and library_root(os.path.realpath(file)) is not None
 
 
-def _is_a_library_importing() -> bool:
+def is_a_library_importing() -> bool:
     for frame in stacks.outwards(sys._getframe()):
         is_an_import = frame.f_code.co_name == "<module>" and module_of(frame) != "__main__"
         if is_an_import and _is_a_library(frame.f_globals.get("__file__")):

@@ -12,7 +12,9 @@ from typing import Any, NamedTuple
 from effectgate.errors import CannotRun
 from effectgate.launch import KIT
 from effectgate.suite.values import Function, Json, Program
+from effectgate.worker import shadowing
 from effectgate.worker.guards import is_within
+from effectgate.worker.lazy import is_a_library_importing
 from effectgate.worker.places import Places
 from effectgate.worker.printing import traceback_of
 from effectgate.worker.replies import safely
@@ -28,6 +30,7 @@ class Loaded(NamedTuple):
 class Loader:
     def __init__(self, places: Places) -> None:
         self.places = places
+        self.taken: set[str] = set()  # names of the standard modules that the project has too
         for folder in reversed(places.folders):
             self._search(folder)
 
@@ -36,6 +39,10 @@ class Loader:
         # Put first, the experiment's folder or a package's inside would hide other modules of the same name.
         last = folder == KIT or os.path.isfile(os.path.join(folder, "__init__.py"))
         sys.path.insert(len(sys.path) if last else 0, folder)
+
+    def make_way_for_the_project(self) -> None:
+        self.taken = shadowing.shadowed()
+        shadowing.set_aside(self.taken, is_a_library_importing)
 
     def load_all(self, program: Program) -> Loaded:
         connection, success = program.connection, program.success
@@ -99,7 +106,7 @@ class Loader:
         self._search(os.path.dirname(source))
         self._search(os.path.dirname(top))
         name = ".".join(parts).removesuffix(".__init__")
-        if all(part.isidentifier() for part in parts) and parts[0] != "__main__":
+        if all(part.isidentifier() for part in parts) and parts[0] not in ("__main__", *self.taken):
             spec = importlib.util.find_spec(parts[0])
             if spec and spec.origin and is_within(os.path.realpath(spec.origin), top):
                 return importlib.import_module(name)

@@ -2,13 +2,15 @@
 
 import functools
 import os
+from abc import ABCMeta
 from collections.abc import Callable
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from effectgate.worker.guards import WRITE_FLAGS
 from effectgate.worker.imports import replace_in
 from effectgate.worker.probe import Probe
+from effectgate.worker.replacing import replace
 
 
 class Opener(NamedTuple):
@@ -30,8 +32,11 @@ def _guarded(probe: Probe, openers: list[Opener], module: ModuleType) -> dict[st
         name, _, method = opener.name.partition(".")
         original: Any = replacements.get(name) or getattr(module, name)
         check = functools.partial(opener.check, probe)
-        if method:
-            replacements[name] = _with_method(original, method, _checked(getattr(original, method), check))
+        if method and type(getattr(held := getattr(original, method), "__func__", held)) is FunctionType:
+            replace(original, method, functools.partial(_checked, check=check))
+        elif method:  # a class that is written in C can't be changed
+            replacements[name] = original = original if name in replacements else _stand_in_for(original)
+            setattr(original, method, _checked_method(original.__base__, method, check))
         else:
             # Static, since a function would bind when a class keeps it, as pathlib's does on Python 3.10.
             replacements[name] = checked = staticmethod(_checked(original, check))
@@ -49,12 +54,27 @@ def _checked(original: Callable[..., Any], check: Callable[..., object]) -> Call
     return checked
 
 
-def _with_method(cls: type, name: str, method: object) -> type:
-    try:
-        setattr(cls, name, method)
-    except TypeError:  # a class that is written in C
-        return type(cls.__name__, (cls,), {name: method, "__module__": cls.__module__})
-    return cls
+def _checked_method(cls: type, name: str, check: Callable[..., object]) -> object:
+    method, held = getattr(cls, name), vars(cls).get(name)
+    if held is None or getattr(method, "__self__", None) is not cls:
+        return _checked(method, check)
+    # A class method, which must get the subclass that it is called on.
+    unbound = functools.wraps(method)(lambda on, /, *args, **kwargs: held.__get__(None, on)(*args, **kwargs))
+    return classmethod(_checked(unbound, check))
+
+
+def _stand_in_for(real: type) -> type:
+    """A subclass that `isinstance` takes for the class itself, whose instances the driver still makes."""
+
+    class Alike(ABCMeta):  # so that a user's subclass may be abstract too
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, real) if cls is stand_in else super().__instancecheck__(instance)
+
+        def __subclasscheck__(cls, other: type) -> bool:
+            return issubclass(other, real) if cls is stand_in else super().__subclasscheck__(other)
+
+    stand_in: type = Alike(real.__name__, (real,), {"__module__": real.__module__, "__doc__": real.__doc__})
+    return stand_in
 
 
 def _apsw(probe: Probe, /, *args: Any, **kwargs: Any) -> None:

@@ -58,6 +58,7 @@ from effectgate.worker.messages import (
 from effectgate.worker.outside import Outside
 from effectgate.worker.places import Places
 from effectgate.worker.probe import Probe
+from effectgate.worker.quietly import fork
 from effectgate.worker.setups import Setups
 
 MAX_ERROR_LENGTH = 1000
@@ -67,7 +68,6 @@ class Worker:
     def __init__(self, orders: BinaryIO, messages: BinaryIO, line: int | None) -> None:
         """`line` is a socket to the supervisor of its system calls, on a Linux that can have one."""
         self.orders, self.messages, self.sending = orders, messages, threading.RLock()
-        messages.write(b"\n" + BEGINNING)
         greeting: Greeting = pickle.load(orders)
         self.program, folder, temporary, self.forks, is_supervised = greeting
         self.path = os.path.join(folder, self.program.database)
@@ -105,6 +105,7 @@ class Worker:
         connections.install(connections.opener_for(probe))
         openers.install(probe)
         sleeps.install()
+        self.loader.make_way_for_the_project()
         return probe
 
     def serve(self) -> None:
@@ -136,7 +137,7 @@ class Worker:
         return order.statements
 
     def give_up(self, error: CannotRun) -> NoReturn:
-        self.end_with(Refusal(str(error), error.traceback, error.cause))
+        self.end_with(_refusal_for(error))
 
     def say_where(self) -> NoReturn:
         self.end_with(DeniedAt(self.places.current()))
@@ -154,7 +155,7 @@ class Worker:
         if self.forks:
             gc.freeze()  # or each collection in the child would copy every page
             self.guard.worker_is_forking = True
-            child = os.fork()
+            child = fork()
             self.guard.worker_is_forking = False
             if child:
                 self.send(Exited(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])))
@@ -290,6 +291,10 @@ class Worker:
             os._exit(2)
 
 
+def _refusal_for(error: CannotRun) -> Refusal:
+    return Refusal(str(error), error.traceback, error.cause)
+
+
 def main() -> NoReturn:
     serve(lambda orders, messages: Worker(orders, messages, int(sys.argv[1]) if sys.argv[1:] else None))
 
@@ -297,9 +302,15 @@ def main() -> NoReturn:
 def serve(new_worker: Callable[[BinaryIO, BinaryIO], Worker]) -> NoReturn:
     """Serve until the main process hangs up."""
     try:
-        pipes = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-        printing.install()
-        worker = new_worker(*pipes)
+        orders, messages = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+        messages.write(b"\n" + BEGINNING)
+        try:
+            printing.install()
+            worker = new_worker(orders, messages)
+        except Exception as error:
+            messages.write(pickle.dumps(_refusal_for(own_fault(error))))
+            messages.flush()
+            raise
         try:
             worker.serve()
         except CannotRun as error:

@@ -30,6 +30,7 @@ class _Sleep:
     """An object, since a function would bind when a class keeps it, and the original does not."""
 
     __module__, __name__ = "time", "sleep"
+    __wrapped__ = _real_sleep
 
     def __call__(self, seconds: float, /) -> None:
         _real_sleep(seconds if _may_skip.pop(threading.get_ident(), self) is self else 0)

@@ -1,29 +1,48 @@
 """Python runs this as it starts, since `effectgate watch` puts this folder on PYTHONPATH.
 
-Any Python that the command starts gets here, however old it is.
+Any Python that the command starts gets here, however old it is. Marks are left as in `door.leave_mark`.
 """
 
-import importlib.util
 import os
 import sys
 
 HERE = os.path.dirname(os.path.abspath(__file__))
 sys.path[:] = [entry for entry in sys.path if entry != HERE]
 functions, _, folder = os.environ.get("EFFECTGATE_WATCH", "").partition(";")
+is_recent = sys.version_info >= (3, 11)
 
-if os.access(folder, os.W_OK):  # a process may outlive the run
-    is_recent = sys.version_info >= (3, 11)
-    open(os.path.join(folder, "started" if is_recent else "too-old"), "w").close()
-    if is_recent:
+
+def leave_mark(name, text):  # type: ignore[no-untyped-def]  # Python 2 has no annotations
+    try:
+        os.symlink(text, os.path.join(folder, name))
+    except OSError:  # another process has left it
+        pass
+
+
+if os.access(folder, os.W_OK) and is_recent:  # a process may outlive the run, and its folder
+    loaded_without_us = set(sys.modules)
+    try:
+        import importlib.util
+
         spec = importlib.util.spec_from_file_location("launch", os.path.join(HERE, "..", "..", "launch.py"))
         assert spec and spec.loader
         launch = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(launch)
         launch.load("effectgate.watch.calls").install(folder, functions.split())
+        sys.modules["effectgate.worker.shadowing"].set_aside(set(sys.modules) - loaded_without_us)
+    except Exception as error:
+        leave_mark("failure", sys.executable + ": " + repr(error)[:1000])  # type: ignore[no-untyped-call]
+elif os.access(folder, os.W_OK):
+    import atexit
+
+    # Only if it has used SQLite, since tox starts each Python that it finds, to ask for its version.
+    atexit.register(lambda: "_sqlite3" in sys.modules and leave_mark("too-old", sys.executable))  # type: ignore[no-untyped-call]
 
 # This file has taken the place of the system's or the project's own.
 this = sys.modules.pop(__name__)
-if importlib.util.find_spec(__name__):
-    importlib.import_module(__name__)
-else:
+try:
+    __import__(__name__)
+except ImportError as error:
     sys.modules[__name__] = this
+    if __name__ not in str(error):
+        raise

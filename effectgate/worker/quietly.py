@@ -1,0 +1,25 @@
+"""Do what Python warns of, in a process whose warning filters are the user's, and may say "error"."""
+
+import sys
+import warnings
+from collections.abc import Callable
+from typing import TypeVar
+
+if sys.platform != "win32":
+    import posix  # the tests may have mocked `os`
+
+Done = TypeVar("Done")
+
+
+def unwarned(act: Callable[[], Done], may_warn: bool) -> Done:
+    if not may_warn:  # a change of filters repeats each warning that is to be shown only once
+        return act()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        return act()
+
+
+def fork() -> int:
+    """From Python 3.12 a fork warns of other threads. From 3.15 that can raise, once the child exists."""
+    threads = posix.listdir("/proc/self/task")  # `threading` does not know those that C code starts
+    return unwarned(posix.fork, may_warn=len(threads) > 1)
