@@ -10,13 +10,15 @@ from contextlib import closing
 from typing import NamedTuple
 
 from effectgate import __version__, options, terminal
-from effectgate.errors import CannotRun
+from effectgate.errors import CannotRun, own_fault
 from effectgate.gates import keeping, running
 from effectgate.judging.findings import Report, Result
 from effectgate.launch import KIT, PACKAGE, SHIPPED_KIT
 from effectgate.report.as_json import as_json, write_json
 from effectgate.report.as_junit import write_junit, write_junit_error
 from effectgate.report.as_text import Command, as_text, flag
+from effectgate.report.secrets import hidden_in_error, hidden_in_report
+from effectgate.state.secret_values import secrets_in
 from effectgate.suite.names import select
 from effectgate.suite.reader import load
 from effectgate.trials import lab, names
@@ -108,14 +110,16 @@ def watch_command(arguments: Sequence[str]) -> int:
 
 
 def _carry_out(read_the_arguments: Callable[[], Task]) -> int:
-    task, remarks = None, Remarks(set())
+    task, remarks = None, Remarks.of(secrets=secrets_in(dict(os.environ)))
     try:
         with terminal.interruptible():
             task = read_the_arguments()
             with closing(terminal.Progress(task.shows_progress)) as progress:
-                report = _finished(task.check(progress, remarks), remarks)
+                checked = task.check(progress, remarks)
+            report = _finished(checked, remarks)
             if task.junit:
-                write_junit(task.junit, report, task.again, progress.seconds)
+                seconds = [progress.seconds.get(result.case.id, 0) for result in checked.results]
+                write_junit(task.junit, report, task.again, seconds)
             task.show(report)
     except KeyboardInterrupt as interruption:
         if task and isinstance(interruption, running.Interrupted) and interruption.report.results:
@@ -123,7 +127,10 @@ def _carry_out(read_the_arguments: Callable[[], Task]) -> int:
         print("interrupted", file=sys.stderr)
         status, lines = INTERRUPTED, ["interrupted"]
     except Exception as error:
-        status, lines = CANNOT_RUN, terminal.complain(error, shows_all=bool(task and task.shows_all))
+        if not isinstance(error, CannotRun):
+            error = CannotRun(str(error)) if isinstance(error, OSError) else own_fault(error)
+        shows_all = bool(task and task.shows_all)
+        status, lines = CANNOT_RUN, terminal.complain(hidden_in_error(error, remarks), shows_all)
     else:
         return _status_after(report)
     if task and task.junit:
@@ -132,7 +139,7 @@ def _carry_out(read_the_arguments: Callable[[], Task]) -> int:
 
 
 def _finished(report: Report, remarks: Remarks) -> Report:
-    return report._replace(notes=[*report.notes, *sorted(remarks.notes)])
+    return hidden_in_report(report._replace(notes=[*report.notes, *sorted(remarks.notes)]), remarks)
 
 
 def _status_after(report: Report) -> int:
@@ -147,6 +154,7 @@ def _status_after(report: Report) -> int:
 
 def check(given: options.Options, progress: terminal.Progress, remarks: Remarks) -> Report:
     suite = load(given.suite, given.implementation)
+    remarks.secrets.update(secrets_in(suite))
     plan = running.Plan(select(suite, given.cases), given.gate)
     if given.only:
         plan = running.plan_for(names.parse(given.only), suite, given.gate)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
-from effectgate.errors import CannotRun, own_fault
+from effectgate.errors import CannotRun
 from effectgate.report.phrases import counted, explanation, printable
 from effectgate.trials.names import TrialName
 
@@ -92,10 +92,8 @@ def show(text: str) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def complain(error: Exception, shows_all: bool) -> list[str]:
+def complain(error: CannotRun, shows_all: bool) -> list[str]:
     """Print why the run could not go on. The lines are returned too, the reason first."""
-    if not isinstance(error, CannotRun):
-        error = CannotRun(str(error)) if isinstance(error, OSError) else own_fault(error)
     lines = [str(error), *explanation(error.traceback, error.printed, shows_all)]
     print("error:", "\n".join(map(printable, lines)), file=sys.stderr)
     return lines

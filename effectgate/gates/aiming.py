@@ -8,6 +8,7 @@ from effectgate.judging.blame import commits_to_blame, neighbours_of_escapes
 from effectgate.judging.claims import Claims
 from effectgate.judging.history import Attempt, History, name_of
 from effectgate.judging.rulings import claim_under
+from effectgate.state.values import shortened
 from effectgate.trials.benches import Bench
 from effectgate.trials.lab import Lab
 from effectgate.trials.names import Faulted
@@ -57,7 +58,9 @@ class Aim:
                 f"--only: statement {name.statement} lies deep in an executemany; try one of its first rows"
             )
         if not kind.can_hit(target):
-            raise CannotRun(f"--only: no {kind.name} is aimed at {target.sql[:40]}; try another fault")
+            raise CannotRun(
+                f"--only: no {kind.name} is aimed at {shortened(target.sql, 40)}; try another fault"
+            )
         return self._attempt(self.lab.pool.benches[0], Fault(kind, target, name.held), is_explained=True)
 
     def _attempt(self, bench: Bench, fault: Fault, is_explained: bool = False) -> Attempt:

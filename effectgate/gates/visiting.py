@@ -22,7 +22,7 @@ from effectgate.trials import folders, scratch
 from effectgate.trials.benches import Bench, Pool
 from effectgate.trials.host import Host, Launch
 from effectgate.trials.janitor import Janitor
-from effectgate.trials.lab import Lab, checking_room
+from effectgate.trials.lab import Lab, checking_room, note_secrets
 from effectgate.trials.names import Clean, TrialName
 from effectgate.trials.start import words_of_the_start
 from effectgate.trials.values import Start, Trial
@@ -57,21 +57,23 @@ class Visitor(NamedTuple):
                 start = os.path.join(home, "start")
                 first = self._explore(arrival, benches[0], start)
                 visit = visits.after_the_first_run(visit, first, arrival.other_threads)
-                if visit.result or not any(each.writes and each.on_disk for each in first.statements):
+                if not visit.result and not any(each.writes and each.on_disk for each in first.statements):
                     return visit
                 observer = self._observer(benches[0].folder, start)
+                if visit.result:
+                    note_secrets(self.remarks, observer, start, observer.shapes(start))
+                    return visit
                 trial = Trial(first, observer.state(benches[0].folder, start), {})
                 visit = visit._replace(pattern=visits.pattern_of(trial, self.ignore))
                 if visit.pattern is None or visit.pattern in swept:
                     return visit
                 case = visit.as_a_case(positive=visits.is_a_success(first))
                 suite = Suite(name, program, Script(()), {}, (), tuple(self.ignore), (), (case,))
-                tables = observer.shapes(start)
+                note_secrets(self.remarks, observer, start, tables := observer.shapes(start))
                 ready = Start(start, start, True, tables, {}, words_of_the_start(start, tables, observer))
                 after_each = checking_room(self.folder, self.progress)
-                return visit._replace(
-                    result=_sweep(Lab(suite, ready, pool, observer, self.timeout, after_each), first)
-                )
+                lab = Lab(suite, ready, pool, observer, self.timeout, after_each, self.remarks)
+                return visit._replace(result=_sweep(lab, first))
         except CannotRun as error:
             scratch.check_room(self.folder)  # if there is none, that is the cause
             return visit.with_doubt(str(error), error.cause)

@@ -2,7 +2,7 @@
 
 import json
 
-from effectgate.state.values import TYPE_NAMES, Cell
+from effectgate.state.values import TYPE_NAMES, Cell, shortened
 from effectgate.suite.values import Json
 from effectgate.worker.reading import is_http
 from effectgate.worker.replies import TYPE
@@ -32,5 +32,4 @@ def fields(value: Json) -> dict[str, Json]:
 def shown(value: Json) -> str:
     if is_http(value):
         value = {key: item for key, item in value.items() if key != TYPE and item is not None}
-    text = json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= MAX_SHOWN else text[:MAX_SHOWN] + " ..."
+    return shortened(json.dumps(value, ensure_ascii=False), MAX_SHOWN)

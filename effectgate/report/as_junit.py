@@ -1,7 +1,7 @@
 """The report as JUnit XML."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 from xml.etree import ElementTree
@@ -26,16 +26,17 @@ def is_a_report(path: str) -> bool:
         return False
 
 
-def write_junit(path: str, report: Report, command: Command, seconds: Mapping[str, float]) -> None:
+def write_junit(path: str, report: Report, command: Command, seconds: Sequence[float]) -> None:
+    """`seconds` has the time of each case."""
     tests = [
         # Backslashes are doubled, so that an id with a control character can't collide with its own escape.
         Test(
             r.case.id.replace("\\", "\\\\"),
             *_element(r.judgement),
             [*case_lines(r, command), *footnotes(report)],
-            seconds.get(r.case.id, 0),
+            its_seconds,
         )
-        for r in report.results
+        for r, its_seconds in zip(report.results, seconds)
     ]
     # Or a watch that checked nothing would be green.
     if report.census and (problem := report.census.error or report.census.doubt):

@@ -22,8 +22,8 @@ from effectgate.judging.findings import (
 )
 from effectgate.judging.history import Run
 from effectgate.report import phrases
-from effectgate.report.phrases import block, counted, field, printable, shortened
-from effectgate.state.values import MAX_LISTED_ROWS
+from effectgate.report.phrases import block, counted, field, printable
+from effectgate.state.values import MAX_LISTED_ROWS, shortened
 from effectgate.trials.names import CALLERS
 from effectgate.verdicts import Cause, Gate, Status, Verdict
 from effectgate.worker.statements import MAX_LINES, Statement

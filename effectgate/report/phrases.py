@@ -3,14 +3,13 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from effectgate.state.values import MAX_LISTED_ROWS, Cell, Change, Listing, Long, Part, Row
+from effectgate.state.values import MAX_LISTED_ROWS, Cell, Change, Listing, Long, Part, Row, shortened
 from effectgate.suite.values import ANY_REPLY, Case, Json
 from effectgate.worker.messages import Ending, Outcome
 from effectgate.worker.reading import is_http
 from effectgate.worker.replies import REPR, TYPE
 
 MAX_ROWS = 8
-MAX_TEXT = 300
 MAX_CELL = 80
 MAX_PRINTED_LINES = 30
 
@@ -18,10 +17,6 @@ MAX_PRINTED_LINES = 30
 def printable(text: str) -> str:
     """One line, with no control character that a terminal or XML would act on."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
-def shortened(text: str, width: int = MAX_TEXT) -> str:
-    return text if len(text) <= width else text[: width - 4].rstrip() + " ..."
 
 
 def counted(number: int, noun: str) -> str:

@@ -10,8 +10,12 @@ from typing import NamedTuple
 
 from effectgate.state import files, tables, watched
 from effectgate.state.differences import change_between
+from effectgate.state.secret_names import is_secret
+from effectgate.state.secret_values import as_secrets
 from effectgate.state.values import Listing, Part, PartKind, State, Table
 from effectgate.state.words import Clock
+
+MAX_SECRETS = 100_000  # of one column
 
 
 class Contents(NamedTuple):
@@ -79,6 +83,19 @@ class Observer:
                         with suppress(sqlite3.DatabaseError, ValueError):
                             found[spelled] = tables.listing(database.cursor(), name, limits[spelled])
         return {spelled: found[spelled] for spelled in limits if spelled in found}
+
+    def secrets(self, folder: str, shapes: Mapping[Part, Table]) -> set[str]:
+        """The values of the secret columns, in ignored tables too: the code may read one, and show it."""
+        found: set[str] = set()
+        for part, table in shapes.items():
+            for column in [name for name in table.columns if is_secret(name, part.name)]:
+                sql = f"SELECT {tables.quote(column)} FROM {tables.quote(part.name)} LIMIT {MAX_SECRETS}"
+                path = _read_only(os.path.join(folder, part.file or self.database))
+                with closing(sqlite3.connect(path, uri=True)) as database, suppress(sqlite3.Error):
+                    database.text_factory = bytes
+                    values = [value for (value,) in database.execute(sql) if isinstance(value, bytes)]
+                    found.update(*map(as_secrets, values))
+        return found
 
     def _contents(self, start: str) -> Contents:
         databases = files.databases(start)

@@ -7,10 +7,15 @@ from typing import NamedTuple
 
 MAX_LISTED_ROWS = 1000
 MAX_VALUE_LENGTH = 100_000
+CUT = " ..."  # ends a text that was shortened
 SCHEMA_TABLE = "sqlite_master"
 TYPE_NAMES = {type(None): "null", int: "integer", float: "real", str: "text", bytes: "blob"}
 
 Value = int | float | str | bytes | None
+
+
+def shortened(text: str, width: int = 300) -> str:
+    return text if len(text) <= width else text[: width - len(CUT)].rstrip() + CUT
 
 
 class Long(NamedTuple):
@@ -40,10 +45,10 @@ Row = tuple[Cell, ...]
 
 
 def row_of(values: Iterable[Value]) -> Row:
-    return tuple(Cell(TYPE_NAMES[type(value)], _shortened(value)) for value in values)
+    return tuple(Cell(TYPE_NAMES[type(value)], _or_its_digest(value)) for value in values)
 
 
-def _shortened(value: Value) -> Value | Long:
+def _or_its_digest(value: Value) -> Value | Long:
     return Long.of(value) if isinstance(value, (str, bytes)) and len(value) > MAX_VALUE_LENGTH else value
 
 

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from typing import NoReturn
 
 from effectgate.errors import CannotRun
+from effectgate.state.values import shortened
 from effectgate.suite.values import Json
 
 MAX_BYTES = 64 * 2**20
@@ -26,7 +27,7 @@ class Field:
 
     def expect(self, holds: object, wanted: str) -> None:
         if not holds:
-            self.refuse(f"must be {wanted}, not {json.dumps(self.value):.60}")
+            self.refuse(f"must be {wanted}, not {shortened(json.dumps(self.value), 60)}")
 
     def get(self, key: str, default: Json = None) -> "Field":
         path = f"{self.path}.{key}" if self.path else key

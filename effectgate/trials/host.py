@@ -132,6 +132,7 @@ class Host:
             if not isinstance(message, Remarks):
                 return message
             self.remarks.notes.update(message.notes)
+            self.remarks.secrets.update(message.secrets)
 
     def _watch(self) -> None:
         """A thread and not select, which does not take pipes on Windows."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from effectgate.errors import CannotRun
 from effectgate.state import files
 from effectgate.state.observer import Observer
-from effectgate.state.values import Part, State
+from effectgate.state.values import Part, State, Table
 from effectgate.suite.values import Suite
 from effectgate.trials import clock, folders, scratch
 from effectgate.trials.benches import Bench, Pool, Stopped
@@ -35,6 +35,7 @@ class Lab(NamedTuple):
     observer: Observer
     timeout: float
     after_each: Callable[[TrialName, Bench], None]  # while the trial's folder is still as it was left
+    remarks: Remarks
     caller: int | None = None  # in a race: the one that makes the call, once both are ready
 
     def run(
@@ -79,6 +80,7 @@ class Lab(NamedTuple):
         if (start.imports_once and not before) or files.same_folders(bench.folder, start.folder):
             return Lineup(hosts, start.folder)
         bench.save(bench.own_start)  # what was written so far is not the call's doing
+        note_secrets(self.remarks, self.observer, bench.own_start, start.tables)
         return Lineup(hosts, bench.own_start)
 
     def look(self, bench: Bench, lineup: Lineup) -> State:
@@ -132,7 +134,13 @@ def opened(
         at_the_end.append(pool.close)
         observer = Observer(program.database, suite.volatile, suite.ignore)
         start = prepare(suite, pool, observer, folder)
-        yield Lab(suite, start, pool, observer, timeout, checking_room(folder, progress))
+        note_secrets(remarks, observer, start.folder, start.tables)
+        yield Lab(suite, start, pool, observer, timeout, checking_room(folder, progress), remarks)
+
+
+def note_secrets(remarks: Remarks, observer: Observer, start: str, tables: Mapping[Part, Table]) -> None:
+    remarks.secrets.update(observer.secrets(start, tables))
+    remarks.columns.update({str(part): table.columns for part, table in tables.items()})
 
 
 def checking_room(folder: str, progress: Callable[[TrialName], None]) -> Callable[[TrialName, Bench], None]:

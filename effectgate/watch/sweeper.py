@@ -14,6 +14,7 @@ from contextlib import suppress
 from typing import Any, BinaryIO, NamedTuple, NoReturn
 
 from effectgate.errors import CannotRun, own_fault
+from effectgate.state.secret_values import secrets_in
 from effectgate.verdicts import Cause
 from effectgate.watch import frameworks, handovers, inherited
 from effectgate.watch.bystander import Resident
@@ -24,10 +25,12 @@ from effectgate.worker import process, reading, stacks
 from effectgate.worker.calling import needs_a_loop
 from effectgate.worker.interference import Interference
 from effectgate.worker.loader import Loaded
-from effectgate.worker.messages import Call, Ending, Outcome, Sighting, Waiting
+from effectgate.worker.messages import Call, Ending, Outcome, Remarks, Sighting, Waiting
 from effectgate.worker.probe import Probe
 from effectgate.worker.quietly import fork
 from effectgate.worker.replacing import AnyFunction, is_async
+
+REQUEST_DEPTH = 3  # objects within objects, as far as a field of httpx's multipart body
 
 
 class Paused(NamedTuple):
@@ -121,6 +124,8 @@ class Double(process.Worker):
         paused = self.paused
         if driver := paused.probe.unwatched.driver:
             raise CannotRun(f"the tests use {driver}, whose statements can't be seen", cause=Cause.DRIVER)
+        if call.explores:
+            self.send(Remarks.of(secrets=secrets_in(self._request(), objects=REQUEST_DEPTH)))
         inherited.replace(self.shared, self.guard.temporary)
         mover = Mover(paused.probe, self._fetch if call.explores else self._refuse_to_fetch)
         mover.move_all(set_free=frameworks.leave_djangos_test_case())
@@ -129,6 +134,13 @@ class Double(process.Worker):
         handovers.install(lambda: self.give_up(CannotRun(LOST_THREAD, cause=Cause.THREAD)))
         self.loaded = Loaded(self._the_call(frameworks.listen_for_messages()), None, None, None)
         super().call(call)
+
+    def _request(self) -> object:
+        """The call's arguments, by their names. A test client is no part of its request."""
+        _, entrance, function, args, kwargs, *_ = self.paused
+        names = function.__code__.co_varnames[: function.__code__.co_argcount]
+        named = list(zip(names, args))[entrance in frameworks.ENTRANCES :]
+        return [dict(named) | kwargs, list(args[len(names) :])]
 
     def _the_call(self, messages: list[str]) -> Callable[[], Any]:
         _, entrance, function, args, kwargs, *_ = self.paused

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from effectgate.errors import CannotRun
 from effectgate.launch import KIT
+from effectgate.state.values import shortened
 from effectgate.suite.values import Function, Json, Program
 from effectgate.worker import shadowing
 from effectgate.worker.guards import is_within
@@ -82,11 +83,11 @@ class Loader:
                 answer = function(reply)
                 if answer is None or isinstance(answer, bool):
                     return bool(answer)
-                problem = f"returned {safely(repr, answer):.80}"
+                problem = f"returned {shortened(safely(repr, answer), 80)}"
             except BaseException as error:
                 problem = f"raised {self.explain(error)}"
             raise CannotRun(
-                f'{named.label}: "success" {problem} for the reply {safely(repr, reply):.80}; '
+                f'{named.label}: "success" {problem} for the reply {shortened(safely(repr, reply), 80)}; '
                 "it must return True or False for every reply"
             )
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from effectgate.state.values import shortened
 from effectgate.worker.statements import Draft, Place, Statement
 
 MAX_RECORDED_STATEMENTS = 10_000  # inner rows do not count, and only those within this number are kept
@@ -23,7 +24,7 @@ class Log:
         if batch is None or batch != self.batch:
             self.batch, self.outer_rows = batch, []
         place = self.outer_rows[0].place if self.outer_rows else where() if self._has_room() else Place()
-        return Draft(self.count + 1, sql[:MAX_SQL_LENGTH], place, in_transaction)
+        return Draft(self.count + 1, shortened(sql, MAX_SQL_LENGTH), place, in_transaction)
 
     def add(self, statement: Draft) -> None:
         self.count += 1

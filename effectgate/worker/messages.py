@@ -1,6 +1,6 @@
 """What the main process and a worker say to each other."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from effectgate.state.values import Listing
@@ -74,9 +74,15 @@ class DeniedAt(NamedTuple):
 
 
 class Remarks(NamedTuple):
-    """What the report needs to know, whatever becomes of the trial. No answer is expected."""
+    """What any report or error needs to know. A worker sends some, and the run gathers them all in one."""
 
     notes: set[str]
+    secrets: set[str]
+    columns: dict[str, Sequence[str]]  # of each table of the start
+
+    @classmethod
+    def of(cls, notes: Iterable[str] = (), secrets: Iterable[str] = ()) -> "Remarks":
+        return cls(set(notes), set(secrets), {})
 
 
 class Exited(NamedTuple):

@@ -17,6 +17,8 @@ from collections.abc import Callable
 from typing import Any, BinaryIO, NoReturn
 
 from effectgate.errors import CannotRun, no_room, own_fault
+from effectgate.state.secret_values import secrets_in
+from effectgate.state.values import shortened
 from effectgate.suite.values import Function, Script
 from effectgate.worker import (
     connections,
@@ -73,6 +75,7 @@ class Worker:
         self.path = os.path.join(folder, self.program.database)
         self.loaded: Loaded | None = None
         self.random_state: Any = None
+        self.environment: dict[str, str] = {}  # as it was last searched for secrets
 
         self.places = Places(self.program.folders)
         self.loader, self.caller = Loader(self.places), Caller(self.places)
@@ -90,7 +93,8 @@ class Worker:
         )
         self.guard.on_immutable_database = self.confinement.expect_a_write_attempt
         if self.confinement.note:
-            self.send(Remarks({self.confinement.note}))
+            self.send(Remarks.of(notes=[self.confinement.note]))
+        self.tell_of_secrets()
         self.guard.install()
 
     def settle_in(self, folder: str) -> Probe:
@@ -122,8 +126,16 @@ class Worker:
 
     def send(self, message: Message | Remarks) -> None:
         with self.sending:
+            if not isinstance(message, (Remarks, Exited)):
+                self.tell_of_secrets()
             self.messages.write(pickle.dumps(message))
             self.messages.flush()
+
+    def tell_of_secrets(self) -> None:
+        """The code may have loaded a .env file, or a test may have set a variable."""
+        if (environment := dict(os.environ)) != self.environment:
+            new, self.environment = environment.items() - self.environment.items(), environment
+            self.send(Remarks.of(secrets=secrets_in(dict(new))))
 
     def wait(self, statements_run: int) -> int:
         return self.ask(Waiting(statements_run))
@@ -202,6 +214,8 @@ class Worker:
             lazy.start()
         first = self.setups.first_arguments(loaded)
         self.outside.require()
+        if call.is_explained:  # now, since a call that times out says no more
+            self.tell_of_secrets()
         interference = Pauses(call.pause) if call.pause else Interference()
         if call.fault:
             interference = call.fault.kind.injection(call.fault, Reach(self.probe.databases, self.die))
@@ -254,7 +268,7 @@ class Worker:
         self.send(outcome)
 
     def describe(self, error: BaseException, function: Callable[..., Any]) -> Raised:
-        text = replies.safely(str, error)[:MAX_ERROR_LENGTH]
+        text = shortened(replies.safely(str, error), MAX_ERROR_LENGTH)
         if space.is_from_the_system(error, errno.ENOSPC):
             raise no_room(self.loader.explain(error))
         if self.confinement.note == kernel.LANDLOCK_ALONE and space.is_from_the_system(error, errno.EACCES):

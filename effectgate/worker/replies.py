@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from effectgate.state.values import shortened
 from effectgate.suite.values import Json
 
 TYPE, REPR = "<type>", "<repr>"
@@ -61,7 +62,7 @@ def safely(show: Callable[[object], str], value: object) -> str:
 
 
 def _repr(value: object) -> str:
-    return re.sub(r" at 0x[0-9a-fA-F]+", "", safely(repr, value))[:MAX_REPR_LENGTH]
+    return shortened(re.sub(r" at 0x[0-9a-fA-F]+", "", safely(repr, value)), MAX_REPR_LENGTH)
 
 
 def _is_a_row(value: object) -> bool:

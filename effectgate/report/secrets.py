@@ -1,0 +1,116 @@
+"""Replace each secret in a report or an error, before it is shown. Judging has seen the real values."""
+
+import bisect
+import html
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+from effectgate.errors import CannotRun
+from effectgate.judging.findings import Report
+from effectgate.state.secret_values import MIN_LENGTH, secrets_in
+from effectgate.state.tables import decode
+from effectgate.state.values import CUT, Change, Part, State
+from effectgate.worker.messages import Remarks
+from effectgate.worker.reading import HTTP
+from effectgate.worker.statements import Place
+
+# A report needs these as they are, even if a test uses one as its password.
+OWN_WORDS = ("password", "status_code", "location", "exit_code", HTTP, "rewritten")
+HALF_A_CHARACTER = re.compile("[\ud800-\udc7f\udd00-\udfff]")  # JSON can spell one, and no bytes give it
+
+
+def hidden_in_report(report: Report, remarks: Remarks) -> Report:
+    columns, names = dict(remarks.columns), [report.implementation]
+    for each in _inside(report, set()):
+        if isinstance(each, State):
+            columns |= {str(part): table.columns for part, table in each.tables.items()}
+        elif isinstance(each, Place):
+            names += [*each.lines, *each.application]
+    for result in report.results:  # under watch, an id also has the test's parameters and the request's path
+        names.append(result.test.partition("[")[0] if result.test else result.case.id)
+    names += [name for table, its_columns in columns.items() for name in (table, *its_columns)]
+    secrets = remarks.secrets | secrets_in(report, columns)
+    return Hider(secrets, names).value(report) if secrets else report
+
+
+def hidden_in_error(error: CannotRun, remarks: Remarks) -> CannotRun:
+    texts = [str(error), error.traceback, error.printed]
+    reason, traceback, printed = Hider(remarks.secrets | secrets_in(texts), ()).value(texts)
+    return CannotRun(reason, traceback, printed, error.cause)
+
+
+def _inside(value: object, seen: set[int]) -> Iterator[object]:
+    if isinstance(value, (tuple, list, dict)) and not isinstance(value, Change) and id(value) not in seen:
+        seen.add(id(value))
+        yield value
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from _inside(member, seen)
+
+
+class Hider:
+    """Each secret gets a number, so that a report still shows which values are equal."""
+
+    def __init__(self, secrets: Iterable[str], names: Iterable[str]) -> None:
+        # A test's password may be "wrong_password". If a name in the report has that too, it is out already.
+        self.names = "\0".join({*names, *OWN_WORDS})
+        self.spellings = {each: secret for secret in sorted(secrets) for each in _spellings(secret)}
+        self.in_order = sorted(self.spellings)
+        self.lengths: dict[str, set[int]] = {}  # of the spellings, by how they start
+        for spelling in self.spellings:
+            self.lengths.setdefault(spelling[:MIN_LENGTH], set()).add(len(spelling))
+        self.numbers: dict[str, int] = {}
+        self.done: dict[int, tuple[object, Any]] = {}  # findings share much. Each is held, to keep its id.
+
+    def value(self, value: Any) -> Any:
+        """A copy, at any depth."""
+        if id(value) not in self.done:
+            self.done[id(value)] = value, self._copy_of(value)
+        return self.done[id(value)][1]
+
+    def _copy_of(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self.text(value)
+        if type(value) in (bytes, int):
+            text = decode(value) if isinstance(value, bytes) else str(value)
+            if (hidden := self.text(text)) == text or (type(value) is int and text not in self.spellings):
+                return value
+            return hidden
+        if isinstance(value, dict):
+            return {self.value(key): self.value(item) for key, item in value.items()}
+        if isinstance(value, (tuple, list, frozenset)) and not isinstance(value, (Part, Place)):
+            return getattr(value, "_make", type(value))(map(self.value, value))
+        return value
+
+    def text(self, text: str) -> str:
+        pieces, end = [], 0
+        for start in [n for n in range(len(text)) if text[n : n + MIN_LENGTH] in self.lengths]:
+            if start >= end and (found := self._secret_at(text, start)):
+                number = self.numbers.setdefault(found[0], len(self.numbers) + 1)
+                pieces += [text[end:start], f"<secret {number}>"]
+                end = start + found[1]
+        return "".join([*pieces, text[end:]])
+
+    def _secret_at(self, text: str, start: int) -> tuple[str, int] | None:
+        """The longest one, and how much of the text it takes up."""
+        lengths = sorted(self.lengths[text[start : start + MIN_LENGTH]], reverse=True)
+        found = [(self.spellings.get(piece := text[start : start + n]), len(piece)) for n in lengths]
+        # A worker shortens a long statement or message, and may have cut through one.
+        if (cut := text.find(CUT, start + MIN_LENGTH, start + lengths[0] + len(CUT))) >= 0:
+            index = bisect.bisect_left(self.in_order, beginning := text[start:cut])
+            whole = [each for each in self.in_order[index : index + 1] if each.startswith(beginning)]
+            found[:0] = [(self.spellings[each], len(beginning)) for each in whole]
+        return next(((secret, n) for secret, n in found if secret and secret not in self.names), None)
+
+
+def _spellings(secret: str) -> set[str]:
+    """As SQL, Python, JSON, a URL and HTML write it, as text and as bytes."""
+    data = HALF_A_CHARACTER.sub("?", secret).encode("utf-8", "surrogateescape")
+    spellings = {secret, data.hex(), data.hex().upper()}
+    if secret.isascii() and secret.isalnum():
+        return spellings
+    quoted = [repr(secret), repr(data)[1:], json.dumps(secret), json.dumps(secret, ensure_ascii=False)]
+    spellings |= {each[1:-1] for each in quoted} | {quote(data), quote_plus(data), html.escape(secret)}
+    return spellings | {secret.replace("'", "''")}

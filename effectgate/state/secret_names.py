@@ -1,0 +1,39 @@
+"""Which names say that their value is a secret: those of columns, fields and environment variables."""
+
+import functools
+import re
+
+# Each is matched against the name's words, in lower case and joined by "_".
+SAYS_SO = re.compile(
+    r"pass_?(word|wd|phrase)|secret(?!ar)|token(?!iz)|credential"
+    r"|(api|access|auth|private|session|signing|encryption|license|master)_?key"
+    r"|(^|_)(pass|pwd|cookie|authorization|sessionid)$"
+)
+# The last word of a name such as token_type or PASSWORD_FILE, whose value is only about a secret.
+ONLY_ABOUT_ONE = {
+    "at",
+    "id",
+    "ids",
+    "type",
+    "kind",
+    "name",
+    "field",
+    "scope",
+    "status",
+    "path",
+    "file",
+    "dir",
+}
+WORKING_DIRECTORY = "PWD"
+
+
+@functools.lru_cache(maxsize=2**12)
+def is_secret(name: str, within: str = "") -> bool:
+    """`within` is the table or the field that holds it, which speaks for a bare "key" or "value"."""
+    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+    if not words or words[-1] in ONLY_ABOUT_ONE or name == WORKING_DIRECTORY:
+        return False
+    if words in (["key"], ["value"]):
+        return is_secret(within)
+    # A variable STRIPE_KEY holds a secret, and a column sort_key does not.
+    return bool(SAYS_SO.search("_".join(words))) or name.endswith("_KEY")
