@@ -2,18 +2,30 @@
 
 import socket
 import sqlite3
+import subprocess
+import sys
+import unittest
 from contextlib import closing
 
-from support import SCHEMA, ProjectTest
+from support import KIT, SCHEMA, ProjectTest
 
 MODULES = """
     asyncio ctypes.util multiprocessing pathlib platform shelve shutil smtplib socket subprocess tempfile uuid
     apsw cysqlite dbm.gnu dbm.ndbm libsql MySQLdb peewee psycopg psycopg2 pysqlite3 sqlcipher3 sqlean
-    sqlite_utils
+    sqlite_utils aiosmtplib asyncpg duckdb lxml.etree uvloop syslog
 """
+LAYERS = [sys.executable, "-S", str(KIT / "tests" / "layers.py")]
+HAS_BOTH_LAYERS = subprocess.run(LAYERS, capture_output=True).stdout.split() == [b"seccomp", b"landlock"]
+LIBC = "import ctypes, struct; libc, b = ctypes.CDLL(None), os.fsencode"
+needs_the_kernel = unittest.skipUnless(HAS_BOTH_LAYERS, "needs a Linux with seccomp and Landlock")
 
 
 class GuardedTest(ProjectTest):
+    without = ""  # the kernel's layers that the workers must do without
+
+    def worker_command(self, module):
+        return [*[*LAYERS, self.without] * bool(self.without), *super().worker_command(module)]
+
     def setUp(self):
         super().setUp()
         self.real = self.root / "real"
@@ -33,6 +45,7 @@ class GuardedTest(ProjectTest):
             import {", ".join(["os", *(name for name in MODULES.split() if f"{name}." in action)])}
             REAL, ADDRESS = {str(self.real)!r}, {self.server.getsockname()!r}
             DB, NOTES = os.path.join(REAL, "real.db"), os.path.join(REAL, "notes")
+            {LIBC * ("libc." in action)}
             def action(db=None):
                 try:
                     {action}

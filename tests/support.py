@@ -120,9 +120,10 @@ class ProjectTest(unittest.TestCase):
     environment = ()
     # Nothing that is installed may matter, and a .pth file can double the time that a worker takes to start.
     python_flags = ("-S",)
+    temporary = TEMPORARY
 
     def setUp(self):
-        self.root = Path(self.enter(tempfile.TemporaryDirectory(dir=TEMPORARY))).resolve()
+        self.root = Path(self.enter(tempfile.TemporaryDirectory(dir=self.temporary))).resolve()
         self.folder, self.scratch = self.root / "project", self.root / "scratch"
         self.folder.mkdir()
         self.scratch.mkdir()

@@ -209,6 +209,22 @@ class WatchedDriversTest(WatchTest):
                 )
                 self.assertEqual(rows(self.folder / "real.db", "SELECT count(*) FROM orders"), [(2,)])
 
+    def test_a_guarded_drivers_classes_behave_as_its_own(self):
+        script = """
+        import abc, inspect, psycopg, psycopg2, socket, psycopg2.extensions as ext
+        class Own(psycopg.Connection): pass
+        class OwnAsync(psycopg.AsyncConnection): pass
+        assert Own.connect.__self__ is Own and OwnAsync.connect.__self__ is OwnAsync
+        assert inspect.iscoroutinefunction(OwnAsync.connect)
+        assert isinstance(psycopg.pq.PGconn.connect_start(b"host=" + os.getcwdb()), psycopg.pq.PGconn)
+        server = socket.create_server(("127.0.0.1", 0))
+        made = psycopg2.connect(host="127.0.0.1", port=server.getsockname()[1], async_=True)
+        class Abstract(ext.connection, abc.ABC): pass
+        assert isinstance(made, ext.connection) and not isinstance(made, Abstract)
+        act(db)
+        """
+        self.watch_act(0, "def act(db): both(db)", script)
+
     def test_a_native_driver_is_guarded_in_a_trial_and_free_in_the_real_call(self):
         code = """
         import psycopg2

@@ -522,7 +522,9 @@ class CommandTest(WatchTest):
 
     @unittest.skipUnless(os.environ.get("OLD_PYTHON"), "needs OLD_PYTHON, the path of Python 3.10")
     def test_a_command_on_an_older_python_runs_and_is_exit_2(self):
-        done = self.execute(self.words(command=[os.environ["OLD_PYTHON"], "-c", "open('ran', 'w').close()"]))
+        done = self.execute(
+            self.words(command=[os.environ["OLD_PYTHON"], "-c", "import sqlite3; open('ran', 'w').close()"])
+        )
         self.assert_refused(done, "the command runs an older one")
         self.assertTrue((self.folder / "ran").exists())
 

@@ -315,3 +315,42 @@ class SqlAlchemyFixturesTest(WatchTest):
         self.write("test_it.py", self.TESTS % "rollback_only")
         report = self.watch(3, *self.FLAGS, command=[*PYTEST, "-k", "not again"])
         self.assertEqual(report["watch"]["causes"], {"fixture": 3}, doubts(report))
+
+
+@can_watch
+@needs_libraries
+class AnyFrameworkTest(WatchTest):
+    FLASK = """
+    import flask
+    web = flask.Flask(__name__)
+    @web.post("/")
+    def view():
+        given = flask.request.get_json(silent=True) or flask.request.form
+        save(db := sqlite3.connect("real.db"), f"{given['password']} {flask.request.headers['X-Api-Key']}")
+        return str(both(db))
+    """
+    STARLETTE = """
+    import fastapi, fastapi.testclient
+    web = fastapi.FastAPI()
+    @web.post("/")
+    async def view(request: fastapi.Request):
+        words = (await request.body()).decode().split('password')[1].strip('":=} \\r\\n')[:11]
+        save(db := sqlite3.connect("real.db"), f"{words} {request.headers['X-Api-Key']}"); both(db)
+    """
+
+    def test_django_that_is_only_imported_is_left_alone(self):
+        report = self.watch_act(1, "import django.db\n" + TORN, "act(db)")
+        self.assertEqual((answers(report), report["ignored"]), ({"act": "torn"}, []))
+
+    def test_the_secret_fields_and_headers_of_a_request_are_hidden(self):
+        clients = {self.FLASK: "web.test_client()", self.STARLETTE: "fastapi.testclient.TestClient(web)"}
+        multipart = {self.FLASK: "content_type='multipart/form-data'", self.STARLETTE: "files={'f': b''}"}
+        for code, client in clients.items():
+            for body in ("json=fields", "data=fields", f"data=fields, {multipart[code]}"):
+                with self.subTest(client + body):
+                    script = "fields = {'password': 'hush-field1'}\n"
+                    self.app(
+                        code, script + f"{client}.post('/', headers={{'X-Api-Key': 'hush-header'}}, {body})"
+                    )
+                    self.assertNotIn("hush", str(self.watch(1)))
+                    self.assertRegex(self.done.stdout, r"kept .*<secret \d>.*<secret \d>")

@@ -12,7 +12,7 @@ from signal import ITIMER_REAL, SIGKILL, setitimer
 from types import FunctionType, ModuleType
 from typing import Any
 
-from effectgate.errors import own_fault
+from effectgate.errors import own_fault_in_one_line
 from effectgate.watch import door, frameworks, outsiders, sweeper, writers
 from effectgate.watch.bystander import Resident
 from effectgate.watch.frameworks import Entrance
@@ -119,7 +119,7 @@ class RealCall:
             try:
                 self._wait_for_the_sweep()
             except Exception as error:  # the real call is made all the same
-                self.failure = str(own_fault(error))
+                self.failure = own_fault_in_one_line(error)
             except BaseException as interruption:
                 self.__exit__(type(interruption))
                 raise

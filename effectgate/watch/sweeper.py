@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, BinaryIO, NamedTuple, NoReturn
 
-from effectgate.errors import CannotRun, own_fault
+from effectgate.errors import CannotRun, own_fault_in_one_line
 from effectgate.state.secret_values import secrets_in
 from effectgate.verdicts import Cause
 from effectgate.watch import frameworks, handovers, inherited
@@ -66,7 +66,7 @@ def serve(channel: _socket.socket, paused: Paused, folder: str) -> NoReturn:
                 posix.close(pipe)
             channel.sendall(b"%d" % worker)
     except Exception as error:
-        channel.sendall(str(own_fault(error)).encode(errors="replace"))
+        channel.sendall(own_fault_in_one_line(error).encode(errors="replace"))
     finally:
         for worker in workers:
             with suppress(OSError):
