@@ -94,7 +94,6 @@ class Worker:
         self.guard.on_immutable_database = self.confinement.expect_a_write_attempt
         if self.confinement.note:
             self.send(Remarks.of(notes=[self.confinement.note]))
-        self.tell_of_secrets()
         self.guard.install()
 
     def settle_in(self, folder: str) -> Probe:
@@ -126,8 +125,6 @@ class Worker:
 
     def send(self, message: Message | Remarks) -> None:
         with self.sending:
-            if not isinstance(message, (Remarks, Exited)):
-                self.tell_of_secrets()
             self.messages.write(pickle.dumps(message))
             self.messages.flush()
 
@@ -156,6 +153,7 @@ class Worker:
 
     def end_with(self, message: Message) -> NoReturn:
         try:
+            self.tell_of_secrets()
             self.send(message)
         finally:
             os._exit(2)
@@ -214,7 +212,8 @@ class Worker:
             lazy.start()
         first = self.setups.first_arguments(loaded)
         self.outside.require()
-        if call.is_explained:  # now, since a call that times out says no more
+        is_the_first = call.is_explained or call.explores  # a later trial would find the same secrets
+        if is_the_first:  # now too, since a call that times out says no more
             self.tell_of_secrets()
         interference = Pauses(call.pause) if call.pause else Interference()
         if call.fault:
@@ -265,6 +264,8 @@ class Worker:
             still_running=tuple(background.names),
             late_statements=background.log.frozen(),
         )
+        if is_the_first:
+            self.tell_of_secrets()
         self.send(outcome)
 
     def describe(self, error: BaseException, function: Callable[..., Any]) -> Raised:
