@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import socket
 import subprocess
 import sys
 import tempfile
@@ -61,7 +62,9 @@ class SystemCallsTest(GuardedTest):
         ]
         self.assert_all_refused(actions, f"send to {self.server.getsockname()}")
         local = "libc.connect(libc.socket(1, 1, 0), (name := b'\\1\\0' + b(%r)), len(name))"
-        self.assert_all_refused([local % f"{self.real}/socket"], f"send to {self.real}/socket")
+        self.assert_all_let_through([local % f"{self.root}/socket"])
+        self.enter(socket.socket(socket.AF_UNIX)).bind(f"{self.root}/socket")
+        self.assert_all_refused([local % f"{self.root}/socket"], f"send to {self.root}/socket")
         self.assert_all_refused([local % f"\0{self.real}"], f"send to @{self.real}")
 
     def test_a_signal_to_another_process(self):

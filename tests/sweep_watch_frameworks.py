@@ -342,6 +342,23 @@ class AnyFrameworkTest(WatchTest):
         report = self.watch_act(1, "import django.db\n" + TORN, "act(db)")
         self.assertEqual((answers(report), report["ignored"]), ({"act": "torn"}, []))
 
+    def test_a_secret_in_a_url_or_typed_at_a_prompt_is_hidden(self):
+        code = """
+        import click, click.testing, flask
+        def twice(note): save(db := sqlite3.connect("real.db"), note); both(db)
+        web = flask.Flask(__name__)
+        @web.post("/reset/<token>")
+        def reset(token): return str(twice(token))
+        @click.command()
+        @click.option("--password", prompt=True, hide_input=True)
+        def login(password): twice(password)
+        """
+        script = "web.test_client().post('/reset/hush-path')\n"
+        script += "click.testing.CliRunner().invoke(login, input='hush-input')"
+        self.app(code, script)
+        self.assertNotIn("hush", str(self.watch(1)))
+        self.assertIn("POST /reset/<secret 1>: torn", self.done.stdout)
+
     def test_the_secret_fields_and_headers_of_a_request_are_hidden(self):
         clients = {self.FLASK: "web.test_client()", self.STARLETTE: "fastapi.testclient.TestClient(web)"}
         multipart = {self.FLASK: "content_type='multipart/form-data'", self.STARLETTE: "files={'f': b''}"}

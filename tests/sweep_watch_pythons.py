@@ -92,6 +92,7 @@ class OwnFailureTest(WatchTest):
         self.assert_named("import posix; posix.fork = lambda: 1 / 0", "ZeroDivisionError")
         self.assert_named("import posix; del posix.setsid", "AttributeError: .*setsid")
         self.assert_named("sys.addaudithook = None", "TypeError")
+        self.assert_named("os.dup = os.dup2 = None", "TypeError")
 
     def test_a_fork_that_raises_once_its_child_exists_does_not_hang(self):
         self.assert_named("import posix; real = posix.fork; posix.fork = lambda: real() and 1 / 0", "Zero")

@@ -6,7 +6,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from support import ATOMIC, TORN, needs_libraries, rows
+from support import ATOMIC, TORN, findings, needs_libraries, rows
 from watching import PYTEST, WatchTest, answers, can_watch
 
 
@@ -117,6 +117,11 @@ class UnnoticedTest(WatchTest):
             0, ATOMIC, script % "builtins.open os.fork os.kill os.listdir socket.socket time.sleep"
         )
         self.watch_act(3, ATOMIC, script % "os.open os.getpid os.getcwd pickle.dumps")  # no trial can run
+
+    def test_a_mocked_file_system_costs_no_fault(self):
+        script = "from unittest import mock\nwith mock.patch('os.path.isfile', return_value=False): act(db)"
+        (finding,) = findings(self.watch_act(1, TORN, script))
+        self.assertEqual(finding["faults"], ["error", "lock", "disk", "kill"])
 
     def test_a_connection_still_refuses_another_thread(self):
         script = """

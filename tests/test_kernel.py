@@ -37,7 +37,7 @@ class KernelTest(GuardedTest):
             "assert libc.open(b'own', os.O_WRONLY | os.O_CREAT, 0o600) > 0",
             "assert libc.rename(b'own', b(tempfile.gettempdir()) + b'/own') == 0",
             "assert libc.open(b'/dev/null', os.O_RDWR) > 0 and libc.open(b'/dev/stderr', os.O_WRONLY) > 0",
-            "assert libc.tmpfile()",
+            "assert libc.tmpfile(); uuid.uuid1(); syslog.syslog(syslog.LOG_DEBUG, 'a test of effectgate')",
             "import pwd; pwd.getpwall(); assert socket.getaddrinfo('localhost', 80)",
             "assert multiprocessing.get_context('fork').Lock().acquire()",
             "db.executescript('PRAGMA temp.cache_size = 1; CREATE TEMP TABLE t AS SELECT zeroblob(999999)')",

@@ -63,6 +63,7 @@ class FindingThemTest(unittest.TestCase):
             {"DATABASE_URL": f"postgres://someone:{KEY}@localhost/db"},
             f"User(name='someone else', password='{KEY}')",
             ["pytest", "--api-key", KEY, "--rootdir", "somewhere/else"],
+            f"login --user someone-else --token {KEY}",
             ["env", f"API_KEY={KEY}", "pytest"],
         ):
             self.assertEqual(secrets_in(value), {KEY}, value)

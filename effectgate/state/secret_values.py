@@ -26,8 +26,8 @@ NAME = r"""(?<![\w-])(?:(?P<within>\w+)["`\]]?\.["`\[]?)?(?P<name>[\w-]+)["'`\]]
 IS = r"\s*(?:[:=]|[=!]=|<>|(?:IS|LIKE|IN)\b)\s*"
 # token = 'abc', "token": "abc", and token IN ('abc', 'def')
 BEFORE_LITERALS = re.compile(rf"(?si){NAME}(?={IS}(?P<literals>{QUOTED}|[(\[]\s*(?:(?:{QUOTED})[,\s]*)+))")
-# ?token=abc, --token=abc, and a cookie
-IN_A_QUERY = re.compile(r"""(?:^|[?&#]|; |--)([\w.%\[\]-]+)=([^\s&;#'"]+)""")
+# ?token=abc, --token abc, and a cookie
+IN_A_QUERY = re.compile(r"""(?:^|[?&#]|; |(--))([\w.%\[\]-]+)(?(1)[= ]|=)([^\s&;#'"]+)""")
 # A part of a multipart body, and an input of an HTML form
 IN_A_FORM = re.compile(r'\bname="([^"]+)"(?:\r\n\r\n(.*?)\r\n--|[^<>]*? value="([^"]*))', re.DOTALL)
 IN_A_URL = re.compile(r"://[^\s/:@]*:([^\s/@]+)@")
@@ -107,7 +107,7 @@ def _fields_of(text: str) -> Iterator[tuple[str, str, str]]:
     for found in BEFORE_LITERALS.finditer(text):
         for literal in re.findall(f"(?s){QUOTED}", found["literals"]):
             yield found["name"], found["within"] or "", _value_of(literal)
-    yield from ((name, "", unquote_plus(value)) for name, value in IN_A_QUERY.findall(text))
+    yield from ((name, "", unquote_plus(value)) for _, name, value in IN_A_QUERY.findall(text))
     yield from ((name, "", part or value) for name, part, value in IN_A_FORM.findall(text))
     yield from (("password", "", unquote(value)) for value in IN_A_URL.findall(text))
 

@@ -19,7 +19,8 @@ NAME_SERVICES = (
     *("/run/systemd/userdb/", "/run/systemd/resolve/", "/run/systemd/machine/"),
 )
 DNS_PORT = 53
-SYSTEM_LOGS = ("/dev/log", "/run/systemd/journal/")
+# syslog() and uuid1() try these, and do without them in silence. So the call goes on as it would.
+DISPENSABLE = ("/dev/log", "/run/systemd/journal/", "/run/uuidd/", "/var/lib/libuuid/")
 UDP_CORK = 1
 
 
@@ -52,6 +53,8 @@ class Permits:
         self.corking = threading.Lock()
 
     def answer(self, held: HeldCall) -> Answer:
+        if any(path.startswith(DISPENSABLE) for path in held.paths):
+            return -errno.EACCES
         try:
             if held.call.guard == "files":
                 return self._for_files(held)
@@ -114,8 +117,8 @@ class Permits:
 
     def _for_network(self, held: HeldCall) -> Answer:
         for path in held.paths:
-            if path.startswith(SYSTEM_LOGS):  # syslog() reports no error, so the call goes on as it would
-                return -errno.EACCES
+            if path.startswith("/") and not os.path.exists(path):  # there is no such server to reach
+                return -errno.ENOENT
             if not (path.startswith(NAME_SERVICES) or self._is_own(path)):
                 return Violation(f"connect or send to {path}", "network")
         if not held.host or (held.is_datagram and held.host[1] == DNS_PORT):

@@ -11,12 +11,12 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from io import BufferedReader, BufferedWriter, FileIO
 from typing import Any, BinaryIO, NamedTuple, NoReturn
 
 from effectgate.errors import CannotRun, own_fault_in_one_line
-from effectgate.state.secret_values import secrets_in
 from effectgate.verdicts import Cause
-from effectgate.watch import frameworks, handovers, inherited
+from effectgate.watch import arguments, frameworks, handovers, inherited
 from effectgate.watch.bystander import Resident
 from effectgate.watch.frameworks import Entrance
 from effectgate.watch.messages import LOST_THREAD, Source
@@ -29,8 +29,7 @@ from effectgate.worker.messages import Call, Ending, Outcome, Remarks, Sighting,
 from effectgate.worker.probe import Probe
 from effectgate.worker.quietly import fork
 from effectgate.worker.replacing import AnyFunction, is_async
-
-REQUEST_DEPTH = 3  # objects within objects, as far as a field of httpx's multipart body
+from effectgate.worker.statements import Place
 
 
 class Paused(NamedTuple):
@@ -90,7 +89,9 @@ def _become_a_worker(pipes: Sequence[int], paused: Paused, shared: Sequence[int]
             posix.dup2(pipe, number)
             posix.close(pipe)
         line = next(iter(pipes[3:]), None)
-        process.serve(lambda orders, messages: Double(orders, messages, line, paused, shared))
+        # Not through `open` or `os`: if a mock of those breaks the worker, it must be able to say so.
+        orders, messages = BufferedReader(FileIO(posix.dup(0))), BufferedWriter(FileIO(posix.dup(1), "w"))
+        process.serve(messages, lambda: Double(orders, messages, line, paused, shared))
     finally:
         posix._exit(2)
 
@@ -125,7 +126,9 @@ class Double(process.Worker):
         if driver := paused.probe.unwatched.driver:
             raise CannotRun(f"the tests use {driver}, whose statements can't be seen", cause=Cause.DRIVER)
         if call.explores:
-            self.send(Remarks.of(secrets=secrets_in(self._request(), objects=REQUEST_DEPTH)))
+            given = paused.function, paused.args, paused.kwargs, paused.entrance in frameworks.ENTRANCES
+            self.send(Remarks.of(secrets=arguments.secrets_of_the_call(*given)))
+            paused.probe.where = self._place_in_a_first_run
         inherited.replace(self.shared, self.guard.temporary)
         mover = Mover(paused.probe, self._fetch if call.explores else self._refuse_to_fetch)
         mover.move_all(set_free=frameworks.leave_djangos_test_case())
@@ -135,12 +138,10 @@ class Double(process.Worker):
         self.loaded = Loaded(self._the_call(frameworks.listen_for_messages()), None, None, None)
         super().call(call)
 
-    def _request(self) -> object:
-        """The call's arguments, by their names. A test client is no part of its request."""
-        _, entrance, function, args, kwargs, *_ = self.paused
-        names = function.__code__.co_varnames[: function.__code__.co_argcount]
-        named = list(zip(names, args))[entrance in frameworks.ENTRANCES :]
-        return [dict(named) | kwargs, list(args[len(names) :])]
+    def _place_in_a_first_run(self) -> Place:
+        if secrets := arguments.secrets_on_the_stack():
+            self.send(Remarks.of(secrets=secrets))
+        return self.places.current()
 
     def _the_call(self, messages: list[str]) -> Callable[[], Any]:
         _, entrance, function, args, kwargs, *_ = self.paused

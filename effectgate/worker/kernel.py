@@ -16,6 +16,9 @@ from typing import Any, NamedTuple
 from effectgate.worker.guards import EMPTY_DEVICES, SHARED_MEMORY
 from effectgate.worker.system_calls import LINUX, MACHINE, STEP_SIZE, filter_for
 
+if sys.platform != "win32":
+    import posix  # the tests may have mocked `os`
+
 _libc: Any = None
 with suppress(ImportError, OSError):  # a Python may be built without ctypes, or linked statically
     if LINUX:
@@ -67,7 +70,7 @@ def confine(
     channel.settimeout(None)  # whatever default the tests have set
     rights = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", listener)
     channel.sendmsg([os.fsencode(sys.pycache_prefix or "") + b"\0"], [rights])
-    os.close(listener)
+    posix.close(listener)
     return Confinement(line=channel)
 
 
@@ -87,12 +90,12 @@ def _apply_landlock(folders: Collection[str], allowed: Collection[str]) -> bool:
     granted = {SHARED_MEMORY: WRITE_FILE | REMOVE_FILE | MAKE_FILE | TRUNCATE}
     granted |= dict.fromkeys(EMPTY_DEVICES, WRITE_FILE) | dict.fromkeys(folders, changes)
     for path, rights in granted.items():
-        if rights & changes and os.access(path, os.F_OK):
-            place = os.open(path, os.O_PATH)
+        if rights & changes and posix.access(path, posix.F_OK):
+            place = posix.open(path, posix.O_PATH)
             _system_call(ADD_RULE, rules, 1, struct.pack("=Qi", rights & changes, place), 0)
-            os.close(place)
+            posix.close(place)
     is_applied = _system_call(RESTRICT_SELF, rules, 0) == 0
-    os.close(rules)
+    posix.close(rules)
     return is_applied
 
 

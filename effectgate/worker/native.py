@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import closing, suppress
 from types import ModuleType
 
+from effectgate.state import files
 from effectgate.state.tables import quote
 
 
@@ -27,9 +28,9 @@ class Driver:
         """
         holder: sqlite3.Connection | None = None
         try:
-            if os.path.isfile(path):
-                holder = self.connect(path, timeout=0, check_same_thread=False)
-                self.Cursor(holder).executescript(sql)
+            # SQLite says whether it exists, since the tests may have mocked `os.path`.
+            holder = self.connect(files.uri(path, "mode=rw"), timeout=0, check_same_thread=False, uri=True)
+            self.Cursor(holder).executescript(sql)
             return holder
         except self.DatabaseError:
             if holder:

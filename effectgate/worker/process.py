@@ -311,17 +311,17 @@ def _refusal_for(error: CannotRun) -> Refusal:
 
 
 def main() -> NoReturn:
-    serve(lambda orders, messages: Worker(orders, messages, int(sys.argv[1]) if sys.argv[1:] else None))
+    orders, messages = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    serve(messages, lambda: Worker(orders, messages, int(sys.argv[1]) if sys.argv[1:] else None))
 
 
-def serve(new_worker: Callable[[BinaryIO, BinaryIO], Worker]) -> NoReturn:
+def serve(messages: BinaryIO, new_worker: Callable[[], Worker]) -> NoReturn:
     """Serve until the main process hangs up."""
     try:
-        orders, messages = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
         messages.write(b"\n" + BEGINNING)
         try:
             printing.install()
-            worker = new_worker(orders, messages)
+            worker = new_worker()
         except Exception as error:
             messages.write(pickle.dumps(_refusal_for(own_fault(error))))
             messages.flush()
