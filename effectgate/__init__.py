@@ -4,7 +4,7 @@ import os
 
 from effectgate.launch import command_for
 
-__version__ = "3.4.0"
+__version__ = "4.0.0"
 __all__ = ["assert_atomic"]
 
 

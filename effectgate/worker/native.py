@@ -26,16 +26,16 @@ class Driver:
 
         Within one process, only the copy of SQLite that took a lock knows of it.
         """
+        uri = files.uri(path, "mode=rw")  # so SQLite says whether it exists: a test may have mocked `os.path`
         holder: sqlite3.Connection | None = None
         try:
-            # SQLite says whether it exists, since the tests may have mocked `os.path`.
-            holder = self.connect(files.uri(path, "mode=rw"), timeout=0, check_same_thread=False, uri=True)
+            holder = self.connect(uri, timeout=0, check_same_thread=False, uri=True)
             self.Cursor(holder).executescript(sql)
-            return holder
         except self.DatabaseError:
             if holder:
                 holder.close()
             return None
+        return holder  # type: ignore[no-any-return]
 
     def keep_temporary_files_in(self, folder: str) -> None:
         """SQLite reads its variables as it is loaded, which may be long before a worker sets them."""
