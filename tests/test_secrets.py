@@ -11,7 +11,7 @@ from support import ProjectTest, findings
 from values import state
 
 from effectgate.report.secrets import Hider
-from effectgate.state.secret_names import is_secret
+from effectgate.state.secret_names import is_secret, may_have_one
 from effectgate.state.secret_values import secrets_in
 from effectgate.state.values import Part, shortened
 
@@ -25,7 +25,7 @@ class NamesTest(unittest.TestCase):
             apikey X-Api-Key HTTP_AUTHORIZATION Cookie sessionid session_key DB_PASS MYSQL_PWD STRIPE_KEY
             GH_TOKEN_PROD
         """
-        self.assertEqual([name for name in names.split() if not is_secret(name)], [])
+        self.assertEqual([name for name in names.split() if not (is_secret(name) and may_have_one(name))], [])
 
     def test_names_that_only_look_like_it(self):
         names = """
@@ -84,6 +84,10 @@ class FindingThemTest(unittest.TestCase):
         self.assertEqual(
             (secrets_in(request, objects=2), secrets_in(request, objects=1), ran), ({KEY}, set(), [])
         )
+
+    def test_beside_a_huge_argument_which_is_not_searched_to_its_end(self):
+        rows = [{"n": n} for n in range(1000)] + [{"token": "beyond-the-limit"}]
+        self.assertEqual(secrets_in([rows, {"user": {"token": KEY}}], objects=1), {KEY})
 
     def test_source_code_and_a_stray_quote_give_none(self):
         self.assertEqual(secrets_in("    login(user, token=make_a_token())\ntoken: 'tis a long way"), set())

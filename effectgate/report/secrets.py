@@ -19,6 +19,7 @@ from effectgate.worker.statements import Place
 
 # A report needs these as they are, even if a test uses one as its password.
 OWN_WORDS = ("password", "status_code", "location", "exit_code", HTTP, "rewritten")
+FEW = 300
 HALF_A_CHARACTER = re.compile("[\ud800-\udc7f\udd00-\udfff]")  # JSON can spell one, and no bytes give it
 
 
@@ -86,12 +87,17 @@ class Hider:
 
     def text(self, text: str) -> str:
         pieces, end = [], 0
-        for start in [n for n in range(len(text)) if text[n : n + MIN_LENGTH] in self.lengths]:
-            if start >= end and (found := self._secret_at(text, start)):
+        for start in range(len(text)) if self._may_have_one(text) else ():
+            is_likely = start >= end and text[start : start + MIN_LENGTH] in self.lengths
+            if is_likely and (found := self._secret_at(text, start)):
                 number = self.numbers.setdefault(found[0], len(self.numbers) + 1)
                 pieces += [text[end:start], f"<secret {number}>"]
                 end = start + found[1]
         return "".join([*pieces, text[end:]])
+
+    def _may_have_one(self, text: str) -> bool:
+        """One search for each is quicker than a look at each position, unless there are many."""
+        return len(self.lengths) > FEW or any(start in text for start in self.lengths)
 
     def _secret_at(self, text: str, start: int) -> tuple[str, int] | None:
         """The longest one, and how much of the text it takes up."""

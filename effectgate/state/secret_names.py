@@ -25,6 +25,12 @@ ONLY_ABOUT_ONE = {
     "dir",
 }
 WORKING_DIRECTORY = "PWD"
+STEMS = ("pass", "pwd", "secret", "token", "credential", "key", "cookie", "authorization", "sessionid")
+
+
+def may_have_one(text: str) -> bool:
+    """A quick look, since most of a long text has no such name. Each of them holds one of the STEMS."""
+    return any(map(text.lower().__contains__, STEMS))
 
 
 @functools.lru_cache(maxsize=2**12)

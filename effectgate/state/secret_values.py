@@ -1,40 +1,24 @@
-"""Find the values that stand under a secret name: in fields, in rows, and inside a text such as SQL."""
+"""Find the values that stand under a secret name: in fields, in rows, and inside texts."""
 
-import json
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from io import BytesIO
-from itertools import chain, pairwise, repeat
+from itertools import chain, islice, pairwise, repeat
 from types import FunctionType, ModuleType
 from typing import Any
-from urllib.parse import unquote, unquote_plus
 
+from effectgate.state.named_values import Columns, Named, named_in
 from effectgate.state.secret_names import is_secret
 from effectgate.state.tables import decode
-from effectgate.state.values import CUT, Cell, Part
+from effectgate.state.values import Cell, Part
 
 MIN_LENGTH = 8
+# A call's arguments may be huge, and they are searched within its time limit.
+MAX_SEARCHED_LENGTH, MAX_ITEMS_OF_ONE, MAX_ITEMS_IN_ALL = 2**20, 1000, 100_000
 A_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T][\d:.+Z-]+)?")  # as in a column password_changed
 A_SCHEME = re.compile(r"(?i)^(bearer|token|basic) ")
-
-# A literal of SQL, Python or JSON. It has no closing mark if the text was shortened inside it.
-END = re.escape(CUT) + "$"
-QUOTED = rf"""[xXb]?'[^']*?(?:''[^']*?)*(?:'(?!')|{END})|"[^"\\]*?(?:\\.[^"\\]*?)*(?:"|{END})"""
-NAME = r"""(?<![\w-])(?:(?P<within>\w+)["`\]]?\.["`\[]?)?(?P<name>[\w-]+)["'`\]]?"""
-IS = r"\s*(?:[:=]|[=!]=|<>|(?:IS|LIKE|IN)\b)\s*"
-# token = 'abc', "token": "abc", and token IN ('abc', 'def')
-BEFORE_LITERALS = re.compile(rf"(?si){NAME}(?={IS}(?P<literals>{QUOTED}|[(\[]\s*(?:(?:{QUOTED})[,\s]*)+))")
-# ?token=abc, --token abc, and a cookie
-IN_A_QUERY = re.compile(r"""(?:^|[?&#]|; |(--))([\w.%\[\]-]+)(?(1)[= ]|=)([^\s&;#'"]+)""")
-# A part of a multipart body, and an input of an HTML form
-IN_A_FORM = re.compile(r'\bname="([^"]+)"(?:\r\n\r\n(.*?)\r\n--|[^<>]*? value="([^"]*))', re.DOTALL)
-IN_A_URL = re.compile(r"://[^\s/:@]*:([^\s/@]+)@")
-INSERT = re.compile(r"(?is)\bINTO\s+(?:\S+\.)?([^\s(]+)\s*(?:\(([^()]*)\))?\s*(?:VALUES\s*\(|SELECT\b)")
-SQL_PIECE = re.compile(rf"(?s){QUOTED}|[(),]")
-
-Columns = Mapping[str, Sequence[str]]  # by table
 
 
 def secrets_in(value: object, columns: Columns | None = None, objects: int = 0) -> set[str]:
@@ -44,7 +28,7 @@ def secrets_in(value: object, columns: Columns | None = None, objects: int = 0) 
         pairs = [(name, within, text)]
         if text not in seen:
             seen.add(text)
-            pairs += [*_fields_of(text), *_inserted_by(text, columns)]
+            pairs += named_in(text, columns)
         found |= {secret for each in pairs if is_secret(*each[:2]) for secret in as_secrets(each[2])}
     return found
 
@@ -56,35 +40,38 @@ def as_secrets(value: str | bytes) -> set[str]:
     return {each for each in texts if len(each) >= MIN_LENGTH and not A_DATE.fullmatch(each)}
 
 
-def _texts(root: object, columns: Columns, objects: int) -> Iterator[tuple[str, str, str]]:
-    """Each text inside, with its name and with the name of what holds it."""
+def _texts(root: object, columns: Columns, objects: int) -> Iterator[Named]:
+    """Each text inside, with its name and with the name of what holds it. The outer ones come first."""
     queue: deque[tuple[str, str, Any, int]] = deque([("", "", root, objects)])
     seen: dict[tuple[str, int], object] = {}  # it holds them, so that no id is used twice
-    while queue:
+    most = MAX_ITEMS_OF_ONE if objects else None
+    while queue and not (objects and len(seen) > MAX_ITEMS_IN_ALL):
         name, within, value, depth = queue.popleft()
         kind = type(value)  # isinstance would wake a lazy object
         if kind is BytesIO and not value.closed:
             value, kind = value.getvalue(), bytes
         if issubclass(kind, (str, bytes)):
             if len(value) >= MIN_LENGTH:
-                yield name, within, _as_text(value)
+                yield name, within, _as_text(value)[:MAX_SEARCHED_LENGTH]
         elif (name, id(value)) not in seen:
             seen[name, id(value)] = value
             if issubclass(kind, (dict, list, tuple, set, frozenset)):
-                queue.extend((*member, depth) for member in _members(name, within, value, columns))
+                queue.extend((*member, depth) for member in _members(name, within, value, columns, most))
             elif depth and not issubclass(kind, (type, ModuleType, FunctionType)):
                 with suppress(Exception):  # it has no attributes of its own
                     queue.append((name, within, object.__getattribute__(value, "__dict__"), depth - 1))
 
 
-def _members(name: str, within: str, value: Any, columns: Columns) -> Iterable[tuple[str, str, object]]:
+def _members(
+    name: str, within: str, value: Any, columns: Columns, most: int | None
+) -> list[tuple[str, str, Any]]:
     if isinstance(value, dict):
-        members = [(_as_text(key), name, item) for key, item in dict.items(value)]
+        members = [(_as_text(key), name, item) for key, item in islice(dict.items(value), most)]
         if "name" in dict.keys(value) and "value" in dict.keys(value):  # such as a field of a form
             members.append((_as_text(dict.get(value, "name")), name, dict.get(value, "value")))
         return members
     base = next(kind for kind in (list, tuple, set, frozenset) if isinstance(value, kind))
-    items = list(base.__iter__(value))
+    items = list(islice(base.__iter__(value), most))
     if items and all(type(item) is Cell for item in items):  # a row, of the table that `name` names
         its_columns = chain(columns.get(name, ()), repeat(""))
         return [(column, name, cell.value) for column, cell in zip(its_columns, items)]
@@ -101,40 +88,3 @@ def _as_text(value: object) -> str:
     if issubclass(type(value), bytes):
         return decode(value)  # type: ignore[arg-type]
     return str.__str__(value) if issubclass(type(value), str) else str(value) if type(value) is Part else ""
-
-
-def _fields_of(text: str) -> Iterator[tuple[str, str, str]]:
-    for found in BEFORE_LITERALS.finditer(text):
-        for literal in re.findall(f"(?s){QUOTED}", found["literals"]):
-            yield found["name"], found["within"] or "", _value_of(literal)
-    yield from ((name, "", unquote_plus(value)) for _, name, value in IN_A_QUERY.findall(text))
-    yield from ((name, "", part or value) for name, part, value in IN_A_FORM.findall(text))
-    yield from (("password", "", unquote(value)) for value in IN_A_URL.findall(text))
-
-
-def _inserted_by(sql: str, columns: Columns) -> Iterator[tuple[str, str, str]]:
-    """A row that is rolled back shows in no state."""
-    if not (found := INSERT.search(sql)):
-        return
-    table, *listed = (name.strip(" \t\n\"'`[]") for name in [found[1], *(found[2] or "").split(",")])
-    names, index, depth = listed if found[2] else columns.get(table, ()), 0, 1
-    for piece in SQL_PIECE.findall(sql, found.end()):
-        if piece in "()":
-            depth += 1 if piece == "(" else -1
-            index *= depth > 0  # the next row starts over
-        elif piece == ",":
-            index += depth == 1
-        elif depth > 0 and index < len(names):
-            yield names[index], table, _value_of(piece)
-
-
-def _value_of(literal: str) -> str:
-    mark = literal.lstrip("xXb")[0]
-    prefix, _, inside = literal.partition(mark)
-    inside = inside.removesuffix(CUT) if inside.endswith(CUT) else inside[:-1]
-    with suppress(ValueError):
-        if prefix in ("x", "X"):
-            return decode(bytes.fromhex(inside))
-        if mark == '"':
-            return str(json.loads(f'"{inside}"'))
-    return inside.replace("''", "'")
