@@ -13,6 +13,8 @@ from support import ATOMIC, doubts
 from test_kernel import CONNECT, EMPTY_THE_NOTES, TO_THE_SERVER
 from watching import SCRIPT, WatchTest, can_watch
 
+from effectgate.worker.system_calls import LINUX
+
 HAS_C_LIBRARIES = all(map(importlib.util.find_spec, "aiosmtplib asyncpg duckdb lxml uvloop".split()))
 needs_c_libraries = unittest.skipUnless(HAS_C_LIBRARIES, "needs the packages that .ci/drivers installs")
 WRITERS = (
@@ -127,6 +129,11 @@ class LayersTest(GuardedTest):
         (note,) = self.note_without("seccomp", f"{EMPTY_THE_NOTES}; libc.unlink(b(NOTES))")
         self.assertIn("C code is only partly guarded", note)
         self.assertEqual(self.contents(), self.before)
+
+    @unittest.skipIf(LINUX < (6, 7), "Landlock knows TCP from Linux 6.7")
+    def test_landlock_alone_stops_a_tcp_connection(self):
+        self.note_without("seccomp", CONNECT)
+        self.assertRaises(BlockingIOError, self.server.accept)
 
     def test_seccomp_alone_needs_no_note(self):
         self.assertEqual(self.note_without("landlock", "pass"), [])

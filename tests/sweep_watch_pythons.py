@@ -75,6 +75,7 @@ class ModulesTest(WatchTest):
 
     def test_a_standard_module_comes_back_whole_and_can_still_be_run(self):
         script = "import json; assert json.decoder is sys.modules['json.decoder']; act(db)"
+        script += "; assert sys.modules['datetime'].date is sqlite3.Date"
         self.watch_act(0, ATOMIC, script)
         self.watch(3, command=[sys.executable, "-m", "tokenize", "app.py"])
         self.assertIn("ENDMARKER", self.done.stdout)

@@ -239,7 +239,8 @@ class LeftoversTest(WatchTest):
 
     def stopped_in_a_trial(self, stop):
         script = "first(db); print(flush=True)\ntry: act(db); time.sleep(999)\nfinally: print('tidied up')"
-        self.app(self.HANGS % "True" + "def first(db): both(db); both(db)", script)
+        self.app(self.HANGS % "True" + "def first(db): save(db, os.environ['A_TOKEN']); both(db)", script)
+        self.env["A_TOKEN"] = "not-for-a-report"
         words = self.words("--function", "app:act", "--function", "app:first", "--timeout", "200")
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         with subprocess.Popen(words, cwd=self.folder, env=self.env, start_new_session=True, **pipes) as run:
@@ -256,7 +257,9 @@ class LeftoversTest(WatchTest):
             with self.subTest(stop):
                 status, output = self.stopped_in_a_trial(stop)
                 self.assertEqual(status, 130)
-                self.assertRegex(output, r"(?s)tidied up.*FAIL  script.py:3 first: torn.*interrupted")
+                self.assertRegex(
+                    output, r"(?s)tidied up.*FAIL  script.py:3 first: torn.*<secret 1>.*interrupted"
+                )
 
     def test_after_a_kill(self):
         self.assertEqual(self.stopped_in_a_trial(signal.SIGKILL)[0], -signal.SIGKILL)

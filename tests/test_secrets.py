@@ -167,6 +167,16 @@ class ReportsTest(ProjectTest):
         text, junit, _ = self.everything(2)
         self.assertEqual([report.count("secret 1") for report in (text, junit)], [3, 4])
 
+    def test_so_does_one_that_a_request_or_a_row_of_befores_brings_about(self):
+        code = """
+            def prepare(path):
+                sqlite3.connect(path).executescript("INSERT INTO users VALUES ('ann', 'from-' || 'a-login')")
+            def act(db, token): print(token, *db.execute("SELECT * FROM users")); os.system("exit")
+        """
+        case = {"id": "one", "request": {"token": "from-the-request"}}
+        self.project(code, setup=[self.SETUP], before="app.py:prepare", receives="connection", cases=[case])
+        self.assertIn("<secret 1> ('ann', '<secret 2>')", self.run_cases().stderr)
+
     def test_a_case_that_is_named_like_its_password_can_be_replayed(self):
         case = {"id": "wrong-password", "request": {"password": "wrong-password"}}
         self.project("def act(db, password): pass", cases=[case])

@@ -66,10 +66,7 @@ def _checked_method(cls: type, name: str, check: Callable[..., object]) -> objec
 def _stand_in_for(real: type) -> type:
     """A subclass that `isinstance` takes for the class itself, whose instances the driver still makes."""
 
-    class Alike(ABCMeta):  # so that a user's subclass may be abstract too
-        def __instancecheck__(cls, instance: object) -> bool:
-            return isinstance(instance, real) if cls is stand_in else super().__instancecheck__(instance)
-
+    class Alike(ABCMeta):  # its isinstance asks this too, and a user's subclass may be abstract
         def __subclasscheck__(cls, other: type) -> bool:
             return issubclass(other, real) if cls is stand_in else super().__subclasscheck__(other)
 
