@@ -148,9 +148,8 @@ class RealCall:
         with ExitStack() as at_the_end:
             channel = door.connect(self.folder)
             at_the_end.callback(channel.close)
-            at_the_end.callback(
-                channel.shutdown, _socket.SHUT_RDWR
-            )  # a fork that we never heard of holds it too
+            # If the fork raises, its child holds the channel too, and both ends would wait for ever.
+            at_the_end.callback(channel.shutdown, _socket.SHUT_RDWR)
             at_the_end.callback(setitimer, ITIMER_REAL, *setitimer(ITIMER_REAL, 0))  # a test's time limit
             test, label, images = _test(), _label(self.paused), self.probe.images()
             threads, ignore = len(sys._current_frames()) - 1, frameworks.own_tables()

@@ -8,6 +8,8 @@ from typing import TypeVar
 if sys.platform != "win32":
     import posix  # the tests may have mocked `os`
 
+THREADS = "/proc/self/task"  # `threading` does not know those that C code starts
+
 Done = TypeVar("Done")
 
 
@@ -21,5 +23,5 @@ def unwarned(act: Callable[[], Done], may_warn: bool) -> Done:
 
 def fork() -> int:
     """From Python 3.12 a fork warns of other threads. From 3.15 that can raise, once the child exists."""
-    threads = posix.listdir("/proc/self/task")  # `threading` does not know those that C code starts
-    return unwarned(posix.fork, may_warn=len(threads) > 1)
+    is_alone = posix.access(THREADS, posix.F_OK) and len(posix.listdir(THREADS)) == 1
+    return unwarned(posix.fork, may_warn=not is_alone)
