@@ -10,20 +10,7 @@ SAYS_SO = re.compile(
     r"|(^|_)(pass|pwd|cookie|authorization|sessionid)$"
 )
 # The last word of a name such as token_type or PASSWORD_FILE, whose value is only about a secret.
-ONLY_ABOUT_ONE = {
-    "at",
-    "id",
-    "ids",
-    "type",
-    "kind",
-    "name",
-    "field",
-    "scope",
-    "status",
-    "path",
-    "file",
-    "dir",
-}
+ONLY_ABOUT_ONE = "at id ids type kind name field scope status path file dir".split()
 WORKING_DIRECTORY = "PWD"
 STEMS = ("pass", "pwd", "secret", "token", "credential", "key", "cookie", "authorization", "sessionid")
 

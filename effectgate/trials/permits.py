@@ -134,10 +134,8 @@ class Permits:
         assert held.host
         if earlier := self.held_datagram():
             return earlier
-        number = held.numbers["socket"]
-        with socket.socket(
-            socket.AF_INET6 if ":" in held.host[0] else socket.AF_INET, socket.SOCK_DGRAM
-        ) as new:
+        number, family = held.numbers["socket"], socket.AF_INET6 if ":" in held.host[0] else socket.AF_INET
+        with socket.socket(family, socket.SOCK_DGRAM) as new:
             new.setsockopt(socket.IPPROTO_UDP, UDP_CORK, 1)
             new.connect(held.host)
             with self.corking:

@@ -20,24 +20,14 @@ from effectgate.errors import CannotRun, no_room, own_fault
 from effectgate.state.secret_values import secrets_in
 from effectgate.state.values import shortened
 from effectgate.suite.values import Function, Script
-from effectgate.worker import (
-    connections,
-    kernel,
-    openers,
-    printing,
-    reading,
-    replies,
-    sleeps,
-    space,
-    stacks,
-    windows,
-)
+from effectgate.worker import connections, openers, printing, reading, replies, sleeps, space, stacks, windows
 from effectgate.worker.background import Background
 from effectgate.worker.calling import Caller
 from effectgate.worker.faults import Reach
 from effectgate.worker.given import observer
 from effectgate.worker.guards import Guard, remedy_for, stopped
 from effectgate.worker.interference import Interference, Pauses, Turns
+from effectgate.worker.kernel import LANDLOCK_ALONE, confine
 from effectgate.worker.lazy import LazyImports
 from effectgate.worker.loader import Loaded, Loader
 from effectgate.worker.messages import (
@@ -57,6 +47,7 @@ from effectgate.worker.messages import (
     Remarks,
     Waiting,
 )
+from effectgate.worker.native import SQLITE3
 from effectgate.worker.outside import Outside
 from effectgate.worker.places import Places
 from effectgate.worker.probe import Probe
@@ -82,13 +73,14 @@ class Worker:
         os.environ.update(dict.fromkeys(("TMPDIR", "TEMP", "TMP", "SQLITE_TMPDIR"), temporary))
         if "tempfile" in sys.modules:
             vars(sys.modules["tempfile"])["tempdir"] = None
+        SQLITE3.keep_temporary_files_in(temporary)  # once, and not in each fork
         self.guard = Guard(folder, temporary, self.program.allow, self.refuse)
         self.probe = self.settle_in(folder)
         self.setups = Setups(self.program, self.path, self.loader, self.caller, self.probe)
         stacks.install()
         self.outside = Outside(self.program.outside, self.probe, self.loader)
         self.outside.install()
-        self.confinement = kernel.confine(
+        self.confinement = confine(
             (folder, temporary), self.program.allow, line if is_supervised else None, self.say_where
         )
         self.guard.on_immutable_database = self.confinement.expect_a_write_attempt
@@ -116,6 +108,7 @@ class Worker:
             order = pickle.load(self.orders)
             if isinstance(order, Import):
                 can_fork = self.import_for_forking(order.libraries)
+                self.tell_of_secrets()  # once, and not in each fork
                 self.send(Waiting(can_fork=can_fork, has_opened_a_database=bool(self.probe.databases)))
             elif isinstance(order, Script):  # plain SQL leaves nothing behind in this process
                 self.setups.run_script(order)
@@ -272,7 +265,7 @@ class Worker:
         text = shortened(replies.safely(str, error), MAX_ERROR_LENGTH)
         if space.is_from_the_system(error, errno.ENOSPC):
             raise no_room(self.loader.explain(error))
-        if self.confinement.note == kernel.LANDLOCK_ALONE and space.is_from_the_system(error, errno.EACCES):
+        if self.confinement.note == LANDLOCK_ALONE and space.is_from_the_system(error, errno.EACCES):
             action = f"do what Landlock forbids: {text}"
             raise stopped(self.places.of(error), action, remedy_for("files"), self.program.is_watching)
         # Python words a mismatch of arguments this way. It would satisfy "raises": "Exception".
