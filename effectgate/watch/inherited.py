@@ -5,6 +5,7 @@ No audit event tells of a write to something that is open already.
 
 import _socket
 import fcntl
+import functools
 import posix
 import stat
 from collections.abc import Collection
@@ -53,6 +54,12 @@ def _stand_in(number: int, folder: str) -> int:
                 new = posix.open(link, posix.O_RDONLY)
             posix.lseek(new, posix.lseek(number, 0, 1), 0)
             return new
+    return posix.dup(_null())
+
+
+@functools.cache
+def _null() -> int:
+    """Opened once, since in a trial each open for writing waits for the main process."""
     return posix.open("/dev/null", posix.O_RDWR)
 
 
