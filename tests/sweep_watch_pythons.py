@@ -91,7 +91,8 @@ class OwnFailureTest(WatchTest):
 
     def test_in_the_tests_process_in_the_sweeper_and_in_a_new_worker(self):
         self.assert_named("import posix; posix.fork = lambda: 1 / 0", "ZeroDivisionError")
-        self.assert_named("import posix; del posix.setsid", "AttributeError: .*setsid")
+        late = "real = posix.fork; posix.fork = lambda: (child := real(), time.sleep(0.2 * bool(child)))[0]"
+        self.assert_named(f"import posix; del posix.setsid; {late}", "AttributeError: .*setsid")
         self.assert_named("sys.addaudithook = None", "TypeError")
         self.assert_named("os.dup = os.dup2 = None", "TypeError")
 
@@ -122,7 +123,8 @@ class ToxTest(WatchTest):
         self.write("tox.ini", f"[testenv]\nskip_install = true\ncommands = python script.py\n{settings}")
         self.env["VIRTUALENV_OVERRIDE_APP_DATA"] = str(self.root / "virtualenv")
         self.env["VIRTUALENV_NO_SEED"] = self.env["VIRTUALENV_NO_PERIODIC_UPDATE"] = "1"
-        return self.execute(self.words("--function", "app:act", command=[sys.executable, "-m", "tox", "-r"]))
+        command = [sys.executable, "-m", "tox", "--recreate", "--no-list-dependencies"]  # that needs pip
+        return self.execute(self.words("--function", "app:act", command=command))
 
     def test_the_hint_about_pass_env_leads_to_a_finding(self):
         done = self.tox("")

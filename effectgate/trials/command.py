@@ -88,8 +88,7 @@ class Sweeper:
         pipes = open(stdin, "wb"), open(stdout, "rb")
         try:
             with self.asking:
-                with suppress(ConnectionError):  # it has ended, and may have said why
-                    socket.send_fds(self.channel, [b"+"], [their_stdin, their_stdout, stderr, *lines])
+                socket.send_fds(self.channel, [b"+"], [their_stdin, their_stdout, stderr, *lines])
                 answer = self.channel.recv(2**12).decode(errors="replace")
         except OSError as error:
             answer = f"no answer came ({error})"

@@ -46,7 +46,7 @@ class Paused(NamedTuple):
 
 def serve(channel: _socket.socket, paused: Paused, folder: str) -> NoReturn:
     """Fork a worker for each set of pipes that arrives, until the main process hangs up."""
-    workers = []
+    workers, pipes = [], []
     try:
         gc.freeze()  # first, since the tests' garbage may own real files
         posix.setsid()  # Ctrl-C is for the tests
@@ -65,6 +65,8 @@ def serve(channel: _socket.socket, paused: Paused, folder: str) -> NoReturn:
                 posix.close(pipe)
             channel.sendall(b"%d" % worker)
     except Exception as error:
+        if not pipes:  # wait to be asked, since the tests' process may still be writing to this channel
+            channel.recv(1)
         channel.sendall(own_fault_in_one_line(error).encode(errors="replace"))
     finally:
         for worker in workers:
