@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+import re
 import socket
 import tempfile
 import termios
@@ -20,7 +21,7 @@ NAME_SERVICES = (
 )
 DNS_PORT = 53
 # syslog() and uuid1() try these, and do without them in silence. So the call goes on as it would.
-DISPENSABLE = ("/dev/log", "/run/systemd/journal/", "/run/uuidd/", "/var/lib/libuuid/")
+DISPENSABLE = re.compile(r"^/dev/log$|^/run/systemd/journal/|/run/uuidd/|/var/lib/libuuid/")
 UDP_CORK = 1
 
 
@@ -53,7 +54,7 @@ class Permits:
         self.corking = threading.Lock()
 
     def answer(self, held: HeldCall) -> Answer:
-        if any(path.startswith(DISPENSABLE) for path in held.paths):
+        if any(map(DISPENSABLE.search, held.paths)):
             return -errno.EACCES
         try:
             if held.call.guard == "files":
