@@ -41,9 +41,9 @@ def run(plan: Plan, again: Sequence[str], progress: Callable[[TrialName], None],
     """`again` are the words that start this run again, less its command."""
     with lab.workplace() as (folder, janitor, at_the_end):
         visitor = Visitor(folder, janitor, plan.ignore, plan.jobs, plan.timeout, progress, remarks)
-        record = Record(plan, again, visitor)
         command = Command(plan.command, plan.functions, folder, janitor)
         at_the_end.append(command.stop)
+        record = Record(plan, again, visitor, command.interrupt)
         try:
             for message, channel in command.messages():
                 record.hear(message, channel)
@@ -67,8 +67,10 @@ def run(plan: Plan, again: Sequence[str], progress: Callable[[TrialName], None],
 class Record:
     """Of all that the watched processes have said."""
 
-    def __init__(self, plan: Plan, again: Sequence[str], visitor: Visitor) -> None:
-        self.plan, self.again, self.visitor = plan, again, visitor
+    def __init__(
+        self, plan: Plan, again: Sequence[str], visitor: Visitor, interrupt: Callable[[], None]
+    ) -> None:
+        self.plan, self.again, self.visitor, self.interrupt = plan, again, visitor, interrupt
         self.visits: list[Visit] = []
         self.running: dict[int, int] = {}  # by process: the index of the visit whose real call is under way
         self.swept: set[Hashable] = set()
@@ -107,6 +109,9 @@ class Record:
         self.visitor = self.visitor._replace(ignore=list(ignore))
         try:
             visit = self.visitor.visit(arrival, name, sweeper.launch, self.swept)
+        except KeyboardInterrupt:
+            self.interrupt()  # now, since in the real call a callback of SQLite's could swallow it
+            raise
         finally:
             sweeper.dismiss()
         self._add(arrival.caller, visit)

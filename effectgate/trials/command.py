@@ -23,7 +23,7 @@ GRACE = 10  # seconds that the tests get to tidy up after Ctrl-C
 
 class Command:
     def __init__(self, words: Sequence[str], functions: Sequence[str], folder: str, janitor: Janitor) -> None:
-        self.folder, self.janitor = folder, janitor
+        self.folder, self.janitor, self.is_interrupted = folder, janitor, False
         self.door = socket.socket(socket.AF_UNIX)
         at_the_door(folder, self.door.bind)
         self.door.listen(socket.SOMAXCONN)
@@ -56,11 +56,17 @@ class Command:
         path = os.path.join(self.folder, name)
         return os.readlink(path) if os.path.islink(path) else None
 
+    def interrupt(self) -> None:
+        if self.process.returncode is None and not self.is_interrupted:
+            self.is_interrupted = True
+            with suppress(OSError):
+                os.killpg(self.process.pid, signal.SIGINT)
+
     def stop(self) -> None:
         self.door.close()  # so that any call goes straight on
+        self.interrupt()
         if self.process.returncode is None:
-            with suppress(OSError, subprocess.TimeoutExpired):
-                os.killpg(self.process.pid, signal.SIGINT)
+            with suppress(subprocess.TimeoutExpired):
                 self.process.wait(GRACE)
             kill(self.process.pid)
             self.process.wait()
