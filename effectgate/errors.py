@@ -26,8 +26,9 @@ def own_fault_in_one_line(error: Exception) -> str:
     """It names our last line, since watch shows no traceback for one call. No file is read for it."""
     reason = f"a fault in effectgate itself: {type(error).__name__}: {error}"
     frames = [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)]
-    for file, line in [each for each in frames if each[0].startswith(PACKAGE)][-1:]:
-        reason += f" (at effectgate{file.removeprefix(PACKAGE)}:{line})"
+    for file, line in reversed(frames):
+        if file.startswith(PACKAGE):
+            return f"{reason} (at effectgate{file.removeprefix(PACKAGE)}:{line})"
     return reason
 
 

@@ -43,7 +43,7 @@ class Supervisor:
     def violation(self) -> Violation | None:
         if self.failure:
             raise own_fault(self.failure)
-        self.first_violation = self.first_violation or self.permits.held_datagram()
+        self._note(self.permits.held_datagram())
         return self.first_violation
 
     def close(self) -> None:
@@ -52,8 +52,12 @@ class Supervisor:
         self.line.shutdown(socket.SHUT_RDWR)
         self.thread.join()
         self.line.close()
-        self.first_violation = self.first_violation or self.permits.held_datagram()
+        self._note(self.permits.held_datagram())
         self.permits.close()
+
+    def _note(self, violation: Violation | None) -> None:
+        if violation and not self.first_violation:
+            self.first_violation = violation
 
     def _run(self) -> None:
         listeners: Sequence[int] = ()
@@ -103,7 +107,8 @@ class Supervisor:
         if isinstance(answer, Substitute):
             answer = _hand_over(listener, key, answer)
         elif isinstance(answer, Violation):
-            self.first_violation, answer = self.first_violation or answer, -errno.EACCES
+            self._note(answer)
+            answer = -errno.EACCES
             os.kill(caller, signal.SIGRTMAX)  # the worker then says where it is, and ends
         value = answer or 0
         reply = struct.pack("QqiI", key, max(value, 0), min(value, 0), GO_ON * (answer is None))

@@ -44,10 +44,5 @@ def tell(folder: str, message: Message) -> None:
     except (ConnectionError, FileNotFoundError):  # the run is over, and the tests go on without it
         pass
     except OSError as error:  # such as for want of a descriptor
-        leave_mark(folder, "failure", f"a process could not tell of its call: {error}")
-
-
-def leave_mark(folder: str, name: str, text: str) -> None:
-    """As a link, which takes one step and no descriptor. The first process to leave it wins."""
-    with suppress(OSError):
-        posix.symlink(text, f"{folder}/{name}")
+        with suppress(OSError):  # a link needs none. Another process may have left it first.
+            posix.symlink(f"a process could not tell of its call: {error}", f"{folder}/failure")

@@ -139,8 +139,9 @@ class Guard:
         if location.in_memory:
             return None
         path = os.path.realpath(location.name)
+        read_only |= location.read_only
         # An immutable database is still created if it is missing.
-        if not (read_only := read_only or location.read_only) and location.immutable and os.path.exists(path):
+        if not read_only and location.immutable and os.path.exists(path):
             self.on_immutable_database(path)
             read_only = True
         if not read_only and not self._is_inside(path):

@@ -35,8 +35,9 @@ def _guarded(probe: Probe, openers: list[Opener], module: ModuleType) -> dict[st
         if method and type(getattr(held := getattr(original, method), "__func__", held)) is FunctionType:
             replace(original, method, functools.partial(_checked, check=check))
         elif method:  # a class that is written in C can't be changed
-            replacements[name] = original = original if name in replacements else _stand_in_for(original)
-            setattr(original, method, _checked_method(original.__base__, method, check))
+            subclass: Any = replacements.get(name) or _stand_in_for(original)
+            setattr(subclass, method, _checked_method(subclass.__base__, method, check))
+            replacements[name] = subclass
         else:
             # Static, since a function would bind when a class keeps it, as pathlib's does on Python 3.10.
             replacements[name] = checked = staticmethod(_checked(original, check))

@@ -23,5 +23,7 @@ def unwarned(act: Callable[[], Done], may_warn: bool) -> Done:
 
 def fork() -> int:
     """From Python 3.12 a fork warns of other threads. From 3.15 that can raise, once the child exists."""
+    if sys.version_info < (3, 12):
+        return posix.fork()
     is_alone = posix.access(THREADS, posix.F_OK) and len(posix.listdir(THREADS)) == 1
     return unwarned(posix.fork, may_warn=not is_alone)

@@ -27,12 +27,12 @@ def replace(owner: object, attribute: str, stand_in_for: Callable[[AnyFunction],
     """`stand_in_for` gets a function that still does what the original did."""
     own = getattr(owner, "__dict__", {}).get(attribute)
     if type(function := getattr(own, "__func__", own)) is FunctionType and type(own) is not MethodType:
-        forward(function, stand_in_for)
+        _forward(function, stand_in_for)
         return
     original = getattr(owner, attribute)
     if type(function := getattr(original, "__func__", original)) is FunctionType:
         # A method that is inherited, or bound to one object. Others share its function, so a copy is changed.
-        forward(copy := _copy_of(function), stand_in_for)
+        _forward(copy := _copy_of(function), stand_in_for)
         setattr(owner, attribute, _held_like(owner, attribute, copy))
     else:
         stand_in = functools.update_wrapper(stand_in_for(original), original, updated=())
@@ -43,7 +43,7 @@ def replace(owner: object, attribute: str, stand_in_for: Callable[[AnyFunction],
     replace_everywhere(dict.fromkeys(map(id, aliases), getattr(owner, attribute)))
 
 
-def forward(function: FunctionType, stand_in_for: Callable[[AnyFunction], AnyFunction]) -> None:
+def _forward(function: FunctionType, stand_in_for: Callable[[AnyFunction], AnyFunction]) -> None:
     """Change the function itself, or a default argument or a list of handlers would keep the real one."""
     stand_in, old = stand_in_for(original := _copy_of(function)), function.__code__
     cells = [f"effectgate_cell{n}" for n in range(len(old.co_freevars))]
