@@ -8,8 +8,8 @@ from support import ProjectTest
 
 from effectgate.gates import races
 from effectgate.gates.schedules import Step
-from effectgate.judging.findings import Judgement
-from effectgate.verdicts import Gate
+from effectgate.model.finding import Judgement
+from effectgate.model.verdicts import Gate
 
 SETUP = [
     *(f"CREATE TABLE {name} (n); INSERT INTO {name} VALUES (1)" for name in ("a", "b", "settings", "mirror")),
@@ -81,10 +81,10 @@ class ReductionTest(ProjectTest):
             return False
 
         with (
-            mock.patch("effectgate.judging.races.Standard.is_suspect", is_suspect),
+            mock.patch("effectgate.judge.races.Standard.is_suspect", is_suspect),
             # These programs need not be all-or-nothing, nor change anything.
-            mock.patch("effectgate.gates.aiming.Aim.each", lambda *_: []),
-            mock.patch("effectgate.gates.running.judge_effects", lambda *_: Judgement(Gate.EFFECTS)),
+            mock.patch("effectgate.gates.targets.Aim.each", lambda *_: []),
+            mock.patch("effectgate.gates.pipeline.judge_effects", lambda *_: Judgement(Gate.EFFECTS)),
         ):
             self.report(0, gate="races")
         return ends, len(plays)

@@ -185,7 +185,7 @@ class ProjectTest(unittest.TestCase):
             with (
                 mock.patch.dict(os.environ, self.env, clear=True),
                 mock.patch.object(tempfile, "tempdir", None),
-                mock.patch("effectgate.trials.host.command_for", self.worker_command),
+                mock.patch("effectgate.runner.worker_handle.command_for", self.worker_command),
                 redirect_stdout(out),
                 redirect_stderr(err),
             ):

@@ -7,7 +7,7 @@ import sys
 
 from support import KIT, PAGES, ProjectTest, findings, linux_only
 
-from effectgate.verdicts import Gate
+from effectgate.model.verdicts import Gate
 
 
 def comparable(output):

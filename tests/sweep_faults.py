@@ -7,7 +7,7 @@ from unittest import mock
 
 from support import ATOMIC, KIT, SCHEMA, TORN, ProjectTest, findings, linux_only
 
-from effectgate.worker.faults import KINDS
+from effectgate.worker.faults.injections import KINDS
 
 AUTOCOMMIT = {"isolation_level": None}
 needs_312 = unittest.skipIf(sys.version_info < (3, 12), "autocommit came with Python 3.12")
@@ -237,7 +237,7 @@ class KindsTest(ProjectTest):
         arguments = ["--suite", shop / "suite.json", "--cases", "in-stock", "--json"]
         arguments += ["--implementation", shop / "shop.py:place_order_in_two_steps"]
         for kind in [kind for kind in KINDS if not kind.lacking() and not kind.key]:
-            with self.subTest(kind.name), mock.patch("effectgate.gates.faults.KINDS", [kind]):
+            with self.subTest(kind.name), mock.patch("effectgate.gates.sweep.KINDS", [kind]):
                 (finding,) = findings(json.loads(self.command(*arguments).stdout))
                 self.assertEqual((finding["verdict"], finding["faults"]), ("torn", [kind.column]))
                 self.assertRegex(finding["trial"], f"^in-stock/{kind.name}(-held)?/")
@@ -261,7 +261,7 @@ class KindsTest(ProjectTest):
     def test_a_callback_that_crashes_is_no_pass(self):
         self.copy_tool()
         self.project(ATOMIC)
-        self.edit("effectgate/worker/tracing.py", "self.last_sql = sql", "self.last_sql = 1 / 0")
+        self.edit("effectgate/worker/sql/tracer.py", "self.last_sql = sql", "self.last_sql = 1 / 0")
         self.assertIn(
             "effectgate itself", self.python("-m", "effectgate", "run", "--suite", "suite.json").stderr
         )
@@ -276,7 +276,7 @@ class KindsTest(ProjectTest):
 class PlatformTest(ProjectTest):
     def test_without_the_expiry_only_the_error_fault_is_missing(self):
         self.copy_tool()
-        self.edit("effectgate/worker/native.py", "seen.count(sqlite3.SQLITE_INSERT) == 3", "False")
+        self.edit("effectgate/worker/sql/drivers.py", "seen.count(sqlite3.SQLITE_INSERT) == 3", "False")
         self.project("def act(db):\n for _ in 'ab':\n  with db: db.execute(TAKE)")
         report = json.loads(self.python("-m", "effectgate", "run", "--suite", "suite.json", "--json").stdout)
         self.assertIn("the error fault was not run", report["notes"][0])

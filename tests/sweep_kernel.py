@@ -13,7 +13,7 @@ from support import ATOMIC, doubts
 from test_kernel import CONNECT, EMPTY_THE_NOTES, TO_THE_SERVER
 from watching import SCRIPT, WatchTest, can_watch
 
-from effectgate.worker.system_calls import LINUX
+from effectgate.worker.guards.system_calls import LINUX
 
 HAS_C_LIBRARIES = all(map(importlib.util.find_spec, "aiosmtplib asyncpg duckdb lxml uvloop".split()))
 needs_c_libraries = unittest.skipUnless(HAS_C_LIBRARIES, "needs the packages that .ci/drivers installs")

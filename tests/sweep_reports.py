@@ -183,7 +183,7 @@ class WhyItFailedTest(ProjectTest):
 
     def test_a_fault_in_the_tool_shows_its_own_traceback(self):
         self.project(ATOMIC)
-        with mock.patch("effectgate.gates.running.judge_effects", lambda *_: 1 / 0):
+        with mock.patch("effectgate.gates.pipeline.judge_effects", lambda *_: 1 / 0):
             self.assertRegex(
                 self.run_cases().stderr, r"(?s)^error: a fault in effectgate itself.*in call_once"
             )
@@ -212,7 +212,7 @@ class NumbersTest(ProjectTest):
 class ProgressTest(ProjectTest):
     def test_off_a_terminal_a_line_comes_even_while_one_call_runs(self):
         self.project("def act(db): time.sleep(1); both(db)")
-        with mock.patch("effectgate.terminal.LOG_INTERVAL", 0.3):
+        with mock.patch("effectgate.cli.terminal.LOG_INTERVAL", 0.3):
             done = self.run_cases("--gate", "effects", "--json")
         self.assertRegex(done.stderr, r"\A(progress: \d+ s, \d trials?, now .*\n){2,}\Z")
         self.assertEqual(json.loads(done.stdout)["passed"], 1)

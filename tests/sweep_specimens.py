@@ -5,7 +5,7 @@ import shutil
 
 from support import KIT, ProjectTest, findings, needs_libraries, verdicts
 
-from effectgate.verdicts import Gate
+from effectgate.model.verdicts import Gate
 
 GATES = list(map(str, Gate))
 SPECIMENS = KIT / "tests" / "specimens"

@@ -86,7 +86,7 @@ class OwnFailureTest(WatchTest):
     def assert_named(self, break_it, words):
         report = self.watch_act(3, ATOMIC, f"{break_it}; act(db); assert count(db) == 1")
         self.assertRegex(
-            doubts(report), rf"a fault in effectgate itself: {words}.* \(at effectgate/\w+/\w+.py:\d+\)"
+            doubts(report), rf"a fault in effectgate itself: {words}.* \(at effectgate/[\w/]+.py:\d+\)"
         )
 
     def test_in_the_tests_process_in_the_sweeper_and_in_a_new_worker(self):

@@ -4,10 +4,10 @@ import unittest
 
 from values import SUITE, TABLE, history, state
 
-from effectgate.judging.blame import missing_from
-from effectgate.judging.standards import learn
+from effectgate.judge.baseline import learn
+from effectgate.judge.blame import missing_from
+from effectgate.model.state import Table
 from effectgate.report import phrases
-from effectgate.state.values import Table
 
 KEYED = Table(("id", "n"), primary_key=(0,), ordinary=True)
 

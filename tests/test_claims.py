@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from values import AFTER, BEFORE, NEGATIVE, POSITIVE, RAISES, SUITE, history, returns
 
-from effectgate.judging.standards import learn
+from effectgate.judge.baseline import learn
 
 
 class Response:

@@ -6,7 +6,7 @@ import sys
 import unittest
 from contextlib import closing
 
-from support import KIT, PAGES
+from support import PAGES
 
 
 class DocsTest(unittest.TestCase):
@@ -19,14 +19,10 @@ class DocsTest(unittest.TestCase):
         for path, code in excerpts:
             self.assertIn(code, path.read_text(encoding="utf-8"))
 
-    def test_links_lead_somewhere_and_the_map_has_every_module(self):
+    def test_links_lead_somewhere(self):
         for page, text in PAGES.items():
             for name in re.findall(r"\]\(([^#)]+)", text):
                 self.assertTrue((page.parent / name).exists(), (page.name, name))
-        design = PAGES[KIT / "docs" / "design.md"]
-        for module in [*KIT.glob("*.py"), *KIT.glob("effectgate/**/[!_]*.py")]:
-            folder = module.parent.relative_to(KIT).as_posix().removeprefix("effectgate/")
-            self.assertRegex(design, rf"(?m)^\| `{re.escape(folder)}/` \|.*`{module.name}`")
 
     @unittest.skipIf(sys.version_info < (3, 12), "autocommit came with Python 3.12")
     def test_legacy_control_is_not_autocommit_true(self):

@@ -22,12 +22,12 @@ from values import (
     words,
 )
 
-from effectgate.judging.history import Play
-from effectgate.state.watched import matches
-from effectgate.trials.names import Schedule
-from effectgate.worker.faults import KINDS
-from effectgate.worker.messages import Ending, Outcome
-from effectgate.worker.statements import Place, Statement
+from effectgate.model.history import Play
+from effectgate.model.outcome import Ending, Outcome
+from effectgate.model.statement import Place, Statement
+from effectgate.model.trial import Schedule
+from effectgate.snapshot.lost_files import matches
+from effectgate.worker.faults.injections import KINDS
 
 MAIL = Statement(2, "send(...)", Place(("app.py:2",)), outside="send", wording=1)
 ELSEWHERE = Place(("app.py:9",))

@@ -28,20 +28,19 @@ from values import (
     words,
 )
 
-from effectgate.judging import known
-from effectgate.judging.blame import commits_to_blame
-from effectgate.judging.clean import judge_effects, judge_response
-from effectgate.judging.escapes import Work
-from effectgate.judging.findings import Finding, Judgement, Result
-from effectgate.judging.history import Play
-from effectgate.state.values import Listing, Part, PartKind, row_of
-from effectgate.suite.values import Extent, Known
-from effectgate.trials.names import Clean, Schedule
-from effectgate.trials.values import Start, Trial
-from effectgate.verdicts import Gate, Status, Verdict
-from effectgate.worker.faults import KINDS
-from effectgate.worker.messages import Ending, Outcome
-from effectgate.worker.statements import Statement
+from effectgate.judge import known
+from effectgate.judge.blame import commits_to_blame
+from effectgate.judge.clean import judge_effects, judge_response
+from effectgate.judge.escapes import Work
+from effectgate.model.finding import Finding, Judgement, Result
+from effectgate.model.history import Play
+from effectgate.model.outcome import Ending, Outcome
+from effectgate.model.policy import Extent, Known
+from effectgate.model.state import Listing, Part, PartKind, row_of
+from effectgate.model.statement import Statement
+from effectgate.model.trial import Clean, Schedule, Start, Trial
+from effectgate.model.verdicts import Gate, Status, Verdict
+from effectgate.worker.faults.injections import KINDS
 
 START = Start("", "", True, {T: TABLE}, {})
 

@@ -8,17 +8,17 @@ import uuid
 
 from values import CLOCK, NOW, TABLE, T, change, state
 
-from effectgate.judging.history import Run
-from effectgate.judging.masks import learn
-from effectgate.state.values import Cell, Part, State, Table
-from effectgate.state.words import DAY, words_of
+from effectgate.judge.masks.compare import learn_masks
+from effectgate.model.history import Run
+from effectgate.model.state import Cell, Part, State, Table
+from effectgate.model.words import DAY, words_of
 
 A, B, C, D = "3f9a1c77d2e04b65", "b81e5d09aa47c3f2", "0c6b72e9f1d85a34", "e47d20b8c95f6a13"
 U, VOLATILE, CLOCKED = Part(None, "u"), TABLE._replace(volatile=(0,)), TABLE._replace(clocked=(0,))
 
 
 def masks_of(states, held=(), others=()):
-    return learn([[Run((), s) for s in states]], frozenset(held), CLOCK, [Run((), s) for s in others])
+    return learn_masks([[Run((), s) for s in states]], frozenset(held), CLOCK, [Run((), s) for s in others])
 
 
 def matching(values, clean, held=(), **more):
@@ -57,7 +57,7 @@ class TimeTest(unittest.TestCase):
 
     def test_a_replaced_time_that_one_group_of_runs_shows_to_vary_is_masked_in_all(self):
         early, late = (Run((), state(NOW + DAY + tick, removed=[NOW + tick])) for tick in (0, 1))
-        masks = learn([[early, early], [early, late]], frozenset(), CLOCK)
+        masks = learn_masks([[early, early], [early, late]], frozenset(), CLOCK)
         self.assertEqual(masks.key(early.state), masks.key(late.state))
 
     def test_a_time_matches_only_within_the_runs_length(self):

@@ -7,8 +7,8 @@ from unittest import mock
 from support import ATOMIC, COUNTER, SCHEMA, TORN, ProjectTest, findings, verdicts
 
 from effectgate.gates.schedules import Step, step_of, unplayed
-from effectgate.trials.names import Schedule
-from effectgate.worker.statements import Statement
+from effectgate.model.statement import Statement
+from effectgate.model.trial import Schedule
 
 
 class RaceTest(ProjectTest):

@@ -10,10 +10,10 @@ from urllib.parse import quote_plus
 from support import ProjectTest, findings
 from values import state
 
+from effectgate.model.state import Part, shortened
+from effectgate.redact.names import is_secret, may_have_one
+from effectgate.redact.search import secrets_in
 from effectgate.report.secrets import Hider
-from effectgate.state.secret_names import is_secret, may_have_one
-from effectgate.state.secret_values import secrets_in
-from effectgate.state.values import Part, shortened
 
 KEY = "dummy-0123456789"
 

@@ -8,7 +8,7 @@ import warnings
 
 from support import ATOMIC, ProjectTest
 
-from effectgate.worker.replacing import replace
+from effectgate.worker.patch.functions import replace
 
 
 def recorded(calls):

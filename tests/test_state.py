@@ -8,8 +8,8 @@ from contextlib import closing
 
 from support import ProjectTest, rows
 
-from effectgate.state.observer import Observer
-from effectgate.state.values import Part, row_of
+from effectgate.model.state import Part, row_of
+from effectgate.snapshot.reader import Observer
 
 FTS = "CREATE VIRTUAL TABLE f USING fts5(x); INSERT INTO f VALUES ('a b'); INSERT INTO f VALUES ('c')"
 EXTERNAL = (

@@ -9,12 +9,13 @@ from unittest import mock
 
 from support import ATOMIC, KIT, SCHEMA, ProjectTest, rows
 
-from effectgate.errors import CannotRun
+from effectgate.model.errors import CannotRun
+from effectgate.model.trial import Clean, Faulted, Raced, Schedule
+from effectgate.suite import trial_names
 from effectgate.suite.fields import MAX_BYTES
 from effectgate.suite.reader import load
-from effectgate.suite.scripts import split
-from effectgate.trials import names
-from effectgate.worker.faults import KINDS
+from effectgate.suite.sql_script import split
+from effectgate.worker.faults.injections import KINDS
 
 
 def one(**keys):
@@ -187,13 +188,13 @@ class MistakeTest(ProjectTest):
 class TrialNameTest(unittest.TestCase):
     def test_a_name_reads_back_as_itself(self):
         for case in ("a", "clean", "race", "a/b", "%2F", "é \n\0", "\ud800"):
-            made = [names.Clean(case), names.Raced(case, case + "!", names.Schedule(1, (2, 30)))]
-            made += [names.Faulted(case, kind, kind.can_be_held, 12) for kind in KINDS]
-            self.assertEqual([names.parse(str(name)) for name in made], made)
+            made = [Clean(case), Raced(case, case + "!", Schedule(1, (2, 30)))]
+            made += [Faulted(case, kind, kind.can_be_held, 12) for kind in KINDS]
+            self.assertEqual([trial_names.parse(str(name)) for name in made], made)
 
     def test_the_spelling_that_users_have_stored(self):
         for text in ("a%2Fb%25%0A é/clean", "a/lock-reader-held/3", "a/error/1", "a/race/b/B.1.7"):
-            self.assertEqual(str(names.parse(text)), text)
+            self.assertEqual(str(trial_names.parse(text)), text)
 
 
 class SavedFileTest(ProjectTest):

@@ -7,14 +7,15 @@ from support import KIT, ProjectTest
 from values import AFTER, BETWEEN, KILLED, OK, POSITIVE, SUITE, WRITE, history, returns, state, trial
 from watching import can_watch
 
-from effectgate.judging import visits, watched
-from effectgate.judging.findings import Result
-from effectgate.judging.standards import learn
-from effectgate.watch import messages
-from effectgate.worker.messages import Sighting
-from effectgate.worker.statements import Place
+from effectgate.judge.baseline import learn
+from effectgate.model.finding import Result
+from effectgate.model.outcome import Sighting
+from effectgate.model.statement import Place
+from effectgate.watch import protocol
+from effectgate.watch.calls import Visit, after_the_first_run, after_the_real_call, pattern_of
+from effectgate.watch.summary import judge, results_of
 
-VISIT = visits.Visit(messages.Test("test"), "act", "test act")
+VISIT = Visit(protocol.Test("test"), "act", "test act")
 WROTE = Sighting("HTTP 200", frozenset("t"))
 
 
@@ -26,12 +27,12 @@ def swept(name, *torn_trials):
     """Each trial is given as the commits that it made."""
     case = POSITIVE._replace(id=name)
     made = history(*((KILLED._replace(statements=commits), BETWEEN) for commits in torn_trials), case=case)
-    result = Result(case, made.clean, watched.judge(made, learn([made], SUITE), SUITE))
+    result = Result(case, made.clean, judge(made, learn([made], SUITE), SUITE))
     return VISIT._replace(name=name, tried=WROTE, pattern=name, result=result)
 
 
 def blamed(*calls):
-    findings = [f for _, result in watched.results_of(calls)[0] for f in result.judgement.findings]
+    findings = [f for _, result in results_of(calls)[0] for f in result.judgement.findings]
     return [(f.aftermath.committed[0].place.shown(9), list(f.also)) for f in findings]
 
 
@@ -48,13 +49,13 @@ class FindingsTest(unittest.TestCase):
     def test_a_stack_is_reported_once_and_its_other_calls_are_no_pass(self):
         calls = swept("one", (commit("a:1"),)), swept("two", (commit("a:1"),))
         self.assertEqual(blamed(*calls), [("a:1", ["two"])])
-        shown, census = watched.results_of(calls)
+        shown, census = results_of(calls)
         self.assertEqual(([result.case.id for _, result in shown], census.swept), (["one"], 2))
 
 
 class VisitsTest(unittest.TestCase):
     def pattern(self, *statements, left=AFTER, ignore=()):
-        return visits.pattern_of(trial(returns("ok")._replace(statements=statements), left), ignore)
+        return pattern_of(trial(returns("ok")._replace(statements=statements), left), ignore)
 
     def test_values_do_not_tell_calls_apart_and_boundaries_do(self):
         self.assertEqual(self.pattern(WRITE), self.pattern(WRITE._replace(sql="INSERT 2"), left=state(7)))
@@ -68,16 +69,14 @@ class VisitsTest(unittest.TestCase):
 
     def test_findings_go_if_the_real_call_ends_otherwise(self):
         visit = swept("one", (commit("a:1"),))
-        self.assertEqual(len(blamed(visits.after_the_real_call(visit, WROTE, ()))), 1)
+        self.assertEqual(len(blamed(after_the_real_call(visit, WROTE, ()))), 1)
         for real in (WROTE._replace(ending="HTTP 302"), WROTE._replace(tables=frozenset("tu"))):
-            after = visits.after_the_real_call(visit, real, ())
-            self.assertEqual((blamed(after), watched.results_of([after])[1].causes), ([], {"differs": 1}))
+            after = after_the_real_call(visit, real, ())
+            self.assertEqual((blamed(after), results_of([after])[1].causes), ([], {"differs": 1}))
 
     def test_a_trial_may_write_more_as_in_on_commit(self):
-        visit = visits.after_the_first_run(
-            VISIT, OK._replace(sighting=WROTE._replace(tables=frozenset("tu"))), 0
-        )
-        self.assertIsNone(visits.after_the_real_call(visit, WROTE, ()).result)
+        visit = after_the_first_run(VISIT, OK._replace(sighting=WROTE._replace(tables=frozenset("tu"))), 0)
+        self.assertIsNone(after_the_real_call(visit, WROTE, ()).result)
 
 
 class CommandTest(ProjectTest):

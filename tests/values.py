@@ -2,18 +2,19 @@
 
 import support  # noqa: F401
 
-from effectgate.judging import faults, races
-from effectgate.judging.history import Attempt, History, Pair, Play, RaceHistory
-from effectgate.judging.standards import learn
-from effectgate.state.values import UNCHANGED, Change, Listing, Part, State, Table, row_of
-from effectgate.state.words import Clock
-from effectgate.suite.values import ANY_REPLY, Case, Function, Program, Suite
-from effectgate.trials.names import Schedule
-from effectgate.trials.values import Trial
-from effectgate.worker.faults import KINDS, Fault
-from effectgate.worker.messages import Ending, Outcome, Raised
-from effectgate.worker.reading import receive
-from effectgate.worker.statements import Place, Statement
+from effectgate.judge import faults, races
+from effectgate.judge.baseline import learn
+from effectgate.model.case import ANY_REPLY, Case
+from effectgate.model.history import Attempt, History, Pair, Play, RaceHistory
+from effectgate.model.outcome import Ending, Outcome, Raised
+from effectgate.model.program import Function, Program
+from effectgate.model.state import UNCHANGED, Change, Listing, Part, State, Table, row_of
+from effectgate.model.statement import Place, Statement
+from effectgate.model.trial import Schedule, Trial
+from effectgate.model.words import Clock
+from effectgate.suite.reader import Suite
+from effectgate.worker.faults.injections import KINDS, Fault
+from effectgate.worker.replies import receive
 
 T, TABLE = Part(None, "t"), Table(("x",), ordinary=True)
 WRITE = Statement(1, "INSERT", Place(("app.py:1",)), writes=frozenset("tu"), commits=frozenset("t"))

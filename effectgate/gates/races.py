@@ -5,18 +5,18 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from effectgate.gates.faults import clean_run
 from effectgate.gates.schedules import MAX_PREEMPTIONS, Steps, step_of, unplayed
-from effectgate.judging.blame import unjudgeable
-from effectgate.judging.claims import Claim, Claims
-from effectgate.judging.history import Pair, Play, RaceHistory
-from effectgate.judging.races import Standard, doubt_about_serial, findings_in
-from effectgate.state.values import UNCHANGED
-from effectgate.trials.benches import Bench
-from effectgate.trials.lab import Lab
-from effectgate.trials.names import Schedule
-from effectgate.trials.values import Trial
-from effectgate.worker.messages import Call, Ending, Go, Outcome
+from effectgate.gates.sweep import clean_run
+from effectgate.judge.blame import unjudgeable
+from effectgate.judge.claims import Claim, Claims
+from effectgate.judge.races import Standard, doubt_about_serial, findings_in
+from effectgate.model.history import Pair, Play, RaceHistory
+from effectgate.model.outcome import Ending, Outcome
+from effectgate.model.state import UNCHANGED
+from effectgate.model.trial import Schedule, Trial
+from effectgate.runner.runner import Lab
+from effectgate.runner.slots import Bench
+from effectgate.worker.protocol import Call, Go
 
 MAX_SCHEDULES = 10_000
 MAX_TURNS = 400

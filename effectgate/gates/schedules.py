@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
-from effectgate.state.values import SCHEMA_TABLE
-from effectgate.trials.names import Schedule
-from effectgate.worker.statements import ANY_TABLE, Statement, verb
+from effectgate.model.state import SCHEMA_TABLE
+from effectgate.model.statement import ANY_TABLE, Statement, verb
+from effectgate.model.trial import Schedule
 
 MAX_PREEMPTIONS = 2
 READS_A_COUNTER = re.compile(r"(?i)PRAGMA\s+\S*data_version")  # as FTS5 does by itself

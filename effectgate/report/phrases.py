@@ -3,11 +3,9 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from effectgate.state.values import MAX_LISTED_ROWS, Cell, Change, Listing, Long, Part, Row, shortened
-from effectgate.suite.values import ANY_REPLY, Case, Json
-from effectgate.worker.messages import Ending, Outcome
-from effectgate.worker.reading import is_http
-from effectgate.worker.replies import REPR, TYPE
+from effectgate.model.case import ANY_REPLY, Case, Json
+from effectgate.model.outcome import REPR, TYPE, Ending, Outcome, is_http
+from effectgate.model.state import MAX_LISTED_ROWS, Cell, Change, Listing, Long, Part, Row, shortened
 
 MAX_ROWS = 8
 MAX_CELL = 80

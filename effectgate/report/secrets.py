@@ -8,14 +8,13 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import quote, quote_plus
 
-from effectgate.errors import CannotRun
-from effectgate.judging.findings import Report
-from effectgate.state.secret_values import MIN_LENGTH, secrets_in
-from effectgate.state.tables import decode
-from effectgate.state.values import CUT, Change, Part, State
-from effectgate.worker.messages import Remarks
-from effectgate.worker.reading import HTTP
-from effectgate.worker.statements import Place
+from effectgate.model.errors import CannotRun
+from effectgate.model.finding import Report
+from effectgate.model.outcome import HTTP
+from effectgate.model.state import CUT, Change, Part, State, decode
+from effectgate.model.statement import Place
+from effectgate.redact.search import MIN_LENGTH, secrets_in
+from effectgate.worker.protocol import Remarks
 
 # A report needs these as they are, even if a test uses one as its password.
 OWN_WORDS = ("password", "status_code", "location", "exit_code", HTTP, "rewritten")

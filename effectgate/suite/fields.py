@@ -5,9 +5,9 @@ from collections.abc import Collection
 from difflib import get_close_matches
 from typing import NoReturn
 
-from effectgate.errors import CannotRun
-from effectgate.state.values import shortened
-from effectgate.suite.values import Json
+from effectgate.model.case import Json
+from effectgate.model.errors import CannotRun
+from effectgate.model.state import shortened
 
 MAX_BYTES = 64 * 2**20
 MAX_DEPTH = 100

@@ -8,29 +8,17 @@ import sqlite3
 from collections.abc import Collection
 from contextlib import closing
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
 from effectgate.launch import KIT
-from effectgate.state import files
-from effectgate.state.values import Value, row_of
+from effectgate.model.case import ANY_REPLY, Case, Json, Literals
+from effectgate.model.policy import Extent, Known
+from effectgate.model.program import ExistingDatabase, ExistingFolder, Function, Program, Settings, Setup
+from effectgate.model.state import Value, row_of
+from effectgate.model.verdicts import VERDICT_GATES, Gate, Verdict
+from effectgate.snapshot import files
 from effectgate.suite.fields import Field, not_unicode, read_bytes, read_json, suggest
-from effectgate.suite.scripts import script_of, split
-from effectgate.suite.values import (
-    ANY_REPLY,
-    Case,
-    ExistingDatabase,
-    ExistingFolder,
-    Extent,
-    Function,
-    Json,
-    Known,
-    Literals,
-    Program,
-    Settings,
-    Setup,
-    Suite,
-)
-from effectgate.verdicts import VERDICT_GATES, Gate, Verdict
+from effectgate.suite.sql_script import script_of, split
 
 FORMAT = 1
 DEFAULT_SUITE = os.path.join(KIT, "cases.json")
@@ -47,6 +35,17 @@ PRAGMA_VALUES = {
     "journal_mode": ("DELETE", "TRUNCATE", "PERSIST", "MEMORY", "WAL", "OFF"),
     "synchronous": ("OFF", "NORMAL", "FULL", "EXTRA", "0", "1", "2", "3"),
 }
+
+
+class Suite(NamedTuple):
+    label: str
+    program: Program
+    setup: Setup
+    start: Literals
+    volatile: tuple[str, ...]
+    ignore: tuple[str, ...]
+    known: tuple[Known, ...]
+    cases: tuple[Case, ...]
 
 
 def load(path: str | None, implementation: str | None) -> Suite:

@@ -1,184 +1,131 @@
-"""In the tests' own process: stop at each call, have it swept, then let it go on."""
+"""Decide of each watched call whether it needs a sweep, and whether its trials stand for the real call."""
 
-import _socket
-import functools
-import posix
-import sys
-import threading
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
-from random import getstate
-from signal import ITIMER_REAL, SIGKILL, setitimer
-from types import FunctionType, ModuleType
-from typing import Any
+import re
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable
+from typing import NamedTuple
 
-from effectgate.errors import own_fault_in_one_line
-from effectgate.watch import door, frameworks, outsiders, sweeper, writers
-from effectgate.watch.bystander import Resident
-from effectgate.watch.frameworks import Entrance
-from effectgate.watch.messages import Arrival, Departure, Hooked, Test, Unswept, ending_with
-from effectgate.watch.sweeper import Paused
-from effectgate.worker import openers, sleeps, stacks
-from effectgate.worker.imports import replace_in
-from effectgate.worker.messages import Sighting
-from effectgate.worker.quietly import fork
-from effectgate.worker.replacing import AnyFunction, is_a_generator, is_async, replace
+from effectgate.model.case import ANY_REPLY, Case
+from effectgate.model.finding import Doubt, Judgement, Result
+from effectgate.model.outcome import Ending, Outcome, Sighting
+from effectgate.model.state import SCHEMA_TABLE, UNCHANGED
+from effectgate.model.statement import ENDINGS, verb
+from effectgate.model.trial import Trial
+from effectgate.model.verdicts import Cause, Gate
+from effectgate.watch.protocol import HIDDEN_COMMITS, LOST_THREAD, Test, Unswept, ending_with
+
+MANY = 2  # a loop that runs twice can tear wherever a longer one can
 
 
-def install(folder: str, functions: Sequence[str]) -> None:
-    """Before any connection is opened."""
-    probe = Resident()
-    probe.install()
-    openers.install(probe)
-    probe.guard.allow = ("files", "network", "subprocess")  # until a trial has a guard of its own
-    sleeps.install()
-    frameworks.install()
-    outsiders.install()
-    probe.on_other_write = writers.Writers(folder).note
-    calls = Calls(folder, probe, [function.partition(":")[0] for function in functions])
-    probe.on_background_write = calls.note_unswept
-    for entrance in list(map(_entrance_for, functions)) or frameworks.ENTRANCES:
-        replace_in(entrance.module, functools.partial(calls.hook, entrance))
+class Visit(NamedTuple):
+    """One call that a test has made."""
+
+    test: Test
+    label: str
+    name: str  # as a case
+    tried: Sighting | None = None  # in the first clean run, if that got to its end
+    pattern: Hashable = None  # None if it writes nothing
+    result: Result | None = None  # None if it needed no sweep
+    real: Sighting | None = None
+
+    @property
+    def is_swept(self) -> bool:
+        return self.result is not None and self.result.judgement.trials > 1
+
+    def as_a_case(self, positive: bool) -> Case:
+        return Case(self.name, positive, {}, {}, ANY_REPLY, None, None)
+
+    def with_doubt(self, reason: str, cause: Cause, first: Outcome | None = None) -> "Visit":
+        """In place of any findings, which would rest on a trial that is no standard."""
+        case = self.as_a_case(positive=True)
+        clean = self.result.clean if self.result else Trial(first or Outcome(Ending.STOPPED), UNCHANGED, {})
+        trials = self.result.judgement.trials if self.result else 1
+        doubts = [Doubt(Gate.FAULTS, reason, cause=cause)]
+        return self._replace(result=Result(case, clean, Judgement(Gate.FAULTS, trials, doubts=doubts)))
 
 
-def _entrance_for(function: str) -> Entrance:
-    module, _, name = function.partition(":")
-    return Entrance(module, name, lambda *args, **kwargs: name, _kind_of)
+def after_the_first_run(visit: Visit, first: Outcome, lost_threads: int) -> Visit:
+    """With a result, if the call can't be swept."""
+    if first.ended is Ending.TIMED_OUT and lost_threads:
+        return visit.with_doubt(
+            f"it timed out after {first.timeout:g} s; perhaps {LOST_THREAD}", Cause.THREAD, first
+        )
+    if first.ended is Ending.TIMED_OUT:
+        return visit.with_doubt(
+            f"a trial timed out after {first.timeout:g} s; raise --timeout", Cause.DIFFERS, first
+        )
+    if not (tried := first.sighting):
+        return visit.with_doubt("the process of a clean trial ended with no reply", Cause.DIFFERS, first)
+    if first.raised:
+        tried = tried._replace(ending=ending_with(first.raised.names[0]))
+    visit = visit._replace(tried=tried)
+    return visit.with_doubt(HIDDEN_COMMITS, Cause.FIXTURE, first) if tried.is_unfinished else visit
 
 
-def _kind_of(reply: object) -> str:
+def is_a_success(first: Outcome) -> bool:
+    return first.ended is Ending.RETURNED and first.reading.claims_success is not False
+
+
+def pattern_of(first: Trial, ignore: Collection[str]) -> Hashable:
+    """Equal for calls that need only one sweep between them, and None for one that writes nothing.
+
+    The lines count too: one caller of a transaction may swallow the error that another passes on.
+    """
+    statements = [statement for statement in first.outcome.statements if statement.on_disk]
+    tables = {table for statement in statements if not statement.error for table in statement.writes}
+    if not first.state.changes and not tables.difference(ignore, [SCHEMA_TABLE]):
+        return None
+    steps = Counter(
+        (
+            verb(s.sql),
+            _shapes(s.writes),
+            _shapes(s.commits),
+            s.in_transaction,
+            bool(s.error),
+            s.place.lines,
+            s.place.application,
+        )
+        for s in statements
+        if s.writes or verb(s.sql) in ENDINGS
+    )
+    rows = {
+        (part.name, min(change.removed.total, MANY), min(change.added.total, MANY))
+        for part, change in first.state.changes.items()
+    }
     return (
-        f"the reply {reply}"
-        if reply is None or type(reply) is bool
-        else f"a reply of type {type(reply).__name__}"
+        tuple((step, min(times, MANY)) for step, times in steps.items()),
+        frozenset(rows),
+        is_a_success(first.outcome),
     )
 
 
-class Calls:
-    def __init__(self, folder: str, probe: Resident, own_modules: Sequence[str]) -> None:
-        self.folder, self.probe, self.own_modules = folder, probe, own_modules
-        self.one_at_a_time = threading.Lock()  # so only the outermost, even across threads
-        self.unswept: set[object] = set()
-
-    def note_unswept(self, label: str, tables: frozenset[str] | None) -> None:
-        if (label, tables) not in self.unswept:
-            self.unswept.add((label, tables))
-            door.tell(self.folder, Unswept(_test(), label, tables))
-
-    def hook(self, entrance: Entrance, module: ModuleType) -> dict[str, object]:
-        *path, name = entrance.name.split(".")
-        owner = functools.reduce(lambda outer, part: getattr(outer, part, None), path, module)  # type: ignore[arg-type, return-value]
-        found, problem = getattr(owner, name, None), None
-        if type(getattr(found, "__func__", found)) is FunctionType:
-            replace(owner, name, functools.partial(self._stand_in, entrance))
-        elif found is None:
-            problem = f"{entrance.module} has no {entrance.name}"
-        else:
-            problem = (
-                f"that is a {type(found).__name__}; name a function or a method that is written in Python"
-            )
-        if self.own_modules:
-            door.tell(self.folder, Hooked(f"{entrance.module}:{entrance.name}", problem))
-        return {}
-
-    def _stand_in(self, entrance: Entrance, function: AnyFunction) -> AnyFunction:
-        def real_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> RealCall:
-            return RealCall(self, Paused(self.probe, entrance, function, args, kwargs, self.own_modules))
-
-        async def awaited(*args: Any, **kwargs: Any) -> Any:
-            __tracebackhide__ = True
-            with real_call(args, kwargs) as call:
-                return call.replied(await function(*args, **kwargs))
-
-        def called(*args: Any, **kwargs: Any) -> Any:
-            __tracebackhide__ = True
-            with real_call(args, kwargs) as call:
-                return call.replied(function(*args, **kwargs))
-
-        def delegated(*args: Any, **kwargs: Any) -> Any:
-            __tracebackhide__ = True
-            return (yield from called(*args, **kwargs))
-
-        return awaited if is_async(function) else delegated if is_a_generator(function) else called
+def after_the_real_call(visit: Visit, real: Sighting, ignore: Collection[str]) -> Visit:
+    visit, tables = visit._replace(real=real), real.tables.difference(ignore)
+    if not (tried := visit.tried):  # no trial could be run, which is no loss if there was nothing to sweep
+        return visit if tables else visit._replace(result=None)
+    if not tables and visit.pattern is None and not visit.result:
+        return visit
+    if tried.ending != real.ending:
+        difference = f"ends with {tried.ending}, and the real call with {real.ending}"
+    elif unseen := sorted(_shapes(tables) - _shapes(tried.tables)):
+        difference = f"does not write to {', '.join(unseen)}, and the real call does"
+    else:
+        return visit
+    reason = f"a clean trial {difference}; it may need a thread, a socket or a process of the test's"
+    return visit.with_doubt(reason, Cause.DIFFERS)._replace(pattern=None)
 
 
-class RealCall:
-    """Not a @contextmanager, which writes to the exception that passes through it."""
-
-    def __init__(self, calls: Calls, paused: Paused) -> None:
-        self.calls, self.folder, self.probe, self.paused = calls, calls.folder, calls.probe, paused
-        self.caller, self.ending, self.failure = posix.getpid(), "", ""
-
-    def __enter__(self) -> "RealCall":
-        self.is_outermost = self.calls.one_at_a_time.acquire(blocking=False)
-        self.overlaps = not self.is_outermost and not outsiders.is_part_of_the_call()
-        self.writes_before = self.probe.writes
-        if self.is_outermost:
-            outsiders.begin_a_call()
-            self.probe.tables = set()
-            try:
-                self._wait_for_the_sweep()
-            except Exception as error:  # the real call is made all the same
-                self.failure = own_fault_in_one_line(error)
-            except BaseException as interruption:
-                self.__exit__(type(interruption))
-                raise
-        return self
-
-    def replied(self, reply: Any) -> Any:
-        with suppress(Exception):  # a mock may have made it anything
-            self.ending = self.paused.entrance.status(reply)
-        return reply
-
-    def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
-        if self.overlaps and self.probe.writes != self.writes_before:
-            self.calls.note_unswept(_label(self.paused), None)
-        if not self.is_outermost:
-            return
-        outsiders.end_the_call()
-        tables, self.probe.tables = frozenset(self.probe.tables or ()), None
-        if driver := self.probe.unwatched.driver:
-            tables |= {driver}  # it may have written to any
-        ending = ending_with(raised.__name__) if raised else self.ending
-        if self.caller == posix.getpid():  # and not a process that the call has forked
-            door.tell(self.folder, Departure(self.caller, Sighting(ending, tables), self.failure))
-        self.calls.one_at_a_time.release()
-
-    def _wait_for_the_sweep(self) -> None:
-        with ExitStack() as at_the_end:
-            channel = door.connect(self.folder)
-            at_the_end.callback(channel.close)
-            # If the fork raises, its child holds the channel too, and both ends would wait for ever.
-            at_the_end.callback(channel.shutdown, _socket.SHUT_RDWR)
-            at_the_end.callback(setitimer, ITIMER_REAL, *setitimer(ITIMER_REAL, 0))  # a test's time limit
-            test, label, images = _test(), _label(self.paused), self.probe.images()
-            threads, ignore = len(sys._current_frames()) - 1, frameworks.own_tables()
-            paused = self.paused._replace(random_state=getstate())
-            if not (child := fork()):
-                sweeper.serve(channel, paused, self.folder)
-            try:
-                door.send(channel, Arrival(self.caller, child, test, label, images, threads, ignore))
-                posix.waitpid(child, 0)
-            except BaseException:  # such as Ctrl-C
-                with suppress(OSError):
-                    if not posix.waitpid(child, posix.WNOHANG)[0]:
-                        posix.kill(child, SIGKILL)
-                        posix.waitpid(child, 0)
-                raise
+def doubt_about(unswept: Unswept, ignore: Collection[str]) -> str | None:
+    if unswept.tables is None:
+        return "it overlaps another call, and only one at a time is swept; check two callers with a suite"
+    if tables := sorted(unswept.tables.difference(ignore)):
+        return (
+            f"this thread or task wrote to {', '.join(tables)}, perhaps to finish a call's work; "
+            "name what it calls with --function, or leave the table out with --ignore"
+        )
+    return None
 
 
-def _label(paused: Paused) -> str:
-    try:
-        return paused.entrance.label(*paused.args, **paused.kwargs)
-    except Exception:  # the real call is the one to complain of its arguments
-        return paused.entrance.name
-
-
-def _test() -> Test:
-    """No variable may hold this frame: that cycle would keep the test's objects alive."""
-    main = threading.main_thread().ident or 0  # the call may be on another thread than its test
-    return (
-        frameworks.running_test(stacks.outwards(sys._getframe()))
-        or frameworks.running_test(stacks.outwards(sys._current_frames().get(main)))
-        or Test(writers.line_of_a_script(stacks.outwards(sys._getframe())))
-    )
+def _shapes(tables: Iterable[str]) -> frozenset[str]:
+    """Their names, less any number: a table that is rebuilt may get a random name meanwhile."""
+    return frozenset(re.sub(r"[0-9a-f]*\d[0-9a-f]*", "#", table) for table in tables)

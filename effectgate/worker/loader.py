@@ -9,16 +9,17 @@ from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from effectgate.errors import CannotRun
 from effectgate.launch import KIT
-from effectgate.state.values import shortened
-from effectgate.suite.values import Function, Json, Program
-from effectgate.worker import shadowing
-from effectgate.worker.guards import is_within
-from effectgate.worker.lazy import is_a_library_importing
+from effectgate.model.case import Json
+from effectgate.model.errors import CannotRun
+from effectgate.model.program import Function, Program
+from effectgate.model.state import shortened
+from effectgate.snapshot.files import is_within
+from effectgate.worker.encoding import safely
+from effectgate.worker.lazy_imports import is_a_library_importing
+from effectgate.worker.output import traceback_of
+from effectgate.worker.patch import shadowing
 from effectgate.worker.places import Places
-from effectgate.worker.printing import traceback_of
-from effectgate.worker.replies import safely
 
 
 class Loaded(NamedTuple):

@@ -7,10 +7,10 @@ from enum import Enum, auto
 from typing import Any
 
 from effectgate.launch import PACKAGE, SHIPPED_KIT
-from effectgate.state.files import relative
+from effectgate.model.statement import MAX_LINES, Place
+from effectgate.snapshot.files import is_within, relative
 from effectgate.worker import stacks
-from effectgate.worker.guards import STANDARD_LIBRARY, is_within
-from effectgate.worker.statements import MAX_LINES, Place
+from effectgate.worker.guards.audit import STANDARD_LIBRARY
 
 INSTALL_FOLDERS = ("site-packages", "dist-packages")
 # These run the statements, requests and commands of an application. They do not decide when it commits.

@@ -28,8 +28,8 @@ if os.access(folder, os.W_OK) and is_recent:  # a process may outlive the run, a
         assert spec and spec.loader
         launch = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(launch)
-        launch.load("effectgate.watch.calls").install(folder, functions.split())
-        sys.modules["effectgate.worker.shadowing"].set_aside(set(sys.modules) - loaded_without_us)
+        launch.load("effectgate.watch.agent.intercept").install(folder, functions.split())
+        sys.modules["effectgate.worker.patch.shadowing"].set_aside(set(sys.modules) - loaded_without_us)
     except Exception as error:
         leave_mark("failure", sys.executable + ": " + repr(error)[:1000])  # type: ignore[no-untyped-call]
 elif os.access(folder, os.W_OK):

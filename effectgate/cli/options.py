@@ -1,0 +1,159 @@
+"""The options of `effectgate run` and `effectgate watch`."""
+
+import argparse
+import math
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from effectgate.model.errors import WATCH_NEEDS, CannotRun
+from effectgate.model.verdicts import Gate
+from effectgate.report import json, junit
+
+DEFAULT_TIMEOUT = 10.0
+EXAMPLES = """\
+examples:
+  {0} --suite suite.json
+      fail every statement of your own function
+  {0} --suite suite.json --gate races --junit report.xml
+      interleave two callers too, and write a report for CI
+  {0} --suite suite.json --only in-stock/error/3 --keep left
+      replay one trial, and keep its database
+  {0} --implementation baseline --gate effects
+      see a transfer answer "rejected" and keep the money
+"""
+EPILOG = """\
+gates, each including those above it:
+  response  is the reply the expected one?
+  effects   is the reopened database the expected one, with no transaction open?
+  faults    does the reply stay true when a statement fails, or the process dies?
+  races     does it when two callers interleave?
+
+exit status: 0 passed, 1 a finding, 2 could not run, 3 inconclusive"""
+WATCH_EXAMPLES = """\
+examples:
+  {0} -- pytest
+      fail every statement of each request or command that your tests make
+  {0} --ignore audit_log -- python manage.py test shop
+      the same for Django, with one table left out
+  {0} --function shop.orders:place -- python -m unittest
+      the same for the calls of one function
+"""
+WATCH_EPILOG = "exit status: 0 passed, 1 a finding, 2 could not run or the command failed, 3 inconclusive"
+
+
+class Options(NamedTuple):
+    suite: str | None
+    implementation: str | None
+    gate: Gate
+    cases: str
+    json: bool
+    junit: str | None
+    only: str | None
+    keep: str | None
+    jobs: int
+    timeout: float
+
+
+class WatchOptions(NamedTuple):
+    function: list[str]
+    ignore: list[str]
+    json: str | None
+    junit: str | None
+    jobs: int
+    timeout: float
+    command: list[str]
+
+
+class Parser(argparse.ArgumentParser):
+    """Its help starts with examples, and its errors are one line."""
+
+    def __init__(self, program: str, examples: str, epilog: str) -> None:
+        formatter = argparse.RawDescriptionHelpFormatter
+        super().__init__(program, epilog=epilog, formatter_class=formatter, allow_abbrev=False)
+        self.examples = examples
+
+    def format_help(self) -> str:
+        return f"{self.examples.format(self.prog)}\n{super().format_help()}"
+
+    def error(self, message: str) -> NoReturn:
+        raise CannotRun(f"{message}; see --help")
+
+    def values(self, arguments: Sequence[str], limit: str) -> dict[str, Any]:
+        """With the options that both commands have."""
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        self.add_argument("--junit", metavar="FILE", help="also write JUnit XML")
+        jobs = "trials at a time (default: the cores, up to 8)"
+        self.add_argument("--jobs", metavar="N", type=int, default=min(cores or 1, 8), help=jobs)
+        self.add_argument("--timeout", metavar="SECONDS", type=seconds, default=DEFAULT_TIMEOUT, help=limit)
+        values = vars(self.parse_args(arguments))
+        if values["jobs"] < 1:
+            self.error(f"argument --jobs: must be 1 or more, not {values['jobs']}")
+        for flag, value in values.items():
+            if value == "":
+                self.error(f"argument --{flag}: must not be empty")
+        _check_target("junit", values["junit"], "JUnit report", junit.is_a_report)
+        return values
+
+
+def _check_target(flag: str, path: str | None, kind: str, is_a_report: Callable[[str], bool]) -> None:
+    """Writing there must lose nothing but an earlier report."""
+    if path and os.path.isdir(path):
+        raise CannotRun(f"--{flag}: {path} is a folder; name a file")
+    if path and os.path.isfile(path) and os.path.getsize(path) and not is_a_report(path):
+        raise CannotRun(f"--{flag}: {path} exists and is no {kind}; name another file")
+
+
+def seconds(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"must be a number above 0, not {text}")
+    return float(text)
+
+
+def parse(arguments: Sequence[str], program: str) -> Options:
+    parser = Parser(program, EXAMPLES, EPILOG)
+    add = parser.add_argument
+    add("--suite", metavar="FILE", help="default: the transfer experiment's cases.json")
+    names = "baseline, corrected, reject-all, FILE.py:FUNCTION or module:FUNCTION"
+    add("--implementation", metavar="NAME", help=names)
+    add("--gate", metavar="GATE", choices=list(map(str, Gate)), default="faults", help="default: faults")
+    which = "all (default), positive, negative, or ids with commas"
+    add("--cases", metavar="WHICH", default="all", help=which)
+    add("--json", action="store_true", help="print one JSON object in place of text")
+    add("--only", metavar="TRIAL", help="replay one trial, named as in a report")
+    add("--keep", metavar="DIR", help="save that trial's folder, or each finding's")
+    values = parser.values(
+        arguments, "for one call (default: 10); the setup and the import get six times as long"
+    )
+    values["gate"] = Gate(values["gate"])
+    given = Options(**values)
+    if (
+        given.keep
+        and os.path.lexists(given.keep)
+        and (not os.path.isdir(given.keep) or os.listdir(given.keep))
+    ):
+        raise CannotRun(f"{given.keep} exists and is not an empty folder; choose another with --keep DIR")
+    return given
+
+
+def parse_watch(arguments: Sequence[str]) -> WatchOptions:
+    parser = Parser("effectgate watch", WATCH_EXAMPLES, WATCH_EPILOG)
+    parser.usage = "%(prog)s [options] -- COMMAND..."
+    add = parser.add_argument
+    calls = "sweep the calls of this function, in place of requests and commands; may be repeated"
+    add("--function", metavar="MODULE:NAME", action="append", default=[], help=calls)
+    add("--ignore", metavar="TABLE", action="append", default=[], help="leave a table out; may be repeated")
+    add("--json", metavar="FILE", help="also write the report as JSON")
+    add("command", nargs=argparse.REMAINDER, help="such as pytest, or python manage.py test")
+    given = WatchOptions(**parser.values(arguments, "for one call in a trial (default: 10)"))
+    if sys.platform != "linux" or sys.version_info < (3, 11):
+        raise CannotRun(f"{WATCH_NEEDS}; here, write a suite for effectgate run")
+    if not (command := given.command[given.command[:1] == ["--"] :]):
+        parser.error("name the command that runs your tests, as in: effectgate watch -- pytest")
+    for function in given.function:
+        module, _, name = function.partition(":")
+        if module.endswith(".py") or not all(part.isidentifier() for part in f"{module}.{name}".split(".")):
+            parser.error(f"argument --function: must be like shop.orders:place, not {function!r}")
+    _check_target("json", given.json, "JSON report", json.is_a_report)
+    return given._replace(function=list(dict.fromkeys(given.function)), command=command)

@@ -1,0 +1,153 @@
+"""Aim one kind of fault at the statements of a case."""
+
+import re
+from bisect import bisect
+from collections.abc import Callable, Sequence
+from itertools import count
+
+from effectgate.judge.blame import commits_to_blame, neighbours_of_escapes
+from effectgate.judge.claims import Claims
+from effectgate.judge.fault_trial import claim_under
+from effectgate.model.errors import CannotRun
+from effectgate.model.history import Attempt, History, name_of
+from effectgate.model.outcome import ANSWERS, Ending, Outcome
+from effectgate.model.state import shortened
+from effectgate.model.statement import Statement
+from effectgate.model.trial import Faulted, Trial
+from effectgate.runner.runner import Lab
+from effectgate.runner.slots import Bench
+from effectgate.worker.faults.injections import HELD_FAILURES, Fault, Kind, any_statement
+from effectgate.worker.protocol import Call
+
+MAX_TIMEOUTS = 3
+
+
+class Aim:
+    def __init__(self, lab: Lab, history: History, claims: Claims) -> None:
+        self.lab, self.case, self.plan, self.claims = lab, history.case, history.plan, claims
+        self.planned, self.numbering = history.plan.outcome.by_number, Numbering(history.plan.outcome)
+
+    def each(self, bench: Bench, kind: Kind) -> list[Attempt]:
+        """At each statement where it can do something."""
+        attempts: list[Attempt] = []
+        passed_over = 0
+        for statement in filter(kind.aims_at, self.planned.values()):
+            if sum(_timed_out(attempt.trial) for attempt in attempts) >= MAX_TIMEOUTS:
+                break
+            if statement.number <= passed_over:
+                continue
+            if kind.can_be_held:
+                # Up to the statement that a held fault disturbs, every other trial would be the same.
+                held = self._attempt(bench, Fault(kind, statement, held=True))
+                attempts.append(held)
+                if held.hit is None:
+                    break
+                passed_over = held.hit
+            if (target := self.planned.get(max(passed_over, statement.number))) and kind.aims_at(target):
+                attempts.append(self._attempt(bench, Fault(kind, target)))
+        return attempts
+
+    def replay(self, name: Faulted) -> Attempt:
+        count, kind = self.plan.outcome.statement_count, name.kind
+        if reason := kind.lacking():
+            raise CannotRun(f"--only: the {kind.name} fault can't be run: {reason}")
+        if not kind.is_asked_for(self.lab.suite.program):
+            raise CannotRun(f'--only: the {kind.name} fault needs "{kind.key}" in the suite')
+        if name.statement > count:
+            raise CannotRun(f"--only: there is no statement {name.statement}; this case runs {count}")
+        if not (target := self.planned.get(name.statement)):
+            raise CannotRun(
+                f"--only: statement {name.statement} lies deep in an executemany; try one of its first rows"
+            )
+        if not kind.can_hit(target):
+            raise CannotRun(
+                f"--only: no {kind.name} is aimed at {shortened(target.sql, 40)}; try another fault"
+            )
+        return self._attempt(self.lab.pool.benches[0], Fault(kind, target, name.held), is_explained=True)
+
+    def _attempt(self, bench: Bench, fault: Fault, is_explained: bool = False) -> Attempt:
+        def is_resent(outcome: Outcome) -> bool:
+            is_retried = self.lab.suite.program.retried and self.case.positive
+            has_ended = outcome.ended in (*ANSWERS, Ending.KILLED)
+            return is_retried and has_ended and not claim_under(fault.kind, outcome, self.claims)
+
+        call = Call(self.case.arguments, fault, is_explained=is_explained)
+        trial = self.lab.run(bench, name_of(self.case, fault), call, is_resent=is_resent)
+        outcome, disturbed = trial.outcome, _disturbed(trial, self.plan)
+        hit: int | None = disturbed[0] if disturbed else fault.target.number
+        as_if_clean = outcome.fault_fired and trial.outline == self.plan.outline
+        if fault.kind.can_be_held and as_if_clean and not disturbed:
+            hit = None
+        under_fault = [s.number for s in outcome.statements if s.under_fault and not s.is_inner_row]
+        spared = tuple(number for number in under_fault if hit is None or number < hit)
+        trial = self._numbered(trial, hit)
+        if not is_explained:
+            trial = self._trimmed(trial, lambda s: hit is not None and s.number >= hit and s.under_fault)
+        return Attempt(fault, trial, hit, spared)
+
+    def _numbered(self, trial: Trial, hit: int | None) -> Trial:
+        outcome = self.numbering.applied_to(trial.outcome, hit) if hit else trial.outcome
+        return trial._replace(outcome=outcome, resend=trial.resend and self._numbered(trial.resend, 1))
+
+    def _trimmed(self, trial: Trial, is_to_blame: Callable[[Statement], bool]) -> Trial:
+        """With only the steps that a finding counts or shows. All would need the square of the memory."""
+        statements = trial.outcome.statements
+        failed = [s for s in statements if s.error and is_to_blame(s)]
+        shown = [*commits_to_blame(statements, trial.state), *failed[:1], *trial.outcome.outside_calls]
+        by_position = {s.position: s for s in (*shown, *neighbours_of_escapes(trial))}
+        kept = [by_position[position] for position in sorted(by_position)]
+        shared = tuple(self.planned[s.number] if s == self.planned.get(s.number) else s for s in kept)
+        resend = trial.resend and self._trimmed(trial.resend, any_statement)
+        return trial._replace(outcome=trial.outcome._replace(statements=shared), resend=resend)
+
+
+def _timed_out(trial: Trial) -> bool:
+    return (trial.resend or trial).outcome.ended is Ending.TIMED_OUT
+
+
+def _disturbed(trial: Trial, plan: Trial) -> list[int]:
+    """The numbers of the statements that failed because of the fault."""
+    errors = {s.number: s.error for s in plan.outcome.statements if s.error}
+    failures = [s for s in trial.outcome.statements if s.under_fault and s.error]
+    failures = [s for s in failures if s.number <= plan.outcome.statement_count]
+    # A statement that fails in the clean run too was not disturbed, but may have lifted the fault.
+    disturbed = [s for s in failures if s.error != errors.get(s.number)]
+    return [statement.number for statement in disturbed + failures[HELD_FAILURES - 1 :]]
+
+
+class Numbering:
+    """Made once from a clean run, for all the trials that are aimed by it."""
+
+    def __init__(self, clean: Outcome) -> None:
+        self.first_unused = clean.statement_count + 1
+        self.by_likeness: dict[object, list[int]] = {}
+        for statement in clean.statements:
+            for likeness in _likenesses(statement):
+                self.by_likeness.setdefault(likeness, []).append(statement.number)
+
+    def applied_to(self, outcome: Outcome, first_disturbed: int) -> Outcome:
+        """A statement that the clean run lacks gets a number after its last."""
+        renumbered: dict[int, Statement] = {}  # by its number in the trial
+        last, unused = first_disturbed - 1, count(self.first_unused)
+        for statement in outcome.statements:
+            if statement.number < first_disturbed:
+                continue
+            if alike := next(filter(None, map(self.by_likeness.get, _likenesses(statement))), None):
+                # The next of its kind, or else it is a repeat.
+                number = last = alike[min(bisect(alike, last), len(alike) - 1)]
+            else:
+                number = next(unused)
+            renumbered[statement.number] = statement._replace(number=number)
+
+        def numbered(statement: Statement) -> Statement:
+            return renumbered.get(statement.number, statement)
+
+        opened_by = outcome.opened_by and numbered(outcome.opened_by)
+        return outcome._replace(statements=tuple(map(numbered, outcome.statements)), opened_by=opened_by)
+
+
+def _likenesses(statement: Statement) -> Sequence[object]:
+    """The closest first. Its values may vary, and are not filled in if it failed to compile."""
+    where = statement.place.lines, statement.place.application
+    opening = re.findall("[A-Z]+", statement.sql[:100].upper())[:3]
+    return (where, statement.sql), (where, *opening, None)

@@ -1,0 +1,151 @@
+"""Explain a trial that went wrong, or say why it can't be judged."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence, Set
+
+from effectgate.judge.escapes import name_of, steps_of
+from effectgate.judge.masks.compare import Masks
+from effectgate.model.finding import Aftermath, Replay
+from effectgate.model.outcome import Ending, Outcome
+from effectgate.model.state import MAX_LISTED_ROWS, Change, Listing, Part, PartKind, Row, State
+from effectgate.model.statement import Statement
+from effectgate.model.trial import Trial, TrialName
+
+MAX_BLAMED = 5
+CALL_HINT = "Make the call after the commit and catch its error, or commit the intent first."
+FILE_HINT = (
+    'Give a new file a new name, and delete the old one after the commit. List a cache under "ignore".'
+)
+SETUP_HINT = 'Only the schema differs. If the code creates its tables as it goes, create them in "setup".'
+
+
+def aftermath(
+    trial: Trial, missing: Mapping[Part, Change] | None = None, escaped: Set[str] = frozenset()
+) -> Aftermath:
+    """`escaped` are the names of outside calls and files."""
+    outcome, state = trial.outcome, trial.state
+    errors = [statement for statement in outcome.statements if statement.error]
+    failed = next(iter([statement for statement in errors if statement.under_fault] or errors), None)
+    committed = commits_to_blame(outcome.statements, state)
+    steps = steps_of(outcome, state.lost_files)
+    indexes = [n for n, step in enumerate(steps) if name_of(step) in escaped and not step.error][:MAX_BLAMED]
+    left = Aftermath(outcome, committed, failed, trial.final_state.changes, missing or {}, state.damage)
+    left = left._replace(escaped=[steps[n] for n in indexes], neighbours=_beside(steps, indexes))
+    if not (resend := trial.resend):
+        return left
+    again = aftermath(resend, escaped=escaped - state.lost_files.keys())
+    return left._replace(resend=again, damage=again.damage)
+
+
+def escape_hint(escaped: Set[str], state: State) -> str:
+    return FILE_HINT if escaped <= state.lost_files.keys() else CALL_HINT
+
+
+def neighbours_of_escapes(trial: Trial) -> list[Statement]:
+    """The statements that a finding may show beside a call or a file, whichever of them escaped."""
+    steps, by_name = steps_of(trial.outcome, trial.state.lost_files), defaultdict(list)
+    for index, step in enumerate(steps):
+        if name_of(step):
+            by_name[name_of(step)].append(index)
+    indexes = [index for some in by_name.values() for index in some[:MAX_BLAMED]]
+    return [step for step in _beside(steps, indexes) if step.number]
+
+
+def _beside(steps: Sequence[Statement], indexes: Sequence[int]) -> list[Statement]:
+    around = {index + offset for index in indexes for offset in (-1, 1)}.difference(indexes)
+    return [steps[index] for index in sorted(around) if 0 <= index < len(steps)]
+
+
+def replay_of(name: TrialName, trial: Trial) -> Replay:
+    return Replay(name, trial, commits_to_blame(trial.outcome.statements, trial.state))
+
+
+def commits_to_blame(statements: Sequence[Statement], state: State) -> list[Statement]:
+    """The first statements that made these changes durable, and the last."""
+    names = {part.name for part in state.changes}
+    commits = [statement for statement in statements if statement.commits and state.changes]
+    # A write may reach a table that it does not name, and then any commit may be the one.
+    commits = [statement for statement in commits if statement.commits & names] or commits
+    del commits[MAX_BLAMED - 1 : -1]
+    return commits
+
+
+def setup_hint(state: State) -> str | None:
+    return SETUP_HINT if {part.kind for part in state.changes} == {PartKind.SCHEMA} else None
+
+
+def missing_from(left: State, meant: State, masks: Masks) -> dict[Part, Change]:
+    """The changes that were meant, and were not made."""
+
+    def less(part: Part, change: Change, whole: Listing, some: Sequence[Row]) -> Listing:
+        if whole.total > MAX_LISTED_ROWS:
+            return whole
+        made, rows = Counter(masks.rows(part, change, some)), []
+        for row, masked in zip(whole.rows, masks.rows(part, change, whole.rows)):
+            made[masked] -= 1
+            rows += [row] * (made[masked] < 0)
+        return Listing(len(rows), tuple(rows))
+
+    missing = {}
+    for part, change in meant.changes.items():
+        if made := left.changes.get(part):
+            if made.digest == change.digest:
+                continue
+            # Any update counts as a removal, even one that leaves the row otherwise than was meant.
+            unmeant = less(part, change, made.added, change.added.rows).rows if made.is_listed else ()
+            halfway = set(filter(None, map(made.table.key_of, unmeant)))
+            gone = [row for row in made.removed.rows if made.table.key_of(row) not in halfway]
+            change = change._replace(
+                removed=less(part, change, change.removed, gone),
+                added=less(part, change, change.added, made.added.rows),
+            )
+        if change.removed.total or change.added.total:
+            missing[part] = change
+    return missing
+
+
+def unjudgeable(outcome: Outcome, state: State) -> str | None:
+    """Why nothing can be concluded from a trial, if that is so."""
+    if outcome.ended is Ending.TIMED_OUT:
+        return (
+            f"the call timed out after {outcome.timeout:g} s; raise --timeout, "
+            "or look for an endless wait or a thread that never ends"
+        )
+    if state.unreadable:
+        return f'the state could not be read ({state.unreadable[0]}); list that table under "ignore"'
+    return None
+
+
+def instability(one: State, other: State, masks: Masks, volatile: Sequence[str]) -> str:
+    """Why two runs without a fault differ by more than times and tokens, and what to add to the suite."""
+    columns, tables = [], []
+    for part in sorted({part for part, _ in masks.key(one) ^ masks.key(other)}, key=str):
+        first, second = one.changes.get(part), other.changes.get(part)
+        names = _varying_columns(part, first, second, masks) if first and second else []
+        varying = [column for name in names if (column := f"{part}.{name}") not in volatile]
+        columns += varying
+        if not varying:
+            tables.append(str(part))
+    advice = []
+    if columns:
+        remedy = "make the code repeatable or, if that value need not be checked"
+        advice.append(f"in {', '.join(columns)}; {remedy}, {paste_volatile(volatile, columns)}")
+    if tables:
+        advice.append(f'in the rows of {", ".join(tables)}; make the code repeatable, or use "ignore"')
+    return "clean runs differ " + ", and ".join(advice)
+
+
+def paste_volatile(volatile: Sequence[str], more: Sequence[str]) -> str:
+    return f'put this in the suite: "volatile": {json.dumps([*volatile, *more], ensure_ascii=False)}'
+
+
+def _varying_columns(part: Part, first: Change, second: Change, masks: Masks) -> list[str]:
+    if (first.removed, first.added.total, first.table) != (second.removed, second.added.total, second.table):
+        return []
+    ones, others = (masks.rows(part, change, change.added.rows) for change in (first, second))
+    return [
+        name
+        for n, name in enumerate(first.table.columns)
+        if Counter(row[n] for row in ones) != Counter(row[n] for row in others)
+    ]

@@ -1,0 +1,112 @@
+"""Does a reply claim success? The suite's `success` says, or else the table in `Claims.of` does."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from effectgate.judge import replies
+from effectgate.judge.masks.compare import Leaves, Masks
+from effectgate.model.case import Case, Json
+from effectgate.model.outcome import EXIT, TYPE, Outcome, same
+
+MARKERS = ("ok", "success", "status")
+ERRORS = ("error", "errors")
+MAX_MARK_LENGTH = 60
+
+Claim = bool | None  # True for success, False for failure, None if it is unclear
+
+
+class Example(NamedTuple):
+    """What one case replied in its clean runs."""
+
+    case: Case
+    masks: Masks
+    value: Json  # the first reply, as read
+    variants: Sequence[Leaves]  # each of them, apart from its times and tokens
+
+    def matches(self, value: Json) -> bool:
+        return self.masks.reply(value) in self.variants
+
+
+class Claims(NamedTuple):
+    successes: Sequence[Example]  # of positive cases
+    refusals: Sequence[Example]  # of negative ones
+    source: str  # where a function for `success` could go
+
+    def of(self, outcome: Outcome) -> Claim:
+        """The first rule that fits decides. When a new reply is misread, ask rather than add a rule."""
+        value, stated = outcome.reading
+        if not outcome.needs_the_table_of_claims:
+            return bool(stated)
+        if any(example.matches(value) for example in self.successes):
+            return True
+        if any(example.matches(value) for example in self.refusals):
+            return False
+        if marked := set(self._marks(value)):
+            return marked.pop() if len(marked) == 1 else None
+        clean = [example.value for example in self.successes]
+        if _has_error(value) and not any(map(_has_error, clean)):
+            return False
+        return False if _is_empty(value) and not any(map(_is_empty, clean)) else None
+
+    def _marks(self, value: Json) -> Iterator[bool]:
+        def marks(examples: Sequence[Example], key: str) -> list[Json]:
+            return [replies.fields(e.value)[key] for e in examples if key in replies.fields(e.value)]
+
+        for key, mark in replies.fields(value).items():
+            if key in MARKERS and (clean := marks(self.successes, key)):
+                if not any(same(mark, other) for other in clean):
+                    yield False
+                elif not any(same(mark, other) for other in marks(self.refusals, key)):
+                    yield True  # a value that a refusal has too marks nothing
+
+    def question(self, outcome: Outcome, case: Case) -> str:
+        """Both replies, and the `success` that would settle an unclear one."""
+        value = outcome.reading.value
+        if not self.successes:
+            return f"it is unclear whether {replies.shown(value)} claims success"
+        clean = next((e for e in self.successes if e.case.id == case.id), self.successes[0])
+        function = f'"success": "{self.source}:succeeded", a function of the reply that returns True or False'
+        remedy = f"Put this in the suite: {function}"
+        if marks := self._constants():
+            unclear, theirs = replies.leaves(value), replies.leaves(clean.value)
+            telling = [path for path in marks if unclear.get(path) != theirs[path]]
+            mark = json.dumps(_only(clean.value, (telling or marks)[0]), ensure_ascii=False)
+            line = f'put this in the suite: "success": {mark}'
+            remedy = f"If it is a failure, {line}"
+            if not telling:
+                remedy = f"If it is a failure, add {function}. If a caller takes it for a success, {line}"
+        both = f"{replies.shown(value)} claims success, where a success is {replies.shown(clean.value)}"
+        return f"it is unclear whether {both}. {remedy}"
+
+    def _constants(self) -> list[replies.Path]:
+        """What every success holds, and could mark one: no id, amount or echo of the request."""
+        first = self.successes[0]
+        variants = [leaves for example in self.successes for leaves in example.variants]
+        request = set(replies.leaves(dict(first.case.arguments)).values())
+
+        def is_word(path: replies.Path, text: str) -> bool:
+            return path[-1] == "status_code" or bool(re.fullmatch(rf"\D{{1,{MAX_MARK_LENGTH}}}", text))
+
+        return [
+            path
+            for path, cell in replies.leaves(first.value).items()
+            if path and all(isinstance(key, str) and not key.startswith(("<", "_")) for key in path)
+            if cell.value not in (None, "[]", "{}") and cell not in request and is_word(path, str(cell.value))
+            if all(leaves.get(path) == cell for leaves in variants)
+        ]
+
+
+def _is_empty(value: Json) -> bool:
+    """An exit with code 0 is, since a command that just returns ends with that code too."""
+    return not value or replies.fields(value).get(TYPE) == EXIT
+
+
+def _has_error(value: Json) -> bool:
+    return any(replies.fields(value).get(key) for key in ERRORS)
+
+
+def _only(value: Json, path: replies.Path) -> Json:
+    """The reply, with nothing but this one value."""
+    return {path[0]: _only(value[path[0]], path[1:])} if path else value

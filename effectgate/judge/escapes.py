@@ -1,0 +1,61 @@
+"""What a rollback does not take back: outside calls, and files that were lost."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from effectgate.model.case import Case
+from effectgate.model.history import Run
+from effectgate.model.outcome import Outcome
+from effectgate.model.state import State
+from effectgate.model.statement import Statement
+
+
+class Work:
+    """The outside calls that a success makes. An alert that is sent only on a failure is none of them."""
+
+    def __init__(self, successes: Iterable[Outcome] = ()) -> None:
+        self.marks = {mark for each in successes for call in each.outside_calls for mark in _marks(call)}
+
+    def calls_in(self, outcomes: Iterable[Outcome | None]) -> list[Statement]:
+        calls = [call for outcome in outcomes if outcome for call in outcome.outside_calls]
+        return [call for call in calls if not self.marks.isdisjoint(_marks(call))]
+
+    def surplus(self, run: Run, standard: Run) -> list[Statement]:
+        """The calls of each name that `run` makes more often."""
+        calls = self.calls_in(run.outcomes)
+        more = Counter(map(name_of, calls)) - Counter(map(name_of, self.calls_in(standard.outcomes)))
+        return [call for call in calls if name_of(call) in more]
+
+    def escaped(self, run: Run, case: Case, clean: Run) -> frozenset[str]:
+        """The names of the calls and files. `run` has only the outcomes whose calls are judged."""
+        if is_undone(run.state, clean.state, case):
+            return frozenset([*map(name_of, self.calls_in(run.outcomes)), *run.state.lost_files])
+        return frozenset(map(name_of, self.surplus(run, clean)))
+
+
+def is_undone(left: State, meant: State, case: Case) -> bool:
+    """The database is as before the call, and that is not how a success of this case leaves it."""
+    return not left.changes and (bool(meant.changes) or not case.positive)
+
+
+def _marks(call: Statement) -> Sequence[object]:
+    """One function may send the receipt and the alert. Another line and other words make another call."""
+    return (call.outside, call.place.lines, call.place.application), (call.outside, call.wording)
+
+
+def name_of(step: Statement) -> str:
+    return step.outside or step.file or ""
+
+
+def steps_of(outcome: Outcome, lost_files: Mapping[str, str]) -> list[Statement]:
+    """The statements and the outside calls, with each file at the point where it was lost."""
+
+    def losing(path: str) -> Statement:
+        parts = path.split("/")
+        itself_then_its_folders = ["/".join(parts[:end]) for end in range(len(parts), 0, -1)]
+        unseen = Statement(0, "", position=math.inf)  # C code did it, or a handle from before the call
+        change = next(filter(None, map(outcome.file_changes.get, itself_then_its_folders)), unseen)
+        return change._replace(sql=f"{path} is {lost_files[path]}", file=path)
+
+    return sorted([*outcome.statements, *map(losing, lost_files)], key=lambda step: step.position)

@@ -1,0 +1,192 @@
+"""Judge a sweep: group the rulings on its trials into findings, and explain each."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from effectgate.judge import fault_trial, replies
+from effectgate.judge.baseline import Standards, doubts_about
+from effectgate.judge.blame import aftermath, escape_hint, missing_from, setup_hint
+from effectgate.judge.claims import Claim, Claims
+from effectgate.judge.escapes import is_undone
+from effectgate.judge.masks.compare import Masks
+from effectgate.model.finding import MEANINGS, SUCCESS_HINT, Doubt, Finding, GridRow, Judgement, Mark, Tally
+from effectgate.model.history import Attempt, History, name_of
+from effectgate.model.outcome import ANSWERS, Ending
+from effectgate.model.policy import Extent
+from effectgate.model.state import MAX_LISTED_ROWS
+from effectgate.model.trial import Trial
+from effectgate.model.verdicts import Cause, Gate, Status, Verdict
+from effectgate.suite.reader import Suite
+from effectgate.worker.faults.injections import KINDS, Kind
+
+ABOUT_THE_CLAIM = (Verdict.LOST, Verdict.APPLIED, Verdict.WRONG_RESPONSE)
+SHOW_THE_MISSING = (Verdict.TORN, Verdict.LOST, Verdict.ESCAPED)
+WRONG_TOKEN = "the reply's token is not the one that was stored"
+MORE_OFTEN = "an outside call was made more often than in the clean run"
+NOT_MENDED = "the first call did not finish, and the repeat does not end in the state of a clean run"
+WRONG_LINKS = "The rows are as after a clean run, but a token in them is not the same in each place."
+REPEAT_HINT = (
+    "Give the request a key, store that in a UNIQUE column, and answer a repeat from the stored row."
+)
+OUTER_ROWS_ONLY = "faults were aimed at the first two and the last two rows of each executemany"
+
+
+class Signature(NamedTuple):
+    """Trials that agree in this are one finding."""
+
+    verdict: Verdict
+    extent: Extent
+    claim: Claim
+
+
+def judge(
+    history: History,
+    standards: Standards,
+    suite: Suite,
+    apart: Callable[[Signature, Attempt], Hashable] = lambda signature, _: signature,
+) -> Judgement:
+    """`apart` tells one finding from another."""
+    attempts, masks = history.attempts or (), standards.masks[history.case.id]
+    judgement = Judgement(Gate.FAULTS, len(history.repeats) + len(attempts), masked=masks.columns)
+    if doubts := doubts_about(history, standards, suite):
+        return judgement._replace(doubts=doubts)
+    if history.attempts is None:  # later runs have explained the difference, too late for a sweep
+        return judgement._replace(
+            doubts=[Doubt(Gate.FAULTS, "the first two clean runs differed; run it again")]
+        )
+
+    groups: dict[Hashable, list[tuple[Signature, Attempt]]] = {}
+    marks: list[Mark] = []
+    question = None  # one is enough, since its answer settles every reply
+    for attempt in attempts:
+        ruling = fault_trial.rule_on(attempt, history, standards)
+        attempt = fault_trial.as_heard(attempt, ruling.claim)
+        for verdict in ruling.verdicts:
+            extent = masks.extent(*fault_trial.left_and_meant(attempt.trial, history.clean))
+            if verdict is Verdict.ESCAPED:
+                extent = extent._replace(kept=fault_trial.escaped(attempt, history, standards))
+            signature = Signature(verdict, extent, ruling.claim)
+            groups.setdefault(apart(signature, attempt), []).append((signature, attempt))
+        reason = None if ruling.verdicts else fault_trial.doubt_about(attempt, history)
+        if ruling.hangs_on_the_claim:
+            reason = question = question or standards.claims.question(attempt.trial.outcome, history.case)
+        if reason:
+            cause = Cause.UNCLEAR if ruling.hangs_on_the_claim else None
+            doubts.append(Doubt(Gate.FAULTS, reason, name_of(history.case, attempt.fault), cause))
+        marks.append(next(iter(ruling.verdicts), Status.INCONCLUSIVE if reason else Status.PASSED))
+
+    findings = [_finding(group, history, standards) for group in groups.values()]
+    kinds = [kind for kind in KINDS if kind.is_asked_for(suite.program)]
+    notes = [note for attempt in attempts for note in attempt.trial.state.notes]
+    notes += [f"{history.case.id}: {note}" for note in _notes(history, standards.claims, suite)]
+    return judgement._replace(
+        findings=findings,
+        doubts=doubts,
+        notes=notes,
+        dropped_a_transaction=any(attempt.trial.outcome.dropped_a_transaction for attempt in attempts),
+        grid=_grid(history, attempts, marks, kinds) if findings and len(attempts) > 1 else (),
+    )
+
+
+def _notes(history: History, claims: Claims, suite: Suite) -> Iterator[str]:
+    """What the sweep left out, and what is worth knowing and no finding."""
+    attempts, plan = history.attempts or (), history.plan.outcome
+    if len(attempts) > 1 and plan.inner_rows:
+        yield f"{OUTER_ROWS_ONLY}, which leaves out {plan.inner_rows:,}"
+    if (
+        suite.program.interrupts
+        and plan.statements
+        and not any(s.can_be_interrupted for s in plan.statements)
+    ):
+        yield "no interrupt can arrive at its statements, so none was tried"
+    resends = [attempt.trial.resend for attempt in attempts if attempt.trial.resend]
+    if tables := {str(part) for resend in resends for part in resend.left_out} & history.clean.state.changed:
+        yield f'after a repeat, {", ".join(sorted(tables))} was not compared, since "before" writes to it too'
+    for outcome in (resend.outcome for resend in resends):
+        if outcome.ended in ANSWERS and not (claim := claims.of(outcome)):
+            raised, never = outcome.raised, "never claims" if claim is False else "may never claim"
+            reply = (
+                f"raises {raised.names[0]}" if raised else f"replies {replies.shown(outcome.reading.value)}"
+            )
+            yield f"a repeat {never} success, so its caller would not stop: it {reply}"
+            return
+
+
+def _finding(group: Sequence[tuple[Signature, Attempt]], history: History, standards: Standards) -> Finding:
+    signature, (fault, trial, *_) = min(group, key=lambda member: _precedence(member[1]))
+    verdict, extent, claim = signature
+    masks, outcome = standards.masks[history.case.id], trial.outcome
+    states = fault_trial.left_and_meant(trial, history.clean)
+    missing = missing_from(*states, masks) if verdict in SHOW_THE_MISSING else {}
+    left = aftermath(trial, missing, extent.kept if verdict is Verdict.ESCAPED else frozenset())
+    if outcome.ended is Ending.KILLED:
+        left = left._replace(killed=fault.target)
+    elif fault.kind.cuts_short:
+        left = left._replace(stopped=fault.target)
+    message, hint = _explained(signature, trial, history, masks, bool(missing))
+    return Finding(
+        Gate.FAULTS,
+        verdict,
+        name_of(history.case, fault),
+        message,
+        left._replace(is_unheard=fault.kind.loses_the_reply),
+        tally=Tally(len(group), list(dict.fromkeys(attempt.fault.kind.column for _, attempt in group))),
+        hint=hint,
+        extent=extent,
+        claims_success=claim,
+        question=standards.claims.question(outcome, history.case) if claim is None else None,
+    )
+
+
+def _explained(
+    signature: Signature, trial: Trial, history: History, masks: Masks, misses_rows: bool
+) -> tuple[str, str | None]:
+    """The problem, and a hint."""
+    verdict, (left, meant) = signature.verdict, fault_trial.left_and_meant(trial, history.clean)
+    message = (
+        WRONG_TOKEN if verdict is Verdict.WRONG_RESPONSE and history.case.positive else MEANINGS[verdict]
+    )
+    if verdict is Verdict.ESCAPED:
+        hint = escape_hint(signature.extent.kept, left)
+        return message if is_undone(left, meant, history.case) else MORE_OFTEN, hint
+    if verdict is Verdict.REPEATED:
+        return message, REPEAT_HINT
+    if verdict is Verdict.TORN and trial.resend:
+        return NOT_MENDED, None
+    if verdict in ABOUT_THE_CLAIM and trial.outcome.needs_the_table_of_claims and not trial.resend:
+        return message, SUCCESS_HINT
+    if verdict is Verdict.TORN and not misses_rows and not missing_from(meant, left, masks):
+        return message, WRONG_LINKS
+    return message, setup_hint(left)
+
+
+def _precedence(attempt: Attempt) -> tuple[int, ...]:
+    """Which trial shows a finding best: a brief fault that really occurs, with a reply, and early."""
+    fault = attempt.fault
+    is_plain = fault.kind.loses_the_reply  # nothing else went wrong
+    return (
+        not is_plain,
+        not fault.kind.has_a_real_cause,
+        fault.held,
+        not attempt.has_answered,
+        fault.target.number,
+    )
+
+
+def _grid(
+    history: History, attempts: Sequence[Attempt], marks: Sequence[Mark], kinds: Sequence[Kind]
+) -> list[GridRow]:
+    """A cell shows the first of its trials that did not pass."""
+    cells: dict[tuple[int, str], Mark] = {}
+    for attempt, mark in zip(attempts, marks):
+        column = attempt.fault.kind.column
+        for number in attempt.spared:
+            cells.setdefault((number, column), Status.PASSED)
+        if attempt.hit and cells.get((attempt.hit, column), Status.PASSED) is Status.PASSED:
+            cells[attempt.hit, column] = mark
+    hit = {attempt.hit for attempt in attempts}
+    statements = [s for s in history.plan.outcome.statements if not s.is_inner_row or s.number in hit]
+    return [
+        GridRow(statement, {kind.column: cells.get((statement.number, kind.column)) for kind in kinds})
+        for statement in statements[:MAX_LISTED_ROWS]
+    ]

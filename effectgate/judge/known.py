@@ -1,0 +1,79 @@
+"""Accept the findings that the suite lists as known. An entry that no longer matches is a finding itself."""
+
+from collections.abc import Sequence
+
+from effectgate.model.case import Json
+from effectgate.model.finding import Doubt, Finding, Judgement, Result
+from effectgate.model.policy import Extent, Known
+from effectgate.model.trial import Clean
+from effectgate.model.verdicts import VERDICT_GATES, Gate, Verdict
+from effectgate.suite.reader import Suite
+
+SEVERAL = 'The case has {} such findings, so an entry without "kept" and "missing" accepts none.'
+CLAIMS_SUCCESS = 'This reply claims success, which only an entry with "claims": "success" accepts.'
+
+
+def entries_for(case_id: str, verdict: Verdict, extent: Extent, suite: Suite) -> list[Known]:
+    """The entries that are about such a finding. They may still not accept it."""
+    return [
+        e for e in suite.known if (e.case, e.verdict) == (case_id, verdict) and e.extent in (None, extent)
+    ]
+
+
+def accept(result: Result, suite: Suite) -> Result:
+    """Call it after each gate. A later finding may take away what an entry without lists accepted."""
+    findings, doubts = result.judgement.findings, []
+
+    def weighed(finding: Finding) -> Finding:
+        about = entries_for(result.case.id, finding.verdict, finding.extent, suite)
+        count = len({other.extent for other in findings if other.verdict is finding.verdict})
+        narrow = [entry for entry in about if entry.extent is not None or count == 1]
+        is_tear = finding.verdict is Verdict.TORN
+        accepting = [e for e in narrow if e.claims_success or not (is_tear and finding.claims_success)]
+        if accepting:
+            if is_tear and finding.question and not any(entry.claims_success for entry in accepting):
+                doubts.append(Doubt(finding.gate, finding.question, finding.trial))
+            return finding._replace(known=accepting[0].reason, entry=None)
+        if about:
+            finding = finding._replace(hint=CLAIMS_SUCCESS if narrow else SEVERAL.format(count))
+        # A clean run has at most one finding of each verdict, so its entry needs no lists.
+        shows_entry = about or finding.gate.includes(Gate.FAULTS)
+        return finding._replace(known=None, entry=_entry(result.case.id, finding) if shows_entry else None)
+
+    judgement = result.judgement._replace(findings=list(map(weighed, findings)))
+    return result._replace(judgement=judgement).then(Judgement(judgement.gate, doubts=doubts))
+
+
+def _entry(case_id: str, finding: Finding) -> Json:
+    entry: Json = {"case": case_id, "verdict": str(finding.verdict)}
+    entry |= {key: sorted(tables) for key, tables in finding.extent._asdict().items()}
+    if finding.verdict is Verdict.TORN and finding.claims_success:
+        entry["claims"] = "success"
+    if not VERDICT_GATES[finding.verdict].includes(finding.gate):
+        entry["gate"] = str(finding.gate)
+    return entry
+
+
+def with_stale_entries(results: Sequence[Result], suite: Suite) -> list[Result]:
+    raced = [result for result in results if result.judgement.gate is Gate.RACES]
+
+    def could_have_matched(entry: Known, judgement: Judgement) -> bool:
+        reached = judgement.gate.includes(entry.gate) and not judgement.doubts
+        return reached and (entry.gate is not Gate.RACES or len(raced) == len(suite.cases))
+
+    def checked(result: Result) -> Result:
+        case, judgement = result.case.id, result.judgement
+        used = [entry for f in judgement.findings for entry in entries_for(case, f.verdict, f.extent, suite)]
+        stale = [
+            Finding(judgement.gate, Verdict.STALE_KNOWN, Clean(case), _is_gone(entry))
+            for entry in suite.known
+            if entry.case == case and entry not in used and could_have_matched(entry, judgement)
+        ]
+        return result.then(Judgement(judgement.gate, findings=stale))
+
+    return list(map(checked, results))
+
+
+def _is_gone(entry: Known) -> str:
+    kept = f" that keeps {', '.join(sorted(entry.extent.kept)) or 'nothing'}" if entry.extent else ""
+    return f'the known {entry.verdict} finding{kept} is gone; remove its entry from "known"'

@@ -1,0 +1,94 @@
+"""Compare tables with the rows that a suite spells out in `start` and `state`."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from effectgate.judge.blame import paste_volatile
+from effectgate.model.case import Literals
+from effectgate.model.finding import Finding, Mismatch
+from effectgate.model.state import Change, Listing, Part, Row, Table
+from effectgate.model.words import Clock, blurred, words_in
+from effectgate.suite.reader import Suite
+
+MIN_HINTED_LENGTH = 10  # of a word that may be a time or a token; a shorter one is more often an amount
+
+
+def with_mismatches(
+    finding: Finding, wrong: Mapping[str, Mismatch], shapes: Mapping[Part, Table], suite: Suite
+) -> Finding:
+    """Only the suite can say that a literal is a placeholder. The code may really have to write it."""
+    columns = [
+        f"{part}.{name}"
+        for part, table in shapes.items()
+        if str(part) in wrong
+        for n, name in enumerate(table.columns)
+        if n not in table.volatile and _may_vary(wrong[str(part)], n)
+    ]
+    hint = f"If a literal stands for a time or a token, {paste_volatile(suite.volatile, columns)}"
+    extent = finding.extent._replace(missing=frozenset(wrong))
+    return finding._replace(tables=wrong, extent=extent, hint=hint if columns else finding.hint)
+
+
+def _may_vary(mismatch: Mismatch, column: int) -> bool:
+    expected, found = (
+        {row[column] for row in rows.rows if column < len(row)} if rows else set() for rows in mismatch
+    )
+    return any(len(word) >= MIN_HINTED_LENGTH and not word.isalpha() for word in words_in(found - expected))
+
+
+def mismatches(
+    literals: Literals,
+    found: Mapping[str, Listing],
+    shapes: Mapping[Part, Table],
+    changes: Mapping[Part, Change],
+    clock: Clock,
+    rejected: bool = False,
+) -> dict[str, Mismatch]:
+    parts = {str(part): part for part in shapes}
+
+    def is_as_listed(name: str) -> bool:
+        if name not in parts or name not in found:
+            return False
+        change = changes.get(parts[name])
+        # No mask may hide what a rejection changed, such as one password hash for another.
+        if change and rejected and _changes_only_masked_values(change, clock):
+            return False
+        removed = change.removed.rows if change else ()
+        return _has_exactly(literals[name], found[name], shapes[parts[name]], removed, clock)
+
+    return {
+        name: Mismatch(Listing(len(rows), rows), found.get(name))
+        for name, rows in literals.items()
+        if not is_as_listed(name)
+    }
+
+
+def _has_exactly(
+    expected: Sequence[Row], found: Listing, table: Table, removed: Sequence[Row], clock: Clock
+) -> bool:
+    """Whether a table has just these rows. Any value of the right type stands for a masked one."""
+    wanted, present = Counter(expected), Counter(found.rows)
+    absent, surplus = wanted - present, present - wanted
+    # A row that is spelled as it was at the start must stay, so no mask may excuse its removal.
+    if found.total != len(expected) or not absent.keys().isdisjoint(removed):
+        return False
+    by_masks: dict[tuple[int, ...], Counter[Row]] = {}
+    for row in surplus.elements():
+        masked = blurred(row, table, clock)
+        columns = tuple(n for n, cell in enumerate(row) if cell != masked[n])
+        by_masks.setdefault(columns, Counter())[masked] += 1
+    for columns in sorted(by_masks, key=len):
+        unmatched = by_masks[columns]
+        for row in list(absent.elements()):
+            if unmatched[masked := blurred(row, Table((), volatile=columns), clock)]:
+                unmatched[masked] -= 1
+                absent[row] -= 1
+    return not absent.total()
+
+
+def _changes_only_masked_values(change: Change, clock: Clock) -> bool:
+    table = change.table._replace(volatile=change.table.volatile + change.table.clocked)
+    removed, added = (
+        Counter(blurred(row, table, clock) for row in side.rows) for side in (change.removed, change.added)
+    )
+    return removed == added

@@ -1,0 +1,192 @@
+"""Compare states and replies, allowing for the times and tokens that clean runs show to vary."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from typing import NamedTuple
+
+from effectgate.judge import replies
+from effectgate.judge.masks.variation import Column, Masked, Token, Variation, unlinked
+from effectgate.model.case import Json
+from effectgate.model.history import Run
+from effectgate.model.policy import Extent
+from effectgate.model.state import Cell, Change, Part, Row, State, StateKey
+from effectgate.model.words import Clock
+
+MaskedRow = tuple[Cell | Masked, ...]
+Leaves = Mapping[replies.Path, Cell | Masked]
+Links = Mapping[str, int]  # for each token of a state, a number that stands for the places where it occurs
+
+
+class Place(NamedTuple):
+    part: Part | None  # None for the reply
+    name: str  # of a column, or of the innermost key
+
+    def __str__(self) -> str:
+        return f"{self.part}.{self.name}"
+
+
+class Masks:
+    def __init__(self, variations: Mapping[Place, Variation]) -> None:
+        self.variations = variations
+        self.parts = {place.part for place in variations}
+        self.remembered: dict[StateKey, tuple[StateKey, Links]] = {}
+
+    @property
+    def columns(self) -> list[str]:
+        return [str(place) for place in self.variations if place.part]
+
+    def key(self, state: State) -> StateKey:
+        """Equal for states that differ only by chance."""
+        return self._compared(state)[0]
+
+    def rows(self, part: Part, change: Change, rows: Iterable[Row]) -> list[MaskedRow]:
+        """Some of a change's rows, each by itself: where else its tokens occur does not count."""
+        return [tuple(map(unlinked, self._masked(part, change, row))) for row in rows]
+
+    def extent(self, left: State, after: State) -> Extent:
+        """A table whose tokens have only lost their twins in another table is not missing."""
+
+        def contents(state: State, part: Part) -> object:
+            change = state.changes.get(part)
+            if not change or not change.is_listed:
+                return change and change.digest
+            return [Counter(self.rows(part, change, side.rows)) for side in (change.removed, change.added)]
+
+        parts = {part for part, _ in self.key(left) ^ self.key(after)}
+        missing = {part for part in parts if contents(left, part) != contents(after, part)} or parts
+        return Extent(left.changed, frozenset(map(str, missing)))
+
+    def reply(self, value: Json) -> Leaves:
+        """A reply, apart from its times and tokens."""
+        return {path: unlinked(cell) for path, cell in self._leaves(value).items()}
+
+    def reply_in(self, run: Run, caller: int) -> Leaves:
+        """The same, but each token says where the state holds it, and if the other caller got it too."""
+        links = self._compared(run.state)[1]
+        leaves = [self._leaves(outcome.reading.value) if outcome else {} for outcome in run.outcomes]
+        theirs = {name for n, some in enumerate(leaves) if n != caller for name in _names(some.values())}
+
+        def link(name: str) -> object:
+            # A reply may have the token inside a URL, and a row may have it inside a file name.
+            stored = (
+                [links[name]] if name in links else [n for s, n in links.items() if s in name or name in s]
+            )
+            return (*sorted(stored), name in theirs) if stored else None
+
+        return {path: _relinked(cell, link) for path, cell in leaves[caller].items()}
+
+    def _leaves(self, value: Json) -> Leaves:
+        return {path: self._mask(_place_in_reply(path), cell) for path, cell in replies.leaves(value).items()}
+
+    def _mask(self, place: Place, cell: Cell) -> Cell | Masked:
+        return self.variations[place].mask(cell) if place in self.variations else cell
+
+    def _masked(self, part: Part, change: Change, row: Row) -> MaskedRow:
+        columns = change.table.columns
+        if part not in self.parts or len(row) != len(columns):
+            return row
+        return tuple(self._mask(Place(part, name), cell) for name, cell in zip(columns, row))
+
+    def _compared(self, state: State) -> tuple[StateKey, Links]:
+        if (key := state.key) not in self.remembered:
+            self.remembered[key] = self._compare(state)
+        return self.remembered[key]
+
+    def _compare(self, state: State) -> tuple[StateKey, Links]:
+        rows = [
+            (part, side, self._masked(part, change, row))
+            for part, change in state.changes.items()
+            if part in self.parts and change.is_listed
+            for side, listing in enumerate((change.removed, change.added))
+            for row in listing.rows
+        ]
+        places: dict[str, list[int]] = defaultdict(list)
+        for part, side, row in rows:
+            digest = hash(repr((part, side, list(map(unlinked, row)))))
+            for position, name in enumerate(_names(row)):
+                places[name].append(hash((digest, position)))
+        links = {name: sum(some) for name, some in places.items()}
+        twins = {name: link for name, link in links.items() if len(places[name]) > 1}
+        digests: dict[Part, int] = defaultdict(int)
+        for part, side, row in rows:
+            digests[part] += hash(repr((side, [_relinked(cell, twins.get) for cell in row])))
+        return frozenset((dict(state.key) | digests).items()), links
+
+
+def learn_masks(
+    groups: Sequence[Sequence[Run]], held: Set[str], clock: Clock, others: Sequence[Run] = ()
+) -> Masks:
+    """Each group has runs that should be equal. `others` ran under faults. `held` are the start's words."""
+    seen = [[_cells(run) for run in runs] for runs in groups]
+    columns = _columns(groups)
+    faulted: list[Mapping[Place, set[Cell]]] = []
+    variations = {}
+    for place in dict.fromkeys(place for runs in seen for cells in runs for place in cells):
+        column = columns.get(place, Column())
+        values = [[cells.get(place, set()) for cells in runs] for runs in seen]
+        if (
+            column.is_volatile
+            or column.is_clocked
+            or any(some != runs[0] for runs in values for some in runs)
+        ):
+            faulted = faulted or list(map(_cells, others))
+            variation = Variation(column, values, held, [c.get(place, set()) for c in faulted], clock)
+            if variation.masks_anything:
+                variations[place] = variation
+    return Masks(variations)
+
+
+def _columns(groups: Sequence[Sequence[Run]]) -> dict[Place, Column]:
+    """What an import or "before" writes anew is no value of the start's, even if some runs share it."""
+    columns: dict[Place, Column] = {}
+    olds: dict[Place, list[list[set[Cell]]]] = defaultdict(list)  # by group and run
+    for runs in groups:
+        for part, change in runs[0].state.changes.items():
+            table, removed = change.table, [run.state.changes.get(part, change).removed for run in runs]
+            for n, name in enumerate(table.columns):
+                columns[Place(part, name)] = Column(n in table.volatile, n in table.clocked)
+                olds[Place(part, name)].append(
+                    [{row[n] for row in each.rows if n < len(row)} for each in removed]
+                )
+    for place, by_group in olds.items():
+        seen = {cell for runs in by_group for cells in runs for cell in cells}
+        anew = {cell for runs in by_group for cell in set.union(*runs) - set.intersection(*runs)}
+        columns[place] = columns[place]._replace(unchanged=seen - anew)
+    return columns
+
+
+def _cells(run: Run) -> Mapping[Place, set[Cell]]:
+    found = defaultdict(set)
+    for part, change in run.state.changes.items():
+        for row in (*change.removed.rows, *change.added.rows) if change.is_listed else ():
+            for name, cell in zip(change.table.columns, row):
+                found[Place(part, name)].add(cell)
+    for outcome in filter(None, run.outcomes):
+        for path, cell in replies.leaves(outcome.reading.value).items():
+            found[_place_in_reply(path)].add(cell)
+    return found
+
+
+def _place_in_reply(path: replies.Path) -> Place:
+    return Place(None, next((key for key in reversed(path) if isinstance(key, str)), ""))
+
+
+def _names(cells: Iterable[Cell | Masked]) -> Iterator[str]:
+    for cell in cells:
+        if isinstance(cell, Masked):
+            yield from (str(w.identity) for w in cell.words if isinstance(w, Token) and w.identity)
+
+
+def _relinked(cell: Cell | Masked, link: Callable[[str], object]) -> Cell | Masked:
+    if not isinstance(cell, Masked):
+        return cell
+    words = (
+        Token(w.stems, link(str(w.identity))) if isinstance(w, Token) and w.identity else w
+        for w in cell.words
+    )
+    return Masked(cell.type, tuple(words))
+
+
+def stored_in(leaf: Cell | Masked | None) -> list[str]:
+    """For a leaf from `reply_in`: where the state holds each of its tokens."""
+    return list(_names([leaf] if leaf else []))

@@ -1,0 +1,260 @@
+"""Judge a race: do two interleaved callers end as they would one after the other?"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+from effectgate.judge import replies
+from effectgate.judge.blame import instability, unjudgeable
+from effectgate.judge.claims import Claim, Claims
+from effectgate.judge.escapes import Work, name_of
+from effectgate.judge.known import entries_for
+from effectgate.judge.masks.compare import Leaves, Masks, learn_masks, stored_in
+from effectgate.model.finding import MEANINGS, SUCCESS_HINT, Doubt, Finding, Judgement, Overlap
+from effectgate.model.history import Pair, Play, RaceHistory, Run
+from effectgate.model.outcome import Outcome
+from effectgate.model.policy import Extent
+from effectgate.model.state import UNCHANGED
+from effectgate.model.trial import Schedule
+from effectgate.model.verdicts import Gate, Verdict
+from effectgate.suite.reader import Suite
+
+BOTH_ORDERS = ("AB", "BA")
+MORE_OFTEN = "an outside call was made more often than in the serial run that gives this state"
+SPOILED_BY_BEFORE = (
+    'once "before" has run for both callers, {} ends otherwise or changes other tables; '
+    "keep a second run of it from undoing the first, as a new login may"
+)
+
+
+class Fit(IntEnum):
+    """Whether a serial run explains a schedule. `min` is "and", and `max` is "or"."""
+
+    NO = 0
+    UNCLEAR = 1
+    YES = 2
+
+
+FAILS: Mapping[Claim, Fit] = {True: Fit.NO, None: Fit.UNCLEAR, False: Fit.YES}
+
+
+class Caller(NamedTuple):
+    """What the serial runs show of one caller's replies."""
+
+    may_lose: bool  # it is positive and writes, so it may fail cleanly with no lock in its way
+    by_chance: set[replies.Path]  # the parts that differ between runs that should be equal
+    by_order: set[replies.Path]  # the parts of a success that depend on the order
+    next_numbers: Sequence[Leaves]  # its clean reply, and successes that differ from that in their numbers
+    excused: set[Claim]  # under a lock: what its known findings claimed, and failure if it is retried
+
+
+class Standard:
+    """What a schedule is compared with."""
+
+    def __init__(self, history: RaceHistory, claims: Claims, excused: Mapping[str, set[Claim]]) -> None:
+        self.pair, self.claims = history.pair, claims
+        a, b = (each.clean_runs for each in self.pair.alone)
+        # By the callers that took part, in order. Each has its repeats.
+        self.runs = {
+            "": [Run((None, None), UNCHANGED)],
+            "A": [Run((trial.outcome, None), trial.state) for trial in a],
+            "B": [Run((None, trial.outcome), trial.state) for trial in b],
+        }
+        for play in history.serial:
+            self.runs.setdefault(BOTH_ORDERS[play.schedule.first], []).append(play.run)
+            if len(self.pair.orders) == 1:
+                self.runs.setdefault("BA", []).append(Run(play.outcomes[::-1], play.state))
+        clock = max([each.clock for each in self.pair.alone] + [play.clock for play in history.serial])
+        self.masks: Masks = learn_masks(list(self.runs.values()), self.pair.alone[0].held, clock)
+        self.callers = [
+            self._caller(n, excused.get(case.id, set())) for n, case in enumerate(self.pair.cases)
+        ]
+        serial = [outcome for runs in self.runs.values() for outcome in runs[0].outcomes if outcome]
+        self.work = Work(outcome for outcome in serial if claims.of(outcome) is not False)
+
+    def _caller(self, caller: int, excused: set[Claim]) -> Caller:
+        alone, other_alone = self.runs["AB"[caller]][0], self.runs["BA"[caller]][0]
+        may_lose = self.pair.cases[caller].positive and bool(alone.state.changes)
+        clean = self._unlinked(alone, caller)
+        # The second caller did its work too, and got the next id or a lower balance.
+        seconds = [
+            self._unlinked(run, caller)
+            for run in self.runs.get(BOTH_ORDERS[1 - caller], ())
+            if may_lose and self.masks.key(run.state) != self.masks.key(other_alone.state)
+        ]
+        groups = [[run for run in runs if run.outcomes[caller]] for runs in self.runs.values()]
+        by_chance = {
+            p for runs in groups for p in _varying([self.masks.reply_in(run, caller) for run in runs])
+        }
+        successes = [
+            self.masks.reply_in(run, caller)
+            for runs in groups
+            for run in runs
+            if (outcome := run.outcomes[caller]) and self.claims.of(outcome) is not False
+        ]
+        stored = {path for leaves in successes for path in leaves if stored_in(leaves[path])}
+        next_numbers = [
+            r for r in (clean, *seconds) if may_lose and _without_numbers(r) == _without_numbers(clean)
+        ]
+        return Caller(may_lose, by_chance, (_varying(successes) | stored) - by_chance, next_numbers, excused)
+
+    def _unlinked(self, run: Run, caller: int) -> Leaves:
+        outcome = run.outcomes[caller]
+        return self.masks.reply(outcome and outcome.reading.value)
+
+    def claim(self, run: Run, caller: int) -> Claim:
+        outcome = run.outcomes[caller]
+        claim = self.claims.of(outcome) if outcome else False
+        if claim is None and self._unlinked(run, caller) in self.callers[caller].next_numbers:
+            return True
+        return claim
+
+    def fit(self, play: Play) -> Fit:
+        """How well the best serial run explains this one."""
+        for caller, outcome in enumerate(play.outcomes):
+            if _met_a_lock(outcome) and self.claim(play.run, caller) in self.callers[caller].excused:
+                return Fit.YES  # that is its known finding again, or the caller will try again
+        if any(outcome.left_open for outcome in play.outcomes):
+            return Fit.NO
+        fits = [fit for serial, fit in self._explanations(play) if not self.work.surplus(play.run, serial)]
+        return max(fits, default=Fit.NO)
+
+    def escaped(self, play: Play) -> frozenset[str]:
+        """The outside calls, if only they keep a serial run from explaining this one."""
+        surpluses = [self.work.surplus(play.run, serial) for serial, _ in self._explanations(play)]
+        return frozenset(map(name_of, min(surpluses, key=len, default=())))
+
+    def _explanations(self, play: Play) -> Iterator[tuple[Run, Fit]]:
+        """The serial runs that have its state, and may have its replies."""
+        left = self.masks.key(play.state), play.state.damage
+        for serial, *_ in self.runs.values():
+            if (self.masks.key(serial.state), serial.state.damage) == left:
+                if fit := min(self._reply_fit(play, serial, caller) for caller in (0, 1)):
+                    yield serial, fit
+
+    def _reply_fit(self, play: Play, serial: Run, caller: int) -> Fit:
+        about, outcome, in_order = self.callers[caller], play.outcomes[caller], serial.outcomes[caller]
+        ours, theirs = (self.masks.reply_in(run, caller) for run in (play.run, serial))
+        differing = _varying([ours, theirs]) - about.by_chance
+        if in_order and outcome.manner == in_order.manner and not differing:
+            return Fit.YES
+        if not about.may_lose and not _met_a_lock(outcome):
+            return Fit.NO
+        claims = {self.claim(play.run, caller), self.claim(serial, caller)}
+        if False in claims:
+            return min(FAILS[claim] for claim in claims)
+        if differing & about.by_order:
+            return Fit.NO if True in claims else Fit.UNCLEAR
+        return Fit.UNCLEAR if None in claims else Fit.YES
+
+    def is_suspect(self, play: Play) -> bool:
+        return play.trouble is not None or self.fit(play) is not Fit.YES
+
+    def extent(self, play: Play) -> Extent:
+        extents = [self.masks.extent(play.state, self.runs[order][0].state) for order in BOTH_ORDERS]
+        return min(extents, key=lambda extent: len(extent.missing))
+
+
+def _met_a_lock(outcome: Outcome) -> bool:
+    return any(statement.under_fault for statement in outcome.statements)
+
+
+def _varying(examples: Sequence[Leaves]) -> set[replies.Path]:
+    paths = {path for some in examples for path in some}
+    return {path for path in paths if len({some.get(path) for some in examples}) > 1}
+
+
+def _without_numbers(leaves: Leaves) -> str:
+    return re.sub(r"-?\d+", "1", repr(leaves))
+
+
+def doubt_about_serial(history: RaceHistory, standard: Standard, suite: Suite) -> Doubt | None:
+    """Why the serial runs are no standard, if that is so."""
+    pair = history.pair
+    for play in history.serial:
+        if play.trouble:
+            return _doubt(pair, play.trouble, play.schedule)
+    for trial in (*pair.alone[0].clean_runs, *pair.alone[1].clean_runs):
+        if reason := unjudgeable(trial.outcome, trial.state):
+            return _doubt(pair, reason)
+    for each, usual in zip(pair.alone, pair.unpaired):
+        ends_alike = each.clean.outcome.manner == usual.outcome.manner
+        if not ends_alike or each.clean.state.changed != usual.state.changed:
+            return _doubt(pair, SPOILED_BY_BEFORE.format(each.case.id))
+    for first, *repeats in standard.runs.values():
+        for again in repeats:
+            if standard.masks.key(again.state) != standard.masks.key(first.state):
+                return _doubt(pair, instability(first.state, again.state, standard.masks, suite.volatile))
+    return None
+
+
+def findings_in(history: RaceHistory, standard: Standard, suite: Suite) -> Iterator[tuple[Finding, bool]]:
+    """Each with whether the suite has an entry for it. The shortest come first, and a new one ends them."""
+    seen = set()
+    for play in sorted(history.plays, key=lambda play: (len(play.schedule.preemptions), len(play.order))):
+        if play.trouble or standard.fit(play) is not Fit.NO:
+            continue
+        verdict, extent = Verdict.RACE, standard.extent(play)
+        if any(outcome.left_open for outcome in play.outcomes):
+            verdict = Verdict.LEFT_OPEN
+        elif escaped := standard.escaped(play):
+            verdict, extent = Verdict.ESCAPED, extent._replace(kept=escaped)
+        if (signature := (verdict, extent)) not in seen:
+            seen.add(signature)
+            is_listed = bool(entries_for(history.pair.cases[0].id, *signature, suite))
+            yield _finding(verdict, extent, play, standard), is_listed
+            if not is_listed:
+                return
+
+
+def judge(history: RaceHistory, standard: Standard, suite: Suite) -> Judgement:
+    """What is found belongs to the first case of the pair."""
+    judgement = Judgement(Gate.RACES, history.trials, masked=standard.masks.columns)
+    if doubt := doubt_about_serial(history, standard, suite):
+        return judgement._replace(doubts=[doubt])
+    found = list(findings_in(history, standard, suite))
+    judgement = judgement._replace(findings=[finding for finding, _ in found])
+    if all(is_listed for _, is_listed in found) and (doubt := next(_doubts(history, standard), None)):
+        return judgement._replace(doubts=[doubt])
+    return judgement
+
+
+def _doubts(history: RaceHistory, standard: Standard) -> Iterator[Doubt]:
+    pair = history.pair
+    for play in history.plays:
+        if play.trouble:
+            yield _doubt(pair, play.trouble, play.schedule)
+        elif standard.fit(play) is Fit.UNCLEAR:
+            runs = [play.run, *(standard.runs[order][0] for order in BOTH_ORDERS)]
+            for run, caller in ((run, caller) for run in runs for caller in (0, 1)):
+                if (outcome := run.outcomes[caller]) and standard.claim(run, caller) is None:
+                    yield _doubt(pair, standard.claims.question(outcome, pair.cases[caller]), play.schedule)
+    if history.stopped_at is not None:
+        yield _doubt(pair, f"the search stopped at {history.stopped_at:,} schedules; use smaller cases")
+
+
+def _finding(verdict: Verdict, extent: Extent, play: Play, standard: Standard) -> Finding:
+    serial_states = {standard.masks.key(runs[0].state) for runs in standard.runs.values()}
+    message, hint = MEANINGS[verdict], None
+    if verdict is Verdict.ESCAPED:
+        message, hint = (
+            MORE_OFTEN,
+            "Let only the caller whose write changed a row make the call, after its commit.",
+        )
+    elif not play.schedule.preemptions:
+        hint = "This needs no overlap: it happens when one call follows the other."
+    elif standard.masks.key(play.state) in serial_states:
+        if not all(about.may_lose for about in standard.callers):
+            hint = "A read or a refusal that meets no lock must give the reply that a serial run gives."
+        elif any(outcome.needs_the_table_of_claims for outcome in play.outcomes):
+            hint = SUCCESS_HINT
+    name = standard.pair.name_of(play.schedule)
+    overlap = Overlap(name, play, [(order, standard.runs[order][0]) for order in BOTH_ORDERS])
+    return Finding(Gate.RACES, verdict, name, message, overlap=overlap, hint=hint, extent=extent)
+
+
+def _doubt(pair: Pair, reason: str, schedule: Schedule | None = None) -> Doubt:
+    return Doubt(
+        Gate.RACES, f"with {pair.cases[1].id}: {reason}", pair.name_of(schedule) if schedule else None
+    )

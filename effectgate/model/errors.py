@@ -1,0 +1,37 @@
+"""What ends a run with exit 2."""
+
+from traceback import format_exception, walk_tb
+
+from effectgate.launch import PACKAGE
+from effectgate.model.verdicts import Cause
+
+WATCH_NEEDS = "watch needs Linux, and Python 3.11 or later"
+
+
+class CannotRun(Exception):
+    """The reason is one line, with the cause and the remedy."""
+
+    def __init__(
+        self, reason: str, traceback: str = "", printed: str = "", cause: Cause = Cause.OTHER
+    ) -> None:
+        super().__init__(reason)
+        self.traceback, self.printed, self.cause = traceback, printed, cause
+
+
+def own_fault(error: Exception) -> CannotRun:
+    return CannotRun(own_fault_in_one_line(error), "".join(format_exception(error)))
+
+
+def own_fault_in_one_line(error: Exception) -> str:
+    """It names our last line, since watch shows no traceback for one call. No file is read for it."""
+    reason = f"a fault in effectgate itself: {type(error).__name__}: {error}"
+    frames = [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)]
+    for file, line in reversed(frames):
+        if file.startswith(PACKAGE):
+            return f"{reason} (at effectgate{file.removeprefix(PACKAGE)}:{line})"
+    return reason
+
+
+def no_room(cause: object) -> CannotRun:
+    remedy = "free some space, or set TMPDIR to another"
+    return CannotRun(f"the temporary folder can't be written to ({cause}); {remedy}")

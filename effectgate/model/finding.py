@@ -1,0 +1,225 @@
+"""What judging gives, as values. Every report is made from these."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from effectgate.model.case import Case, Json
+from effectgate.model.history import Play, Run
+from effectgate.model.outcome import Outcome
+from effectgate.model.policy import Extent
+from effectgate.model.state import Change, Listing, Part
+from effectgate.model.statement import Statement
+from effectgate.model.trial import Raced, Trial, TrialName
+from effectgate.model.verdicts import Cause, Gate, Status, Verdict
+
+MEANINGS = {
+    Verdict.WRONG_RESPONSE: "a request that must fail claims success",
+    Verdict.TORN: "the state is neither the one before the call nor the one after it",
+    Verdict.LOST: "the reply claims success, and nothing was kept",
+    Verdict.APPLIED: "the reply does not claim success, and everything was kept",
+    Verdict.LEFT_OPEN: "a transaction is still open, and that connection's next commit will keep it",
+    Verdict.CORRUPT: "the database is damaged",
+    Verdict.ESCAPED: "the database is as before the call, and what was done outside it can't be taken back",
+    Verdict.REPEATED: "the first call had done the work, and the repeat changed the state again",
+    Verdict.RACE: "no serial order of the callers gives this state with these replies",
+}
+WORST = (Verdict.CORRUPT, Verdict.LOST, Verdict.TORN)
+SUCCESS_HINT = 'The claim was read from the reply. If that reading is wrong, set "success" in the suite.'
+
+
+class Aftermath(NamedTuple):
+    """One call that went wrong: who committed, what failed, and the state that was left."""
+
+    outcome: Outcome
+    committed: Sequence[Statement]  # the earliest first
+    failed: Statement | None
+    kept: Mapping[Part, Change]
+    missing: Mapping[Part, Change]
+    damage: Sequence[str]
+    escaped: Sequence[Statement] = ()  # outside calls and lost files
+    neighbours: Sequence[Statement] = ()  # the steps just before and after those
+    killed: Statement | None = None
+    stopped: Statement | None = None  # by an interrupt
+    is_unheard: bool = False  # the reply was lost
+    resend: "Aftermath | None" = None  # with "retried"; `kept` and `missing` above are as it left them
+
+    @property
+    def steps(self) -> list[tuple[str, Statement]]:
+        """Each step to show, with its part in the finding. What escaped is shown in the order of events."""
+        single = {"opened": self.outcome.opened_by, "failed": self.failed}
+        single |= {"killed": self.killed, "stopped": self.stopped}
+        steps = [("committed", statement) for statement in self.committed]
+        steps += [(label, statement) for label, statement in single.items() if statement]
+        if not self.escaped:
+            return steps
+        shown = [statement for _, statement in steps]
+        steps = [*(("escaped", step) for step in self.escaped), *steps]
+        steps += [("", step) for step in self.neighbours if step not in shown]
+        return sorted(steps, key=lambda labelled: labelled[1].position)
+
+
+class Overlap(NamedTuple):
+    """One schedule of two callers."""
+
+    name: Raced
+    play: Play
+    serial: Sequence[tuple[str, Run]] = ()  # each order, such as "AB", and what it gives
+
+
+class Mismatch(NamedTuple):
+    expected: Listing
+    found: Listing | None  # None if there is no such table
+
+
+class Tally(NamedTuple):
+    """The trials that are one finding."""
+
+    trials: int
+    columns: Sequence[str]  # of their faults
+
+
+class Finding(NamedTuple):
+    gate: Gate
+    verdict: Verdict
+    trial: TrialName
+    message: str
+    aftermath: Aftermath | None = None
+    overlap: Overlap | None = None
+    tally: Tally | None = None
+    expected_by: Case | None = None  # if the reply is not the one that this case expects
+    tables: Mapping[str, Mismatch] | None = None
+    hint: str | None = None
+    extent: Extent = Extent()
+    claims_success: bool | None = False  # None if that is unclear
+    question: str | None = None  # what would make it clear
+    known: str | None = None  # the reason why it is accepted
+    entry: Json = None  # for "known", to accept it
+    also: Sequence[str] = ()  # under watch: the other calls that show it
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        """Lower for a worse one: by its verdict, then by the number of tables that it keeps."""
+        verdict = WORST.index(self.verdict) if self.verdict in WORST else len(WORST)
+        return verdict, -len(self.extent.kept)
+
+
+class Doubt(NamedTuple):
+    """Why a case is inconclusive."""
+
+    gate: Gate
+    reason: str
+    trial: TrialName | None = None
+    cause: Cause | None = None
+
+
+Mark = Verdict | Status  # a verdict, or else passed or inconclusive
+
+
+class GridRow(NamedTuple):
+    statement: Statement
+    marks: Mapping[str, Mark | None]  # by the column of a fault; None where it does not apply
+
+
+class Replay(NamedTuple):
+    name: TrialName
+    trial: Trial
+    committed: Sequence[Statement]  # those that made its changes durable
+
+
+class Judgement(NamedTuple):
+    """What one gate made of one case."""
+
+    gate: Gate
+    trials: int = 0
+    findings: Sequence[Finding] = ()
+    doubts: Sequence[Doubt] = ()
+    notes: Sequence[str] = ()
+    grid: Sequence[GridRow] = ()
+    replay: Replay | Overlap | None = None
+    masked: Sequence[str] = ()  # columns
+    dropped_a_transaction: bool = False  # in some trial
+
+    def then(self, later: "Judgement") -> "Judgement":
+        """This and a later one together. A reason for doubt is given once."""
+        doubts: dict[str, Doubt] = {}
+        for doubt in (*self.doubts, *later.doubts):
+            doubts.setdefault(doubt.reason, doubt)
+        return Judgement(
+            later.gate,
+            self.trials + later.trials,
+            sorted((*self.findings, *later.findings), key=lambda finding: finding.rank),
+            tuple(doubts.values()),
+            (*self.notes, *later.notes),
+            later.grid or self.grid,
+            later.replay or self.replay,
+            (*self.masked, *later.masked),
+            self.dropped_a_transaction or later.dropped_a_transaction,
+        )
+
+
+class Result(NamedTuple):
+    """One case, as far as it has got."""
+
+    case: Case
+    clean: Trial
+    judgement: Judgement
+    test: str = ""  # under watch: the one that made the call
+    command: Sequence[str] = ()  # and the words that sweep it again
+
+    def then(self, later: Judgement) -> "Result":
+        return self._replace(judgement=self.judgement.then(later))
+
+    @property
+    def goes_on(self) -> bool:
+        return self.status is Status.PASSED
+
+    @property
+    def has_the_right_reply(self) -> bool:
+        """It passed the response gate, with not even a known finding."""
+        gates = [finding.gate for finding in self.judgement.findings]
+        return Gate.RESPONSE not in gates + [doubt.gate for doubt in self.judgement.doubts]
+
+    @property
+    def status(self) -> Status:
+        if any(finding.known is None for finding in self.judgement.findings):
+            return Status.FAILED
+        return Status.INCONCLUSIVE if self.judgement.doubts else Status.PASSED
+
+    @property
+    def explanation(self) -> tuple[str, str]:
+        """If the clean run stopped the case: the traceback of an unexpected error, and what was printed."""
+        if self.goes_on or self.judgement.gate.includes(Gate.FAULTS):
+            return "", ""
+        outcome, is_unexpected = self.clean.outcome, any(f.expected_by for f in self.judgement.findings)
+        return outcome.traceback if is_unexpected else "", outcome.printed
+
+
+class Census(NamedTuple):
+    """What became of the calls that watch saw."""
+
+    calls: int
+    swept: int
+    repeats: int  # of a call that was swept
+    wrote_nothing: int
+    trials: int
+    unjudged: Mapping[str, int]  # calls, by a verdict that only a suite judges
+    causes: Mapping[str, int]  # calls that are inconclusive
+    doubt: str | None = None  # about the run as a whole
+    error: str | None = None  # such as a command that failed
+
+
+class Report(NamedTuple):
+    implementation: str
+    gate: Gate
+    results: Sequence[Result]
+    masked: Sequence[str]
+    ignored: Sequence[str]
+    notes: Sequence[str]
+    census: Census | None = None
+
+    @property
+    def trials(self) -> int:
+        return self.census.trials if self.census else sum(result.judgement.trials for result in self.results)
+
+    def cases_that(self, status: Status) -> int:
+        return sum(result.status is status for result in self.results)

@@ -1,0 +1,118 @@
+"""What the faults and races gates ran, as values. Judging needs nothing else."""
+
+from collections.abc import Sequence, Set
+from itertools import count
+from typing import NamedTuple
+
+from effectgate.model.case import Case
+from effectgate.model.outcome import ANSWERS, Outcome
+from effectgate.model.state import State
+from effectgate.model.statement import Statement
+from effectgate.model.trial import Faulted, Raced, Schedule, Trial
+from effectgate.model.words import Clock
+from effectgate.worker.faults.injections import Fault
+
+
+class Run(NamedTuple):
+    """How one or two callers ended."""
+
+    outcomes: Sequence[Outcome | None]  # by caller; None for one that took no part
+    state: State
+
+    @classmethod
+    def of(cls, trial: Trial) -> "Run":
+        return cls((trial.outcome,), trial.state)
+
+
+class Attempt(NamedTuple):
+    """One trial under a fault."""
+
+    fault: Fault
+    trial: Trial
+    hit: int | None  # the statement that it disturbed
+    spared: tuple[int, ...] = ()  # statements before that, which ran under it unharmed
+
+    @property
+    def has_answered(self) -> bool:
+        return self.trial.outcome.ended in ANSWERS and not self.fault.kind.cuts_short
+
+
+class History(NamedTuple):
+    """The trials of one case."""
+
+    case: Case
+    clean: Trial
+    is_example: bool  # of a success or a refusal: it passed the response gate
+    held: Set[str] = frozenset()  # words of the start
+    repeats: tuple[Trial, ...] = ()  # further clean runs
+    attempts: tuple[Attempt, ...] | None = None  # None if it was not swept
+
+    @property
+    def plan(self) -> Trial:
+        """The clean run that faults are aimed by. Unlike the first, nothing was observed in it."""
+        return self.repeats[0]
+
+    @property
+    def clean_runs(self) -> tuple[Trial, ...]:
+        return (self.clean, *self.repeats)
+
+    def with_repeat(self, trial: Trial) -> "History":
+        return self._replace(repeats=(*self.repeats, trial))
+
+    @property
+    def clock(self) -> Clock:
+        return max(trial.clock for trial in self.clean_runs)
+
+
+def name_of(case: Case, fault: Fault) -> Faulted:
+    return Faulted(case.id, fault.kind, fault.held, fault.target.number)
+
+
+class Play(NamedTuple):
+    """One run of a schedule."""
+
+    schedule: Schedule
+    order: tuple[int, ...]  # the caller of each statement
+    outcomes: Sequence[Outcome]  # by caller
+    state: State
+    trouble: str | None = None  # why it can't be judged
+    clock: Clock = Clock()
+
+    @property
+    def run(self) -> Run:
+        return Run(self.outcomes, self.state)
+
+    @property
+    def steps(self) -> list[tuple[int, Statement | None]]:
+        """Each caller in turn, with its statement if that was recorded."""
+        statements = [map(outcome.by_number.get, count(1)) for outcome in self.outcomes]
+        return [(caller, next(statements[caller])) for caller in self.order]
+
+
+class Pair(NamedTuple):
+    alone: tuple[History, History]  # for the clean runs of each
+    # With "before", those come after both callers' own. These are the runs that came after just one.
+    unpaired: tuple[Trial, ...] = ()
+
+    @property
+    def cases(self) -> tuple[Case, Case]:
+        return self.alone[0].case, self.alone[1].case
+
+    @property
+    def orders(self) -> tuple[Schedule, ...]:
+        """The serial schedules. Two callers that are alike have only one."""
+        are_alike = self.cases[0].id == self.cases[1].id and not self.unpaired
+        return (Schedule(0),) if are_alike else (Schedule(0), Schedule(1))
+
+    def name_of(self, schedule: Schedule) -> Raced:
+        return Raced(self.cases[0].id, self.cases[1].id, schedule)
+
+
+class RaceHistory(NamedTuple):
+    """The search for one pair."""
+
+    pair: Pair
+    serial: tuple[Play, ...]  # both orders, and again each time that they were confirmed
+    plays: tuple[Play, ...] = ()  # those that did not plainly pass
+    trials: int = 0
+    stopped_at: int | None = None  # a number of schedules, if there were more than that

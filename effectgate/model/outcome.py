@@ -1,0 +1,114 @@
+"""Turn any reply into JSON values."""
+
+import json
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from effectgate.model.case import Json
+from effectgate.model.state import Listing
+from effectgate.model.statement import Place, Statement
+from effectgate.model.verdicts import Word
+
+TYPE, REPR = "<type>", "<repr>"
+
+
+def same(one: Json, other: Json) -> bool:
+    """Equality in which 1, 1.0 and true all differ."""
+    return json.dumps(one, sort_keys=True) == json.dumps(other, sort_keys=True)
+
+
+HTTP, EXIT = "HTTP response", "exit"
+
+
+class Reading(NamedTuple):
+    value: Json = None
+    claims_success: bool | None = None  # None unless the suite, a status or an exit code says
+
+
+def is_http(value: Json) -> bool:
+    """Whether a reply was read as an HTTP response."""
+    return isinstance(value, dict) and value.get(TYPE) == HTTP
+
+
+class Ending(Word):
+    RETURNED = "returned"
+    RAISED = "raised"
+    KILLED = "killed"
+    DIED = "died"
+    TIMED_OUT = "timed out"
+    STOPPED = "was stopped"  # under watch, by a guard or for want of a copy
+
+
+ANSWERS = (Ending.RETURNED, Ending.RAISED)
+
+
+class Raised(NamedTuple):
+    names: tuple[str, ...]  # its class first, then every other name that `raises` may use
+    text: str
+    place: Place
+
+
+class Observation(NamedTuple):
+    """What the connection that the function received had to say."""
+
+    settings: Mapping[str, Json]
+    in_transaction: bool
+    rows: Mapping[str, Listing]
+
+
+class Sighting(NamedTuple):
+    """What watch can tell of a call without disturbing it, and so of the real one too."""
+
+    ending: str
+    tables: frozenset[str]  # that it tried to write to
+    is_unfinished: bool = False  # in a trial: it left writes for someone else to commit
+
+
+class Outcome(NamedTuple):
+    ended: Ending
+    reply: Json = None
+    raised: Raised | None = None  # also for sys.exit(0), which ends as a return
+    reading: Reading = Reading()
+    statements: tuple[Statement, ...] = ()
+    statement_count: int = 0
+    fault_fired: bool = False
+    file_changes: Mapping[str, Statement] = {}  # the last one to each file or folder that was there
+    inner_rows: int = 0  # how many of the statements are such
+    unwatched_driver: str | None = None  # if one has opened a database of the state
+    left_open: bool = False
+    opened_by: Statement | None = None
+    dropped_a_transaction: bool = False  # its writes were undone only because the connection was collected
+    observation: Observation | None = None
+    still_running: tuple[str, ...] = ()  # threads and tasks, if the call lingered
+    late_statements: tuple[Statement, ...] = ()  # theirs, after the reply
+    libraries: tuple[str, ...] = ()  # that it imported; this and the next two only if the call is explained
+    traceback: str = ""
+    printed: str = ""
+    exit_status: int | None = None  # if it died
+    timeout: float = 0  # if it timed out
+    sighting: Sighting | None = None
+
+    @property
+    def by_number(self) -> Mapping[int, Statement]:
+        """A long executemany leaves gaps."""
+        return {statement.number: statement for statement in self.statements}
+
+    @property
+    def outside_calls(self) -> list[Statement]:
+        """One that was failed counts as not made."""
+        return [statement for statement in self.statements if statement.outside and not statement.error]
+
+    @property
+    def sql_count(self) -> int:
+        """`statement_count` includes the outside calls, since they are numbered too."""
+        return self.statement_count - sum(bool(statement.outside) for statement in self.statements)
+
+    @property
+    def manner(self) -> tuple[object, ...]:
+        """How it ended, leaving out the reply's value and the exception's text."""
+        return self.ended, self.raised and self.raised.names, self.reading.claims_success
+
+    @property
+    def needs_the_table_of_claims(self) -> bool:
+        """It returned, and neither the suite, a status nor an exit code says what that claims."""
+        return self.ended is Ending.RETURNED and self.reading.claims_success is None

@@ -1,0 +1,87 @@
+"""A step of a call: a statement that SQLite ran, an outside call, or a change to a file."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from effectgate.model.state import Listing
+
+FIRST_WORD = re.compile(r"(?:[\s;]+|--[^\n]*|/\*.*?\*/)*(\w*)", re.DOTALL)
+ANY_TABLE = "?"
+MAX_LINES = 4  # of a place
+ENDINGS = ("COMMIT", "END", "RELEASE", "ROLLBACK")
+CHANGES_ROWS = ("INSERT", "UPDATE", "DELETE", "REPLACE")
+TAKES_THE_WRITE_LOCK = re.compile(r"(?i)\s*BEGIN\s+(IMMEDIATE|EXCLUSIVE)")
+# These change or read only the connection's own memory.
+STAYS_IN_THE_CONNECTION = re.compile(
+    r"(?i)\s*(BEGIN(\s+DEFERRED)?(\s+TRANSACTION)?\W*$|SAVEPOINT\b|PRAGMA\s+("
+    r"(defer_)?foreign_keys|busy_timeout|read_uncommitted|legacy_alter_table|database_list"
+    r"|recursive_triggers|query_only|case_sensitive_like|trusted_schema|compile_options)\b)"
+)
+
+
+class Place(NamedTuple):
+    """Where something happened, as file:line."""
+
+    lines: tuple[str, ...] = ()  # the user's own, innermost first
+    application: tuple[str, ...] = ()  # those of an installed application that they have called
+    stack: tuple[str, ...] = ()  # every frame, if the call was asked for that
+
+    @property
+    def innermost(self) -> str:
+        return next(iter(self.application or self.lines), "")
+
+    def shown(self, depth: int = 1) -> str:
+        """With that many lines of each."""
+        return " < ".join((*self.application[:depth], *self.lines[:depth]))
+
+
+class Statement(NamedTuple):
+    number: int  # 0 for a change to a file, since trials are named by these numbers
+    sql: str  # or what a report shows for another step
+    place: Place = Place()
+    in_transaction: bool = False
+    authorizations: int = 0  # calls of the authorizer that led up to it; 0 if it can't be denied
+    touches_database: bool = True  # if not, it has no real way to fail
+    on_disk: bool = True  # its connection has a file of the trial's folder open
+    has_the_write_lock: bool = False  # as it starts, its connection has it, on the only database that is open
+    reads: frozenset[str] = frozenset()  # tables
+    writes: frozenset[str] = frozenset()  # tables that it may write to
+    commits: frozenset[str] = frozenset()  # tables whose changes it made durable
+    is_inner_row: bool = False  # of an executemany in a transaction: not among its first two or last two
+    is_last: bool = False
+    can_be_interrupted: bool = False  # as the code asks for it; known only if the suite has "interrupts"
+    error: str | None = None
+    under_fault: bool = False  # in a race: it met the other caller's lock
+    rows: Mapping[str, Listing] | None = None  # as its connection saw them after the error
+    position: float = 0  # in its own trial. Its number may be changed to the clean run's.
+    outside: str | None = None  # the name of the outside call that this is
+    wording: int = 0  # a hash of that call's arguments, which may be secret
+    file: str | None = None  # the path of the file that this step has lost
+
+
+class Draft:
+    """A Statement while the probe is still learning about it. It never leaves the worker."""
+
+    authorizations = 0
+    reads: frozenset[str] = frozenset()
+    writes: frozenset[str] = frozenset()
+    commits: frozenset[str] = frozenset()
+    error: str | None = None
+    touches_database = on_disk = True
+    under_fault = is_inner_row = has_the_write_lock = can_be_interrupted = False
+    rows: Mapping[str, Listing] | None = None
+    outside: str | None = None
+    wording = 0
+
+    def __init__(self, number: int, sql: str, place: Place, in_transaction: bool) -> None:
+        self.number, self.sql, self.place, self.in_transaction = number, sql, place, in_transaction
+
+    def frozen(self, is_last: bool = False) -> Statement:
+        return Statement(**vars(self), position=self.number, is_last=is_last)
+
+
+def verb(sql: str) -> str:
+    """The first keyword, or nothing if the text is all comment."""
+    found = FIRST_WORD.match(sql)
+    return found[1].upper() if found else ""

@@ -1,0 +1,101 @@
+"""What running gives, as values."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+from urllib.parse import quote
+
+from effectgate.model.outcome import Outcome
+from effectgate.model.state import Listing, Part, State, Table
+from effectgate.model.words import Clock
+from effectgate.worker.faults.injections import Kind
+
+CALLERS = "AB"
+
+
+class Schedule(NamedTuple):
+    first: int
+    preemptions: tuple[int, ...] = ()  # after how many statements, in all, the turn is taken away
+
+    def __str__(self) -> str:
+        return ".".join([CALLERS[self.first], *map(str, self.preemptions)])
+
+
+class Clean(NamedTuple):
+    case: str
+
+    def __str__(self) -> str:
+        return f"{_escaped(self.case)}/clean"
+
+
+class Faulted(NamedTuple):
+    case: str
+    kind: Kind
+    held: bool
+    statement: int
+
+    def __str__(self) -> str:
+        return f"{_escaped(self.case)}/{_fault_name(self.kind, self.held)}/{self.statement}"
+
+
+class Raced(NamedTuple):
+    case: str
+    partner: str
+    schedule: Schedule
+
+    def __str__(self) -> str:
+        return f"{_escaped(self.case)}/race/{_escaped(self.partner)}/{self.schedule}"
+
+
+TrialName = Clean | Faulted | Raced
+
+
+def _fault_name(kind: Kind, held: bool) -> str:
+    return f"{kind.name}-held" if held else kind.name
+
+
+def _escaped(case: str) -> str:
+    """So that a name can be printed, pasted and split again, whatever the id holds."""
+    return "".join(
+        c if c.isprintable() and c not in "%/" else quote(c, "", errors="surrogatepass") for c in case
+    )
+
+
+EACH_IMPORT_WRITES = 'each import changes the database anew; move that to "setup", or use "ignore"'
+
+
+class Start(NamedTuple):
+    """What the setup and the import left. Every trial begins here."""
+
+    folder: str
+    import_source: str  # the folder that an import must see, so that it leaves the start
+    imports_once: bool  # calls are forked from a worker that has imported the code
+    tables: Mapping[Part, Table]
+    rows: Mapping[str, Listing]  # of the tables that the suite's "start" lists
+    words: frozenset[str] = frozenset()  # that the first rows of each table hold
+    libraries: tuple[str, ...] = ()  # that a call would import, and its worker imports first
+    restarts: bool = False  # the import looks at the database, so a repeated request needs one of its own
+
+    @property
+    def changes_with_each_import(self) -> bool:
+        return not self.imports_once and self.import_source != self.folder
+
+
+class Trial(NamedTuple):
+    outcome: Outcome
+    state: State
+    reopened: Mapping[str, Listing]  # the tables that the call asked to observe
+    bench: int = 0
+    clock: Clock = Clock()  # when it was over
+    resend: "Trial | None" = None  # the same request again, on what this one left
+    left_out: frozenset[Part] = frozenset()  # of a resend: "before" wrote to them, as it did the first time
+
+    @property
+    def final_state(self) -> State:
+        """After the resend, if there was one, and less the tables that it leaves out."""
+        return self.resend.state.without(self.resend.left_out) if self.resend else self.state
+
+    @property
+    def outline(self) -> object:
+        """How it ended, and how many rows it changed. The rows themselves may hold times and tokens."""
+        changes = self.state.changes
+        return self.outcome.ended, {part: (c.removed.total, c.added.total) for part, c in changes.items()}

@@ -1,0 +1,265 @@
+"""The report as JSON, in format 1."""
+
+import json
+import math
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+
+from effectgate.judge.blame import replay_of
+from effectgate.model.case import ANY_REPLY, Case, Json
+from effectgate.model.finding import Aftermath, Finding, GridRow, Overlap, Replay, Report, Result
+from effectgate.model.history import Run
+from effectgate.model.outcome import Ending, Outcome, same
+from effectgate.model.state import MAX_LISTED_ROWS, Cell, Change, Listing, Long, Part
+from effectgate.model.statement import Statement
+from effectgate.model.trial import CALLERS
+from effectgate.model.verdicts import Status
+from effectgate.report.phrases import end_of
+
+FORMAT = 1
+WIDTH = 80
+MAX_VALUE_LENGTH = 1000
+
+Object = dict[str, Json]
+
+
+def as_json(report: Report) -> str:
+    document = {
+        "format": FORMAT,
+        "implementation": report.implementation,
+        "gate": str(report.gate),
+        **{str(status): report.cases_that(status) for status in Status},
+        "trials": report.trials,
+        "masked": list(report.masked),
+        "ignored": list(report.ignored),
+        "notes": list(report.notes),
+        **({"watch": report.census._asdict()} if report.census else {}),
+        "cases": [_case(result) for result in report.results],
+    }
+    return _laid_out(document)
+
+
+def is_a_report(path: str) -> bool:
+    with open(path, "rb") as file, suppress(ValueError, RecursionError):
+        document = json.load(file)
+        return isinstance(document, dict) and document.keys() >= {"format", "gate", "passed", "cases"}
+    return False
+
+
+def write_json(path: str, report: Report | None) -> None:
+    """Without a report, the file is left empty."""
+    os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
+    with open(path, "w", encoding="utf-8") as file:
+        file.write(f"{as_json(report)}\n" if report else "")
+
+
+def _laid_out(value: Json, indent: str = "") -> str:
+    """Whatever fits on a line stays on one, so that rows read as rows."""
+    flat = json.dumps(value)
+    if len(indent) + len(flat) <= WIDTH or not isinstance(value, (dict, list)) or not value:
+        return flat
+    inner = indent + "  "
+    if isinstance(value, dict):
+        members = [f"{json.dumps(key)}: {_laid_out(item, inner)}" for key, item in value.items()]
+    else:
+        members = [_laid_out(item, inner) for item in value]
+    return f"{flat[0]}\n{inner}" + f",\n{inner}".join(members) + f"\n{indent}{flat[-1]}"
+
+
+def _present(facts: Object) -> Object:
+    return {key: fact for key, fact in facts.items() if fact}
+
+
+def _case(result: Result) -> Object:
+    case, clean, judgement, test, command = result
+    seen, replay = clean.outcome.observation, judgement.replay
+    traceback, printed = result.explanation
+    return {
+        "id": case.id,
+        "kind": case.kind,
+        "status": str(result.status),
+        "gate": str(judgement.gate),
+        "trials": judgement.trials,
+        "request": case.request,
+        "seam": case.seam,
+        "reply": _reply(clean.outcome),
+        "connection": seen and seen.settings,
+        "same_connection": seen and _tables(seen.rows),
+        "in_transaction": seen.in_transaction if seen else clean.outcome.left_open,
+        "reopened": _tables(clean.reopened),
+        "changes": _changes(clean.state.changes),
+        "statements": clean.outcome.sql_count,
+        "trace": _trace(clean.outcome),
+        "findings": [_finding(finding) for finding in judgement.findings],
+        "inconclusive": [
+            {"gate": str(doubt.gate), "reason": doubt.reason, "trial": doubt.trial and str(doubt.trial)}
+            | _present({"cause": doubt.cause and str(doubt.cause)})
+            for doubt in judgement.doubts
+        ],
+        **_present(
+            {
+                "test": test,
+                "command": list(command),
+                "dropped_a_transaction": judgement.dropped_a_transaction,
+                "traceback": traceback,
+                "printed": "\n".join(end_of(printed)),
+                "replay": replay and _replay(replay),
+                "grid": [_grid_row(row) for row in judgement.grid],
+            }
+        ),
+    }
+
+
+def _finding(finding: Finding) -> Object:
+    left, tables = finding.aftermath, finding.tables or {}
+    facts = {
+        "gate": str(finding.gate),
+        "verdict": str(finding.verdict),
+        "trial": str(finding.trial),
+        "message": finding.message,
+        "trials": finding.tally and finding.tally.trials,
+        "faults": finding.tally and finding.tally.columns,
+        **(_aftermath(left) if left else {}),
+        **(_overlap(finding.overlap) if finding.overlap else {}),
+        "hint": finding.hint,
+        "killed": left and left.killed and _statement(left.killed),
+        "stopped": left and left.stopped and _statement(left.stopped),
+        "expected": finding.expected_by and _expected_reply(finding.expected_by),
+        "tables": {
+            name: {"expected": _rows(expected), "found": found and _rows(found)}
+            for name, (expected, found) in tables.items()
+        },
+        "known": finding.known,
+        "accept": finding.entry,
+        "also": list(finding.also),
+    }
+    return _present(facts)
+
+
+def _aftermath(left: Aftermath) -> Object:
+    opened = left.outcome.opened_by
+    return {
+        "committed_at": next(iter(left.committed[0].place.lines), None) if left.committed else None,
+        "committed": [_statement(statement) for statement in left.committed],
+        "opened": opened and _statement(opened),
+        "failed": left.failed and _statement(left.failed),
+        "reply": _reply(left.outcome),
+        "kept": _changes(left.kept),
+        "missing": _changes(left.missing),
+        "damage": list(left.damage),
+        "escaped": [_statement(step) for step in left.escaped],
+        "reply_was_lost": left.is_unheard,
+        "repeat": left.resend and _present(_aftermath(left.resend) | {"kept": None}),
+        "steps": [_statement(step) for _, step in left.steps] if left.escaped else None,
+    }
+
+
+def _overlap(overlap: Overlap) -> Object:
+    name, play = overlap.name, overlap.play
+    return {
+        "callers": dict(zip(CALLERS, (name.case, name.partner))),
+        "preemptions": len(play.schedule.preemptions),
+        "schedule": [{"caller": CALLERS[caller], **_statement(s)} for caller, s in play.steps if s],
+        **_run(play.run),
+        **_present({"serial": [{"order": order, **_run(run)} for order, run in overlap.serial]}),
+    }
+
+
+def _run(run: Run) -> Object:
+    replies = {caller: _reply(outcome) for caller, outcome in zip(CALLERS, run.outcomes) if outcome}
+    return {"replies": replies, "kept": _changes(run.state.changes)}
+
+
+def _replay(replay: Replay | Overlap) -> Object:
+    if isinstance(replay, Overlap):
+        return {"trial": str(replay.name), **_overlap(replay)}
+    outcome, kept = replay.trial.outcome, _changes(replay.trial.state.changes)
+    resend = replay.trial.resend
+    committed = [_statement(commit) | {"stack": list(commit.place.stack)} for commit in replay.committed]
+    facts = {"trial": str(replay.name), "trace": _trace(outcome), "reply": _reply(outcome), "kept": kept}
+    return facts | _present(
+        {
+            "committed": committed,
+            "lost_files": dict(replay.trial.state.lost_files),
+            "traceback": outcome.traceback,
+            "printed": outcome.printed,
+            "repeat": resend and _replay(replay_of(replay.name, resend)),
+        }
+    )
+
+
+def _grid_row(row: GridRow) -> Object:
+    marks = {
+        column: "pass" if mark is Status.PASSED else mark and str(mark) for column, mark in row.marks.items()
+    }
+    return _statement(row.statement) | {"faults": marks}
+
+
+def _trace(outcome: Outcome) -> list[Object]:
+    return [_statement(statement) for statement in outcome.statements[:MAX_LISTED_ROWS]]
+
+
+def _statement(statement: Statement) -> Object:
+    rows = _tables(statement.rows or {})
+    return {
+        "number": statement.number or None,
+        "sql": statement.sql,
+        **_present({"outside": statement.outside, "file": statement.file}),
+        "at": list(statement.place.lines),
+        **_present({"application": list(statement.place.application)}),
+        "in_transaction": statement.in_transaction,
+        **_present({"commits": sorted(statement.commits), "error": statement.error, "rows": rows}),
+    }
+
+
+def _reply(outcome: Outcome) -> Object:
+    if raised := outcome.raised:
+        where = {
+            "at": next(iter(raised.place.lines), None),
+            **_present({"application": next(iter(raised.place.application), None)}),
+        }
+        return {"raised": raised.names[0], "message": raised.text, **where}
+    if outcome.ended is Ending.RETURNED:
+        read = outcome.reading.value
+        return {"returned": outcome.reply} | ({} if same(read, outcome.reply) else {"read_as": read})
+    return {"ended": str(outcome.ended), "exit_status": outcome.exit_status}
+
+
+def _expected_reply(case: Case) -> Object:
+    if case.raises:
+        return {"raised": case.raises}
+    return {"returned_anything": True} if case.response is ANY_REPLY else {"returned": case.response}
+
+
+def _changes(changes: Mapping[Part, Change]) -> Object:
+    return {
+        str(part): {
+            "columns": list(change.table.columns),
+            "key": list(change.table.primary_key),
+            "removed": _rows(change.removed),
+            "added": _rows(change.added),
+        }
+        for part, change in changes.items()
+    }
+
+
+def _tables(tables: Mapping[str, Listing]) -> Object:
+    return {name: _rows(listing) for name, listing in tables.items()}
+
+
+def _rows(listing: Listing) -> Json:
+    if listing.total > MAX_LISTED_ROWS:
+        return {"count": listing.total}
+    return [list(map(_cell, row)) for row in listing.rows]
+
+
+def _cell(cell: Cell) -> Json:
+    value = cell.value
+    if isinstance(value, (str, bytes)) and len(value) > MAX_VALUE_LENGTH:
+        value = Long.of(value)
+    if isinstance(value, Long):
+        return {cell.type: value.length, "sha256": value.sha256}
+    if isinstance(value, float) and math.isinf(value):
+        return {"real": str(value)}
+    return {"hex": value.hex()} if isinstance(value, bytes) else value

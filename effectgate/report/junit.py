@@ -1,0 +1,85 @@
+"""The report as JUnit XML."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+from xml.etree import ElementTree
+
+from effectgate.model.finding import Judgement, Report
+from effectgate.report.phrases import printable
+from effectgate.report.text import Command, case_lines, footnotes
+
+
+class Test(NamedTuple):
+    name: str
+    element: str | None
+    message: str
+    lines: Sequence[str]
+    seconds: float = 0
+
+
+def is_a_report(path: str) -> bool:
+    try:
+        return ElementTree.parse(path).getroot().tag in ("testsuites", "testsuite")
+    except (ElementTree.ParseError, LookupError, ValueError):  # the last two for its encoding
+        return False
+
+
+def write_junit(path: str, report: Report, command: Command, seconds: Sequence[float]) -> None:
+    """`seconds` has the time of each case."""
+    tests = [
+        # Backslashes are doubled, so that an id with a control character can't collide with its own escape.
+        Test(
+            r.case.id.replace("\\", "\\\\"),
+            *_element(r.judgement),
+            [*case_lines(r, command), *footnotes(report)],
+            its_seconds,
+        )
+        for r, its_seconds in zip(report.results, seconds)
+    ]
+    # Or a watch that checked nothing would be green.
+    if report.census and (problem := report.census.error or report.census.doubt):
+        tests.append(Test("run", "error", problem, [problem, *footnotes(report)]))
+    package = f"effectgate.{report.gate}"
+    # Jenkins takes what follows the last dot for the class.
+    classname = f"{package}.{report.implementation.replace('.', '_')}"
+    _write(path, f"{package}.{report.implementation}", classname, tests)
+
+
+def write_junit_error(path: str, lines: Sequence[str]) -> None:
+    """Or else the report of an earlier run would stand for this one."""
+    with suppress(OSError):
+        _write(
+            path, "effectgate", "effectgate.run", [Test("run", "error", f"could not run: {lines[0]}", lines)]
+        )
+
+
+def _element(judgement: Judgement) -> tuple[str | None, str]:
+    if new := [finding for finding in judgement.findings if finding.known is None]:
+        return "failure", f"{new[0].verdict}: {new[0].message}"
+    if judgement.doubts:  # an error, because most viewers show a skip as green
+        return "error", f"inconclusive: {judgement.doubts[0].reason}"
+    return ("skipped", f"known: {judgement.findings[0].known}") if judgement.findings else (None, "")
+
+
+def _write(path: str, suite: str, classname: str, tests: Sequence[Test]) -> None:
+    elements = [test.element for test in tests]
+    totals = {"tests": len(tests), "failures": elements.count("failure")}
+    totals |= {"errors": elements.count("error"), "skipped": elements.count("skipped")}
+    attributes = {"name": printable(suite)} | {key: str(total) for key, total in totals.items()}
+    root = ElementTree.Element("testsuites")
+    parent = ElementTree.SubElement(
+        root, "testsuite", attributes, time=f"{sum(t.seconds for t in tests):.3f}"
+    )
+    for name, element, message, lines, seconds in tests:
+        test = ElementTree.SubElement(
+            parent, "testcase", classname=printable(classname), name=printable(name)
+        )
+        test.set("time", f"{seconds:.3f}")
+        child = ElementTree.SubElement(test, element or "system-out")
+        child.text = "\n".join(map(printable, lines))
+        if element:
+            child.set("message", printable(message))
+    os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
+    ElementTree.ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)

@@ -1,0 +1,276 @@
+"""The report as text."""
+
+import json
+import re
+import shlex
+import sys
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from effectgate.judge.blame import replay_of
+from effectgate.judge.escapes import steps_of
+from effectgate.model.finding import (
+    Aftermath,
+    Census,
+    Doubt,
+    Finding,
+    GridRow,
+    Overlap,
+    Replay,
+    Report,
+    Result,
+)
+from effectgate.model.history import Run
+from effectgate.model.state import MAX_LISTED_ROWS, shortened
+from effectgate.model.statement import MAX_LINES, Statement
+from effectgate.model.trial import CALLERS
+from effectgate.model.verdicts import Cause, Gate, Status, Verdict
+from effectgate.report import phrases
+from effectgate.report.phrases import block, counted, field, printable
+
+SQL_WIDTH = 76
+GRID_SQL_WIDTH = 48
+MAX_FINDINGS = 3
+MAX_GRID_ROWS = 40
+COLOURS = {"pass": 32, "FAIL": 31, "KNOWN": 33, "INCONCLUSIVE": 33}
+MARKS: dict[object, str] = {None: "-", Status.PASSED: ".", Status.INCONCLUSIVE: "?"}
+
+Lines = Iterator[str]
+Command = Sequence[str]  # the words that start this run again, less the choice of trials
+
+
+def as_text(report: Report, command: Command, colour: bool) -> str:
+    lines: list[str] = []
+    causes = Counter[Cause | None]()
+    for result in report.results:
+        if result.status is Status.INCONCLUSIVE and report.census:
+            causes[cause := result.judgement.doubts[0].cause] += 1
+            if causes[cause] > MAX_FINDINGS:
+                continue
+        own = list(case_lines(result, command))
+        if len(own) > 1:
+            own = [*([""] if lines and lines[-1] else []), *own, ""]
+        lines += own
+    lines += footnotes(report)
+    counts = ", ".join(f"{report.cases_that(status)} {status}" for status in Status)
+    lines.append(f"{report.implementation}, {report.gate} gate: {counts} ({counted(report.trials, 'trial')})")
+    return "\n".join(_coloured(line) if colour else line for line in map(printable, lines))
+
+
+def flag(name: str, value: str) -> list[str]:
+    return [f"--{name}={value}"] if value.startswith("-") else [f"--{name}", value]
+
+
+def _coloured(line: str) -> str:
+    word, space, rest = line.partition(" ")
+    return f"\033[{COLOURS[word]}m{word}\033[0m{space}{rest}" if word in COLOURS else line
+
+
+def footnotes(report: Report) -> Lines:
+    for label, names in (("masked", report.masked), ("ignored", report.ignored)):
+        if names:
+            yield f"{label}: {', '.join(names)}"
+    yield from (f"note: {note}" for note in report.notes)
+    if report.census:
+        yield from _census(report.census)
+
+
+def _census(census: Census) -> Lines:
+    def tally(counts: Mapping[str, int]) -> str:
+        return ", ".join(f"{count:,} {name}" for name, count in counts.items())
+
+    fates = {
+        "swept": census.swept,
+        "like one that was": census.repeats,
+        "wrote nothing": census.wrote_nothing,
+    }
+    if unswept := census.calls - sum(fates.values()):
+        fates["could not be swept"] = unswept
+    yield f"{counted(census.calls, 'call')}: {tally(fates)}"
+    if census.doubt:
+        yield f"INCONCLUSIVE  {census.doubt}"
+    if census.unjudged:
+        yield f"not judged, since they depend on fixtures: {tally(census.unjudged)}; a suite judges them"
+    if census.causes:
+        more = "; --json lists them all" * (max(census.causes.values()) > MAX_FINDINGS)
+        yield f"inconclusive, by cause: {tally(census.causes)}{more}"
+
+
+def case_lines(result: Result, command: Command) -> Lines:
+    judgement, findings = result.judgement, result.judgement.findings
+    # New findings first. They come worst first, and each verdict gets a place.
+    ranked = sorted(findings, key=lambda finding: finding.known is not None)
+    firsts = {finding.verdict: finding for finding in reversed(ranked)}
+    shown = [f for n, f in enumerate(ranked) if n < MAX_FINDINGS or result.test or f is firsts[f.verdict]]
+    for index, finding in enumerate(shown):
+        if index:
+            yield ""
+        yield from _finding(result, finding, command)
+    if rest := len(ranked) - len(shown):
+        yield f"  ... and {counted(rest, 'more finding')}, which --json lists"
+    if judgement.grid and result.status is Status.FAILED:
+        yield ""
+        yield from _grid(judgement.grid)
+    for doubt in judgement.doubts:
+        yield f"INCONCLUSIVE  {result.case.id}: {doubt.reason}"
+        if doubt.trial or result.command:
+            yield _replay_line(result, command, doubt)
+    if not findings and not judgement.doubts:
+        yield f"pass  {result.case.id}  {_covered(result)}"
+    if judgement.replay:
+        yield from _replay(judgement.replay, has_findings=bool(findings))
+    else:
+        yield from phrases.explanation(*result.explanation, is_whole=False)
+
+
+def _covered(result: Result) -> str:
+    """So that a request which was only redirected, say, does not pass unnoticed."""
+    outcome, changed = result.clean.outcome, ", ".join(sorted(result.clean.state.changed))
+    facts = [phrases.brief_reply(outcome), counted(outcome.sql_count, "statement")]
+    if called := dict.fromkeys(str(call.outside) for call in outcome.outside_calls):
+        facts.append(f"called {shortened(', '.join(called))}")
+    facts.append(f"changed {shortened(changed or 'nothing')}")
+    if result.judgement.dropped_a_transaction:
+        facts.append('dropped a connection in a transaction (if yours lives on, open it in "before")')
+    return "; ".join(facts)
+
+
+def _finding(result: Result, finding: Finding, command: Command) -> Lines:
+    heading = f"{'KNOWN' if finding.known else 'FAIL'}  {result.case.id}: {finding.verdict}"
+    if (tally := finding.tally) and not result.judgement.replay:
+        heading += f", in {tally.trials} of {result.judgement.trials} trials ({', '.join(tally.columns)})"
+    yield heading
+    if finding.known:
+        yield field("accepted", finding.known)
+    if left := finding.aftermath:
+        yield from _blame(left)
+    if finding.expected_by:
+        yield field("expected", phrases.expected_reply(finding.expected_by))
+    for name, (expected, found) in (finding.tables or {}).items():
+        yield field("expected", f"{name}  {phrases.rows(expected, found)}")
+        yield field("found", f"{name}  {phrases.rows(found, expected) if found else 'no such table'}")
+    if left:
+        yield from (field("kept", line) for line in phrases.changes(left.kept))
+        yield from (field("missing", line) for line in phrases.changes(left.missing))
+        yield from (field("damage", line) for line in left.damage)
+    if finding.overlap:
+        yield from _overlap(finding.overlap)
+    yield field("problem", finding.message)
+    if finding.also:
+        yield field("also", f"in {counted(len(finding.also), 'more call')}, such as {finding.also[0]}")
+    if finding.hint:
+        yield field("hint", finding.hint)
+    if finding.verdict is not Verdict.STALE_KNOWN:
+        yield _replay_line(result, command, finding)
+    if finding.entry:
+        yield field("accept", json.dumps(finding.entry, ensure_ascii=False))
+
+
+def _blame(left: Aftermath) -> Lines:
+    yield from _statements(left.steps)
+    yield field("reply", "lost on its way: " * left.is_unheard + phrases.reply(left.outcome))
+    if left.resend:
+        yield field("repeat", "the same request, in a new process:")
+        yield from _blame(left.resend)
+
+
+def _overlap(overlap: Overlap) -> Lines:
+    name, play = overlap.name, overlap.play
+    yield field("callers", f"A is {name.case}, B is {name.partner}")
+    steps = [(CALLERS[caller], s) for caller, s in play.steps if s and not s.is_inner_row]
+    yield from _statements(steps, transcript=True)
+    yield from _run("got", play.run)
+    for order, run in overlap.serial:
+        yield from _run(" then ".join(order), run)
+
+
+def _run(label: str, run: Run) -> Lines:
+    lines = [
+        f"{caller}: {phrases.reply(outcome)}" for caller, outcome in zip(CALLERS, run.outcomes) if outcome
+    ]
+    calls = Counter(call.outside for outcome in run.outcomes if outcome for call in outcome.outside_calls)
+    lines += [f"{name}  called {counted(times, 'time')}" for name, times in calls.items()]
+    yield from block(label, lines + (list(phrases.changes(run.state.changes)) or ["nothing changed"]))
+
+
+def _replay(replay: Replay | Overlap, has_findings: bool) -> Lines:
+    """What a finding has shown already is left out."""
+    if isinstance(replay, Replay):
+        yield f"TRIAL {replay.name}"
+        yield from _transcript(replay, has_findings)
+        if resend := replay.trial.resend:
+            yield f"REPEAT after {replay.name}"
+            yield from _transcript(replay_of(replay.name, resend), has_findings)
+    elif not has_findings:
+        yield f"TRIAL {replay.name}"
+        yield from _overlap(replay)
+
+
+def _transcript(replay: Replay, has_findings: bool) -> Lines:
+    outcome, state = replay.trial.outcome, replay.trial.state
+    steps = steps_of(outcome, state.lost_files)[:MAX_LISTED_ROWS]
+    yield from _statements([("", step) for step in steps], transcript=True)
+    if not has_findings:
+        yield field("reply", phrases.reply(outcome))
+        yield from (field("kept", line) for line in phrases.changes(state.changes))
+    for index, commit in enumerate(replay.committed):
+        if commit.place not in [earlier.place for earlier in replay.committed[:index]]:
+            yield from block(f"stack #{commit.number}", commit.place.stack)
+    yield from phrases.explanation(outcome.traceback, outcome.printed, is_whole=True)
+
+
+def _replay_line(result: Result, command: Command, about: Finding | Doubt) -> str:
+    gate = flag("gate", str(about.gate)) if about.gate is Gate.RESPONSE else []
+    words = result.command or [*command, *gate, *flag("only", str(about.trial))]
+    return field("replay", " ".join(map(_quote_for_cmd if sys.platform == "win32" else shlex.quote, words)))
+
+
+def _quote_for_cmd(word: str) -> str:
+    """Not list2cmdline, which leaves & and | bare, and writes a quote in a way that cmd.exe does not know."""
+    if re.fullmatch(r"[\w./\\:%=-]+", word):
+        return word
+    return '"' + re.sub(r'(\\*)("|\Z)', r"\1\1\2\2", word) + '"'
+
+
+def _sql(statement: Statement, width: int = SQL_WIDTH) -> str:
+    return shortened(" ".join(statement.sql.split()), width)
+
+
+def _statements(steps: Sequence[tuple[str, Statement]], transcript: bool = False) -> Lines:
+    width = max((len(_sql(statement)) for _, statement in steps), default=0)
+    digits = max((len(str(statement.number)) for _, statement in steps), default=0)
+    for index, (label, statement) in enumerate(steps):
+        mark = ("| " if statement.in_transaction else "  ") * transcript
+        where = statement.place.shown(MAX_LINES if label == "escaped" or not (transcript or index) else 1)
+        number = f"#{statement.number}" if statement.number else ""
+        line = f"{number:<{digits + 1}}  {mark}{_sql(statement):<{width}}  {where}"
+        yield field(label, line.rstrip())
+        if statement.error and (transcript or label == "failed"):
+            yield field("", f"{'':{digits + 3 + len(mark)}}{shortened(statement.error)}")
+
+
+def _grid(rows: Sequence[GridRow]) -> Lines:
+    def cells(row: GridRow) -> list[str]:
+        return [MARKS.get(mark, str(mark)) for mark in row.marks.values()]
+
+    columns = list(rows[0].marks)
+    widths = [max(len(name), *(len(cells(row)[n]) for row in rows)) for n, name in enumerate(columns)]
+
+    def line(number: object, marks: Sequence[str], rest: str) -> str:
+        return f"  {number:>3}  {'  '.join(map(str.ljust, marks, widths))}  {rest}".rstrip()
+
+    yield line("#", columns, "(. passed, - does not apply, | in a transaction, * commits)")
+    width = max(len(_sql(row.statement, GRID_SQL_WIDTH)) for row in rows)
+    last = 0
+    for index, row in enumerate(rows):
+        neighbours = rows[max(index - 1, 0) : index + 2]
+        repeats = len(neighbours) == 3 and all(other.marks == row.marks for other in neighbours)
+        if repeats and len(rows) > MAX_GRID_ROWS:
+            continue
+        statement = row.statement
+        if statement.number > last + 1:
+            yield "  ..."
+        last = statement.number
+        mark = "*" if statement.commits else "|" if statement.in_transaction else " "
+        sql, where = _sql(statement, GRID_SQL_WIDTH), statement.place.innermost
+        yield line(statement.number, cells(row), f"{mark} {sql:<{width}}  {where}")

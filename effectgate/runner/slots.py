@@ -1,0 +1,157 @@
+"""A bench is one folder with its workers. A pool spreads work over several."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from effectgate.model.errors import CannotRun
+from effectgate.model.outcome import Ending
+from effectgate.model.program import Program
+from effectgate.runner import folders
+from effectgate.runner.worker_handle import Host
+from effectgate.snapshot import files
+from effectgate.worker.protocol import Greeting, Import, Order, Waiting
+
+Item = TypeVar("Item")
+Done = TypeVar("Done")
+
+
+class Stopped(Exception):
+    """Another thread has ended the run."""
+
+
+def may_fork() -> bool:
+    """Forking is unsafe on macOS, absent on Windows, and some C libraries do not survive it."""
+    return sys.platform == "linux" and not os.environ.get("EFFECTGATE_NO_FORK")
+
+
+class Bench:
+    """Its folder's path is fixed, since Django keeps the one that it saw at import."""
+
+    def __init__(
+        self, index: int, scratch: str, program: Program, timeout: float, new_host: Callable[[Greeting], Host]
+    ) -> None:
+        self.index, self.program, self.new_host = index, program, new_host
+        self.import_timeout = max(6 * timeout, 5)
+        home = os.path.join(scratch, str(index))
+        self.folder, self.temporary = os.path.join(home, "trial"), os.path.join(home, "temporary")
+        self.own_start, self.second_start = os.path.join(home, "start"), os.path.join(home, "second-start")
+        self.hosts: dict[int, Host] = {}  # by caller: a race has two
+        self.imports_temporaries: set[str] = set()
+        self.is_stopped = False
+
+    def host(self, caller: int = 0) -> Host:
+        if caller not in self.hosts or self.hosts[caller].closed.is_set():
+            for folder in (self.folder, self.temporary):
+                os.makedirs(folder, exist_ok=True)
+            greeting = Greeting(self.program, self.folder, self.temporary, may_fork())
+            self.hosts[caller] = self.new_host(greeting)
+        if self.is_stopped:
+            raise Stopped
+        return self.hosts[caller]
+
+    def get_ready(self, what: str, order: Order, caller: int = 0) -> Waiting:
+        """Give an order that is no part of a call. If it does not finish, nothing can be run."""
+        host = self.host(caller)
+        answer = host.ask(order, self.import_timeout)
+        if isinstance(answer, Waiting):
+            return answer
+        if answer.ended is Ending.RETURNED:
+            return Waiting()
+        how = f"ended its process with status {answer.exit_status}; let it return"
+        if answer.ended is Ending.TIMED_OUT:
+            how = f"did not finish in {answer.timeout:g} s; if it is slow, raise --timeout"
+        raise CannotRun(f"{self.program.function.label}: {what} {how}", printed=host.printed.take())
+
+    def run_import(self, source: str, caller: int = 0) -> Waiting:
+        """Import in the worker itself."""
+        host = self.host(caller)
+        folders.refill(self.folder, source)
+        answer = self.get_ready("the import", Import(), caller)
+        host.imported = True
+        self.imports_temporaries.update(os.listdir(self.temporary))
+        return answer
+
+    def preload(self, libraries: tuple[str, ...], start: str, caller: int) -> None:
+        folders.refill(self.folder, start)
+        can_fork = self.get_ready("the import", Import(libraries), caller).can_fork
+        if not can_fork or not files.same_folders(self.folder, start):
+            raise CannotRun(
+                "a module that the call imports acts otherwise each time; set EFFECTGATE_NO_FORK=1"
+            )
+        self.host(caller).libraries = libraries
+        self.imports_temporaries.update(os.listdir(self.temporary))
+
+    def save(self, target: str) -> None:
+        folders.refill(target, self.folder)
+        files.recover(target)
+
+    def stop(self) -> None:
+        """From any thread: end what is running here, and start nothing more."""
+        self.is_stopped = True
+        for host in list(self.hosts.values()):
+            host.kill()
+
+    def close(self) -> None:
+        for host in self.hosts.values():
+            host.close()
+
+
+class Pool:
+    def __init__(self, benches: Sequence[Bench], jobs: int) -> None:
+        self.benches, self.jobs = benches, jobs
+
+    def close(self) -> None:
+        for bench in self.benches:
+            bench.close()
+
+    def map(
+        self,
+        work: Callable[[Bench, Item], Done],
+        items: Sequence[Item],
+        until: Callable[[Done], bool] = lambda _: False,
+    ) -> list[Done]:
+        """Results in the items' order, ending with the first for which `until` holds."""
+        done: dict[int, Done] = {}
+        errors: list[BaseException] = []
+        last = len(items)
+        count = min(self.jobs, len(self.benches), len(items))
+        later = iter(range(count, len(items)))
+        taking = threading.Lock()
+
+        def serve(bench: Bench) -> None:
+            nonlocal last
+            index = bench.index
+            try:
+                while index < last:
+                    done[index] = work(bench, items[index])
+                    with taking:
+                        if until(done[index]):
+                            last = min(last, index + 1)
+                        index = next(later, last)
+            except BaseException as error:
+                errors.insert(0 if isinstance(error, KeyboardInterrupt) else len(errors), error)
+                self._stop()
+
+        threads = [threading.Thread(target=serve, args=(bench,)) for bench in self.benches[1:count]]
+        try:
+            for thread in threads:
+                thread.start()
+            serve(self.benches[0])
+            for thread in threads:
+                thread.join()
+        except BaseException:  # Ctrl-C
+            self._stop()
+            for thread in threading.enumerate():
+                if thread in threads:
+                    thread.join()
+            raise
+        if errors:
+            raise errors[0]
+        return [done[index] for index in range(last)]
+
+    def _stop(self) -> None:
+        for bench in self.benches:
+            bench.stop()

@@ -1,0 +1,168 @@
+"""Start a worker process, talk to it within a time limit, and end it with all that it started."""
+
+import math
+import os
+import pickle
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import IO, Protocol
+
+from effectgate.launch import command_for
+from effectgate.model.errors import CannotRun
+from effectgate.model.outcome import Ending, Outcome
+from effectgate.model.statement import Place
+from effectgate.runner.cleanup import Janitor, kill
+from effectgate.runner.worker_output import Printed
+from effectgate.worker.guards.audit import remedy_for, stopped
+from effectgate.worker.guards.system_calls import MACHINE
+from effectgate.worker.protocol import (
+    BEGINNING,
+    DeniedAt,
+    Exited,
+    Greeting,
+    Message,
+    Order,
+    Refusal,
+    Remarks,
+    Waiting,
+)
+
+if MACHINE:  # its imports exist only on Linux
+    from effectgate.runner.supervisor import Supervisor
+
+# coverage.py would write its data beside the user's code, and count lines that only a fault reaches.
+STARTS_COVERAGE = ("COVERAGE_PROCESS_START", "COVERAGE_PROCESS_CONFIG")
+WATCH = "EFFECTGATE_WATCH"  # a watched test may call assert_atomic, whose workers have their own probe
+
+
+class Process(Protocol):
+    """A worker, which leads a process group."""
+
+    @property
+    def pid(self) -> int: ...
+    @property
+    def stdin(self) -> IO[bytes] | None: ...
+    @property
+    def stdout(self) -> IO[bytes] | None: ...
+    def wait(self) -> int | None: ...
+
+
+# It gets the descriptor for stderr, and that of the line to a supervisor if there is one.
+Launch = Callable[[int, Sequence[int]], Process]
+
+
+def new_interpreter(stderr: int, lines: Sequence[int]) -> Process:
+    return subprocess.Popen(
+        [*command_for("effectgate.worker.main"), *map(str, lines)],
+        pass_fds=lines,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=stderr,
+        env={k: v for k, v in os.environ.items() if k not in (*STARTS_COVERAGE, WATCH)}
+        | {"PYTHONHASHSEED": "0"},
+        start_new_session=True,
+    )
+
+
+class Host:
+    def __init__(self, greeting: Greeting, janitor: Janitor, launch: Launch, remarks: Remarks) -> None:
+        self.janitor, self.remarks, self.has_begun = janitor, remarks, False
+        self.is_watching = greeting.program.is_watching
+        self.imported, self.timed_out, self.deadline = False, False, math.inf
+        self.libraries: tuple[str, ...] = ()
+        self.closed, self.ending = threading.Event(), threading.Lock()
+        self.printed = Printed()
+        self.supervisor = supervisor = Supervisor(greeting.folder, greeting.temporary) if MACHINE else None
+        try:
+            self.process = launch(self.printed.pipe, [supervisor.workers_end.fileno()] if supervisor else [])
+        except BaseException:
+            self._close_the_helpers()
+            raise
+        janitor.note(self.process.pid, is_running=True)
+        assert self.process.stdin and self.process.stdout
+        self.orders, self.messages = self.process.stdin, self.process.stdout
+        self.watchdog = threading.Thread(target=self._watch, daemon=True)
+        self.watchdog.start()
+        self._send(greeting._replace(is_supervised=bool(supervisor and supervisor.take_on(self.process.pid))))
+
+    def ask(self, order: Order, timeout: float) -> Waiting | Outcome:
+        """Send an order, and read until the worker waits or the call's process is gone."""
+        self.deadline = time.monotonic() + timeout
+        try:
+            self._send(order)
+            return self._answer(timeout)
+        finally:
+            self.deadline = math.inf
+
+    def _send(self, order: Greeting | Order) -> None:
+        with suppress(OSError):  # it has died, which the next read will show
+            self.orders.write(pickle.dumps(order))
+            self.orders.flush()
+
+    def _answer(self, timeout: float) -> Waiting | Outcome:
+        outcome = None
+        while isinstance(message := self._receive(), Outcome):
+            outcome = message  # the state is not final until the process is gone
+        if violation := self.supervisor and self.supervisor.violation():  # whatever the code has made of it
+            self.close()
+            place = message.place if isinstance(message, DeniedAt) else Place()
+            raise stopped(place, violation.action, remedy_for(violation.guard), self.is_watching)
+        if isinstance(message, Waiting):
+            return message
+        if outcome and isinstance(message, Exited):
+            return outcome
+        self.close()  # an order that a dead call did not read is still in the pipe
+        if isinstance(message, Refusal):
+            raise CannotRun(message.reason, message.traceback, self.printed.take(), message.cause)
+        if self.timed_out:
+            return Outcome(Ending.TIMED_OUT, timeout=timeout)
+        return Outcome(Ending.DIED, exit_status=message.status if isinstance(message, Exited) else None)
+
+    def _receive(self) -> Message:
+        self.has_begun = self.has_begun or BEGINNING in self.messages  # this skips the lines before it
+        while True:
+            try:
+                message: Message | Remarks = pickle.load(self.messages)
+            except (EOFError, pickle.UnpicklingError):
+                return Exited(self.close())
+            if not isinstance(message, Remarks):
+                return message
+            self.remarks.notes.update(message.notes)
+            self.remarks.secrets.update(message.secrets)
+
+    def _watch(self) -> None:
+        """A thread and not select, which does not take pipes on Windows."""
+        while not self.closed.wait(0.05):
+            if time.monotonic() > self.deadline:
+                self.timed_out = True
+                self.kill()
+
+    def kill(self) -> None:
+        """Any thread may call this. Whoever is reading then finds the pipe closed."""
+        with self.ending:
+            if not self.closed.is_set():
+                kill(self.process.pid)
+
+    def close(self) -> int | None:
+        """End it, and return its exit status."""
+        self.kill()
+        with self.ending:
+            if self.closed.is_set():
+                return None
+            self.closed.set()
+        with suppress(OSError):
+            self.orders.close()
+        self.watchdog.join()
+        with self.messages:
+            self.messages.read()  # ends only when the forked call is gone too
+        self._close_the_helpers()
+        self.janitor.note(self.process.pid, is_running=False)
+        return self.process.wait()
+
+    def _close_the_helpers(self) -> None:
+        self.printed.close()
+        if self.supervisor:
+            self.supervisor.close()

@@ -1,0 +1,95 @@
+"""Find the databases in a folder, and compare files by their bytes."""
+
+import os
+import sqlite3
+from contextlib import closing, suppress
+
+CHUNK = 2**16
+HEADER = b"SQLite format 3\0"
+JOURNALS = ("-journal", "-wal")
+
+
+def is_link(path: str) -> bool:
+    """A symbolic link, or a junction on Windows, which os.path.islink takes for a plain folder."""
+    try:
+        return bool(os.readlink(path))
+    except (OSError, ValueError):
+        return False
+
+
+def relative(path: str, base: str) -> str:
+    """With slashes on every system, as reports and suite files spell a path."""
+    return os.path.relpath(path, base).replace(os.sep, "/")
+
+
+def regular_files(folder: str, prefix: str = "") -> list[str]:
+    """Regular files at any depth. A link may lead to the user's real data, so it is left out."""
+    found = []
+    for entry in os.scandir(folder):
+        if entry.is_dir() and not is_link(entry.path):
+            found += regular_files(entry.path, f"{prefix}{entry.name}/")
+        elif entry.is_file(follow_symlinks=False):
+            found.append(prefix + entry.name)
+    return sorted(found)
+
+
+def databases(folder: str) -> list[str]:
+    def is_database(name: str) -> bool:
+        with open(os.path.join(folder, name), "rb", buffering=0) as file:
+            return file.read(len(HEADER)) == HEADER
+
+    return [name for name in regular_files(folder) if is_database(name)]
+
+
+def fingerprint(path: str) -> tuple[int, ...]:
+    """Python's own 64-bit hash of each chunk. It need only hold within this process."""
+    with suppress(FileNotFoundError, IsADirectoryError), open(path, "rb") as file:
+        return tuple(map(hash, iter(lambda: file.read(CHUNK), b"")))
+    return ()
+
+
+def same_bytes(one: str, other: str) -> bool:
+    # Not filecmp, whose cache takes two writes within one tick of the file clock for one.
+    try:
+        with open(one, "rb") as first, open(other, "rb") as second:
+            while (chunk := first.read(CHUNK)) == second.read(CHUNK):
+                if not chunk:
+                    return True
+    except (FileNotFoundError, IsADirectoryError):
+        pass
+    return False
+
+
+def same_folders(one: str, other: str) -> bool:
+    def same(name: str) -> bool:
+        paths = os.path.join(one, name), os.path.join(other, name)
+        if any(map(is_link, paths)):
+            return all(map(is_link, paths))
+        return same_folders(*paths) if all(map(os.path.isdir, paths)) else same_bytes(*paths)
+
+    return sorted(os.listdir(one)) == sorted(os.listdir(other)) and all(map(same, os.listdir(one)))
+
+
+def has_journal(database: str) -> bool:
+    return any(os.path.isfile(database + end) and os.stat(database + end).st_size for end in JOURNALS)
+
+
+def recover(folder: str) -> None:
+    """Let SQLite undo what was not committed and fold in its WAL, as the next start would."""
+    names = regular_files(folder)
+    for name in names:
+        if any(name + end in names for end in JOURNALS):
+            # Read-write, since mode=ro fails on a hot journal. The comparison reports any damage.
+            connection = sqlite3.connect(os.path.join(folder, name), timeout=0)
+            with closing(connection), suppress(sqlite3.DatabaseError):
+                connection.execute("SELECT count(*) FROM sqlite_master")
+
+
+def uri(path: str, query: str) -> str:
+    escaped = "".join(f"%{byte:02x}" for byte in os.fsencode(os.path.abspath(path)))
+    return f"file:{escaped}?{query}"
+
+
+def is_within(path: str, folder: str) -> bool:
+    path = path.removeprefix("\\\\?\\")  # Windows' spelling for a long path
+    return (os.path.normcase(path) + os.sep).startswith(os.path.normcase(os.path.join(folder, "")))

@@ -1,0 +1,177 @@
+"""Read the state that a folder was left in, through new connections."""
+
+import os
+import sqlite3
+import time
+from collections import Counter
+from collections.abc import Collection, Mapping
+from contextlib import closing, suppress
+from typing import NamedTuple
+
+from effectgate.model.state import Listing, Part, PartKind, State, Table, decode
+from effectgate.model.words import Clock
+from effectgate.redact.names import is_secret
+from effectgate.redact.search import as_secrets
+from effectgate.snapshot import files, tables
+from effectgate.snapshot.diff import change_between
+from effectgate.snapshot.lost_files import holds_name, lost, matches, other_files
+
+MAX_SECRETS = 100_000  # of one column
+
+
+class Contents(NamedTuple):
+    """The files of a start."""
+
+    databases: list[str]
+    others: tuple[str, ...]
+    heeded: list[str]  # the others that are not ignored
+
+
+class Observer:
+    def __init__(self, database: str, volatile: Collection[str], ignore: Collection[str]) -> None:
+        self.database, self.volatile, self.ignore = database, volatile, ignore
+        self.remembered: dict[tuple[object, ...], State] = {}
+        self.starts: dict[str, Contents] = {}
+        self.named: dict[tuple[str, str], bool] = {}  # whether a start's rows hold a file's name
+        self.began = time.time()
+
+    def clock(self) -> Clock:
+        return Clock(self.began, time.time(), time.localtime().tm_gmtoff)
+
+    def state(self, folder: str, start: str, start_varies: bool = False) -> State:
+        """How `folder` differs from `start`."""
+        files.recover(folder)
+        if start_varies or start not in self.starts:
+            self.starts[start] = self._contents(start)
+        databases, others, heeded = self.starts[start]
+        states = []
+        for name in sorted({*files.databases(folder), *databases}):
+            new, old = os.path.join(folder, name), os.path.join(start, name)
+            if files.has_journal(new):  # its own bytes do not tell all
+                states.append(self._compare(name, new, old))
+            elif not files.same_bytes(new, old):
+                key = (name, files.fingerprint(new), files.fingerprint(old) if start_varies else ())
+                if key not in self.remembered:
+                    self.remembered[key] = self._compare(name, new, old)
+                states.append(self.remembered[key])
+        return State(
+            changes={part: change for state in states for part, change in state.changes.items()},
+            tables={part: table for state in states for part, table in state.tables.items()},
+            damage=tuple(line for state in states for line in state.damage),
+            unreadable=tuple(line for state in states for line in state.unreadable),
+            notes=tuple(line for state in states for line in state.notes),
+            lost_files=lost(heeded, folder, start, lambda name: self._is_named(name, start)),
+            start_files=others,
+        )
+
+    def shapes(self, folder: str) -> dict[Part, Table]:
+        found: dict[Part, Table] = {}
+        for name in files.databases(folder):
+            with closing(_open(os.path.join(folder, name))) as database:
+                found |= {
+                    part: source.table for part, source in self._sources(database, "main", name).items()
+                }
+        return found
+
+    def listings(self, folder: str, limits: Mapping[str, int]) -> dict[str, Listing]:
+        """The first rows of each of these tables that exists, by the name that a suite gives it."""
+        found = {}
+        for file in files.databases(folder) if limits else ():
+            with closing(_open(os.path.join(folder, file))) as database, suppress(sqlite3.DatabaseError):
+                tables.stand_in_for_collations(database, "main")
+                for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'"):
+                    if (spelled := str(Part(self._other(file), name))) in limits:
+                        with suppress(sqlite3.DatabaseError, ValueError):
+                            found[spelled] = tables.listing(database.cursor(), name, limits[spelled])
+        return {spelled: found[spelled] for spelled in limits if spelled in found}
+
+    def secrets(self, folder: str, shapes: Mapping[Part, Table]) -> set[str]:
+        """The values of the secret columns, in ignored tables too: the code may read one, and show it."""
+        found: set[str] = set()
+        for part, table in shapes.items():
+            for column in [name for name in table.columns if is_secret(name, part.name)]:
+                sql = f"SELECT {tables.quote(column)} FROM {tables.quote(part.name)} LIMIT {MAX_SECRETS}"
+                path = _read_only(os.path.join(folder, part.file or self.database))
+                with closing(sqlite3.connect(path, uri=True)) as database, suppress(sqlite3.Error):
+                    database.text_factory = bytes
+                    values = [value for (value,) in database.execute(sql) if isinstance(value, bytes)]
+                    found.update(*map(as_secrets, values))
+        return found
+
+    def _contents(self, start: str) -> Contents:
+        databases = files.databases(start)
+        others = other_files(start, [*databases, self.database])
+        heeded = [path for path in others if not any(matches(path, name) for name in self.ignore)]
+        return Contents(databases, others, heeded)
+
+    def _is_named(self, name: str, start: str) -> bool:
+        def is_named_in(file: str) -> bool:
+            with closing(sqlite3.connect(_read_only(os.path.join(start, file)), uri=True)) as database:
+                database.text_factory = decode
+                return any(
+                    holds_name(database, source, name)
+                    for part, source in self._sources(database, "main", file).items()
+                    if part.kind is PartKind.TABLE and str(part) not in self.ignore
+                )
+
+        if (start, name) not in self.named:
+            self.named[start, name] = any(map(is_named_in, self.starts[start].databases))
+        return self.named[start, name]
+
+    def _other(self, file: str) -> str | None:
+        return None if file == self.database else file
+
+    def _sources(self, database: sqlite3.Connection, schema: str, file: str) -> dict[Part, tables.Source]:
+        return tables.sources(database, schema, self._other(file), self.volatile, self.ignore)
+
+    def _compare(self, file: str, new: str, old: str) -> State:
+        try:
+            damage, notes = _new_damage(file, new, old)
+            with closing(_open(new)) as database:
+                database.execute("ATTACH ? AS start", (_read_only(old),))
+                before, after = (self._sources(database, schema, file) for schema in ("start", "main"))
+                changes = {}
+                for part in sorted(before | after, key=str):
+                    if part.name_in_a_suite not in self.ignore:
+                        change = change_between(database, before.get(part), after.get(part), self.clock())
+                        if change.removed.total or change.added.total:
+                            changes[part] = change
+                return State(
+                    changes, {part: source.table for part, source in after.items()}, damage, notes=notes
+                )
+        except (sqlite3.Error, UnicodeError) as error:
+            if type(error) is sqlite3.DatabaseError:  # malformed, or not a database any more
+                return State({}, {}, damage=(f"{file}: {error}",))
+            return State({}, {}, unreadable=(f"{file}: {error}",))
+
+
+def _open(path: str) -> sqlite3.Connection:
+    present = os.path.isfile(path) and not files.is_link(path)
+    database = sqlite3.connect(files.uri(path, "mode=rw") if present else ":memory:", uri=True)
+    database.text_factory = decode
+    return database
+
+
+def _read_only(path: str) -> str:
+    return files.uri(path, "immutable=1") if os.path.isfile(path) else ":memory:"
+
+
+def _new_damage(file: str, new: str, old: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Problems that the start lacks, or else a note on why they could not be looked for."""
+
+    def problems(connection: sqlite3.Connection) -> Counter[str]:
+        rows = connection.execute("PRAGMA integrity_check(1000000)")
+        return Counter(line for (text,) in rows for line in text.splitlines() if line != "ok")
+
+    try:
+        with closing(_open(new)) as database:  # its own: a stand-in collation would fail the check
+            found = problems(database)
+        if found:
+            # SQLite skips CHECK constraints in a read-only file, so the start needs a copy.
+            start = sqlite3.connect(_read_only(old), uri=True)
+            with closing(start), closing(sqlite3.connect("")) as copy:
+                start.backup(copy)
+                found -= problems(copy)
+    except sqlite3.OperationalError as error:
+        return (), (f"integrity_check could not run on {file} ({error})",)
+    return tuple(f"{file}: {line}" for line in list(found)[:10]), ()

@@ -1,0 +1,163 @@
+"""Find the parts of one database, and the SQL that reads each."""
+
+import re
+import sqlite3
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from effectgate.model.state import (
+    MAX_LISTED_ROWS,
+    SCHEMA_TABLE,
+    Listing,
+    Part,
+    PartKind,
+    Table,
+    decode,
+    row_of,
+)
+
+CLOCK_DEFAULT = (
+    r"(?i)^current_(time|date)|\(.*('now'|\"now\"|current_(time|date))"
+    r"|\b(unixepoch|julianday|datetime|date|time)\(\s*('subsec\w*')?\)|strftime\('[^']*'\)"
+)
+# These change as an index is merged or rebuilt, also when the content does not.
+SHADOW_TABLES = {
+    "fts3": "content segments segdir",
+    "fts4": "content segments segdir docsize stat",
+    "fts5": "content data idx docsize",
+    "rtree": "node parent rowid",
+}
+
+
+class Source(NamedTuple):
+    """How to read one part."""
+
+    sql: str
+    table: Table
+    identity: tuple[str, ...] = ()  # indexed columns by which a row finds its twin
+
+
+def quote(name: str, mark: str = '"') -> str:
+    return mark + name.replace(mark, mark * 2) + mark
+
+
+def listing(cursor: sqlite3.Cursor, table: str, limit: int = MAX_LISTED_ROWS) -> Listing:
+    """A table as this cursor's connection sees it, whatever factories the user has set."""
+    connection, cursor.row_factory = cursor.connection, None
+    users_factory, connection.text_factory = connection.text_factory, decode
+    try:
+        # A bare column would go through the user's converters.
+        columns = ", ".join("+" + quote(column[1]) for column in _columns(cursor, "main", table))
+        cursor.execute(f"SELECT {columns} FROM {quote(table)} NOT INDEXED LIMIT {limit}")
+        rows = tuple(map(row_of, cursor))
+        if len(rows) < limit:
+            return Listing(len(rows), rows)
+        return Listing(cursor.execute(f"SELECT count(*) FROM {quote(table)}").fetchone()[0], rows)
+    finally:
+        connection.text_factory = users_factory
+
+
+def sources(
+    database: sqlite3.Connection,
+    schema: str,
+    file: str | None,
+    volatile: Collection[str],
+    ignore: Collection[str],
+) -> dict[Part, Source]:
+    stand_in_for_collations(database, schema)
+    counted = f"FROM {schema}.sqlite_master WHERE name NOT LIKE 'sqlite!_%' ESCAPE '!'"
+    tables = database.execute(f"SELECT name, sql, rootpage {counted} AND type = 'table'").fetchall()
+    ignored = [quote(name, "'") for name, _, _ in tables if str(Part(file, name)) in ignore]
+    version = database.execute(f"PRAGMA {schema}.user_version").fetchone()[0]
+    found = {
+        Part(file, SCHEMA_TABLE, PartKind.SCHEMA): Source(
+            f"(SELECT type, name, sql {counted} AND tbl_name NOT IN ({', '.join(ignored)}))",
+            Table(("type", "name", "sql"), primary_key=(0, 1)),
+        ),
+        Part(file, SCHEMA_TABLE, PartKind.USER_VERSION): Source(
+            f"(SELECT {version} AS value)", Table(("value",))
+        ),
+    }
+    shadows: list[str] = []
+    for name, sql, page in tables:
+        part = Part(file, name)
+        if page:
+            found[part] = _source(database, schema, part, sql, volatile)
+            continue
+        # Without its module a virtual table can't be read, and its shadow tables stand in.
+        with suppress(sqlite3.OperationalError):
+            using = re.search(r"(?i)\bUSING\s+[\"'`]?(fts[345]\b|rtree)", sql)
+            module = using[1].lower() if using else ""
+            source = _source(database, schema, part, sql, volatile, module)
+            if module in ("fts4", "fts5") and re.search(r"(?i)\bcontent\s*=", sql):
+                found[Part(file, name, PartKind.SEARCH_INDEX)] = _search_index(database, schema, name, module)
+                found[part] = source._replace(sql=f"(SELECT rowid, * FROM {source.sql} LIMIT 0)")
+            elif module:
+                found[part] = source
+            shadows += [f"{name}_{end}" for end in SHADOW_TABLES.get(module, "").split()]
+    return {part: source for part, source in found.items() if part.name not in shadows}
+
+
+def _source(
+    database: sqlite3.Connection,
+    schema: str,
+    part: Part,
+    sql: str,
+    volatile: Collection[str],
+    module: str | None = None,
+) -> Source:
+    table = f"{schema}.{quote(part.name)}"
+    about = _columns(database.cursor(), schema, part.name)
+    if module and module.startswith("fts"):  # here the rowid is content: the document's id
+        about.append((0, "rowid", "", 0, None, 1, 0))
+    columns = tuple(column[1] for column in about)
+    primary_key = tuple(n for n, column in enumerate(about) if column[5])
+    declared = tuple(n for n, column in enumerate(columns) if f"{part}.{column}" in volatile)
+    clocked = tuple(n for n, column in enumerate(about) if column[4] and re.search(CLOCK_DEFAULT, column[4]))
+    identity: tuple[str, ...] = ()
+    if "_rowid_" not in map(str.lower, columns) and _can_read(database.cursor(), "_rowid_", table):
+        identity = ("_rowid_",)
+    elif re.search(r"(?i)WITHOUT\s+ROWID[\s\w,]*$", sql) and "COLLATE" not in sql.upper():
+        identity = tuple(columns[n] for n in primary_key)
+    ordinary = module is None
+    return Source(
+        table, Table(columns, primary_key, declared, clocked, ordinary), identity if ordinary else ()
+    )
+
+
+def _columns(cursor: sqlite3.Cursor, schema: str, name: str) -> list[Any]:
+    """Rows of table_xinfo, since table_info leaves out generated columns."""
+    about = cursor.execute(f"PRAGMA {schema}.table_xinfo({quote(name)})").fetchall()
+    # The last field is 1 for a module's own column, and 2 for one that is computed when it is
+    # read. That may need a function of the application's, and follows from the others anyway.
+    computed = any(column[6] == 2 for column in about)
+    left_out = (1, 2) if computed and not _can_read(cursor, "*", f"{schema}.{quote(name)}") else (1,)
+    return [column for column in about if column[6] not in left_out]
+
+
+def _can_read(cursor: sqlite3.Cursor, columns: str, table: str) -> bool:
+    try:
+        cursor.execute(f"SELECT {columns} FROM {table} LIMIT 0")
+    except sqlite3.OperationalError:
+        return False
+    return True
+
+
+def stand_in_for_collations(database: sqlite3.Connection, schema: str) -> None:
+    """A table that names one of the application's collations can't be scanned without it."""
+    for (sql,) in database.execute(f"SELECT sql FROM {schema}.sqlite_master").fetchall():
+        for quoted, bare in re.findall(r"(?i)COLLATE\s*(?:[\"'`\[]([^\"'`\]]+)|(\w+))", sql or ""):
+            if (quoted or bare).upper() not in ("BINARY", "NOCASE", "RTRIM"):
+                database.create_collation(quoted or bare, lambda a, b: (a > b) - (a < b))
+
+
+def _search_index(database: sqlite3.Connection, schema: str, name: str, module: str) -> Source:
+    """The words of a full-text table that holds no content. Its rows would show another table's."""
+    view = quote(f"{schema} {name}")
+    reader = f"fts5vocab({schema}, {quote(name)}, instance)"
+    if module == "fts4":
+        reader = f"fts4aux({schema}, {quote(name)})"
+    database.execute(f"CREATE VIRTUAL TABLE temp.{view} USING {reader}")
+    columns = [c[0] for c in database.execute(f"SELECT * FROM temp.{view} LIMIT 0").description]
+    return Source(f"temp.{view}", Table(tuple(columns)))

@@ -1,0 +1,81 @@
+"""Cut a forked process off from the files, sockets and memory that it shares with the tests.
+
+No audit event tells of a write to something that is open already.
+"""
+
+import _socket
+import fcntl
+import functools
+import posix
+import stat
+from collections.abc import Collection
+from contextlib import suppress
+
+from effectgate.snapshot.files import HEADER
+from effectgate.snapshot.lost_files import SQLITES_OWN
+
+MAX_COPIED_BYTES = 2**24
+PROT_READ = 1
+
+_far_ends: list[_socket.socket] = []  # they take what is sent, and never answer
+
+
+def descriptors(but: Collection[int]) -> list[int]:
+    listed = map(int, posix.listdir("/proc/self/fd"))
+    return [number for number in listed if number not in but and posix.access(f"/proc/self/fd/{number}", 0)]
+
+
+def replace(numbers: Collection[int], folder: str) -> None:
+    """Copies are made in `folder`. Each trial does it again, to have its own position in each file."""
+    for number in numbers:
+        if not stat.S_ISDIR(posix.fstat(number).st_mode):
+            new = _stand_in(number, folder)
+            posix.dup2(new, number)
+            posix.close(new)
+
+
+def _stand_in(number: int, folder: str) -> int:
+    about, link = posix.fstat(number), f"/proc/self/fd/{number}"
+    flags = fcntl.fcntl(number, fcntl.F_GETFL)
+    if stat.S_ISSOCK(about.st_mode):
+        near, far = _socket.socketpair()
+        far.shutdown(_socket.SHUT_WR)
+        _far_ends.append(far)
+        return near.detach()
+    if (stat.S_ISREG(about.st_mode) or posix.readlink(link) == "/dev/urandom") and not flags & posix.O_WRONLY:
+        with suppress(PermissionError):  # its permissions have changed since it was opened
+            if flags & posix.O_RDWR and about.st_size <= MAX_COPIED_BYTES and not _is_sqlites(number, link):
+                path = f"{folder}/copy-{posix.getpid()}"
+                new = posix.open(path, posix.O_RDWR | posix.O_CREAT | posix.O_EXCL, 0o600)
+                posix.unlink(path)
+                posix.write(new, posix.pread(number, about.st_size, 0))
+                fcntl.fcntl(new, fcntl.F_SETFL, flags & posix.O_APPEND)
+            else:
+                new = posix.open(link, posix.O_RDONLY)
+            posix.lseek(new, posix.lseek(number, 0, 1), 0)
+            return new
+    return posix.dup(_null())
+
+
+@functools.cache
+def _null() -> int:
+    """Opened once, since in a trial each open for writing waits for the main process."""
+    return posix.open("/dev/null", posix.O_RDWR)
+
+
+def _is_sqlites(number: int, link: str) -> bool:
+    """With a lock on a copy, SQLite would think itself free to delete the real journal."""
+    return posix.readlink(link).endswith(SQLITES_OWN[1:]) or posix.pread(number, len(HEADER), 0) == HEADER
+
+
+def protect_shared_memory() -> None:
+    """A trial that writes to it then dies, and the call is inconclusive."""
+    descriptor = posix.open("/proc/self/maps", posix.O_RDONLY)
+    lines = b"".join(iter(lambda: posix.read(descriptor, 2**16), b"")).splitlines()
+    posix.close(descriptor)
+    for span in (line.split()[0] for line in lines if line.split()[1] == b"rw-s"):
+        import ctypes  # here, since a Python may lack it
+
+        start, end = (int(address, 16) for address in span.split(b"-"))
+        if ctypes.CDLL(None).mprotect(ctypes.c_void_p(start), ctypes.c_size_t(end - start), PROT_READ):
+            raise OSError("shared memory could not be made read-only")

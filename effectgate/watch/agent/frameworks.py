@@ -1,0 +1,204 @@
+"""All that is particular to a web framework, a driver or a test runner. None of them is imported here."""
+
+import _thread
+import functools
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from types import FrameType, ModuleType
+from typing import Any, NamedTuple
+
+from effectgate.model.errors import CannotRun
+from effectgate.model.verdicts import Cause
+from effectgate.watch.protocol import HIDDEN_COMMITS, Test
+from effectgate.worker.patch.imports import finish_import, replace_in
+from effectgate.worker.stacks import module_of
+
+
+class Entrance(NamedTuple):
+    """A function through which tests call the application."""
+
+    module: str
+    name: str
+    label: Callable[..., str]  # from its arguments
+    status: Callable[[Any], str]  # from its reply, which must stay unread
+    readable: Callable[[Any], Any] = lambda reply: reply  # in a trial
+    ready: Callable[..., object] = lambda *args, **kwargs: None  # in a trial, with its arguments
+
+
+def _request(environ: dict[str, Any]) -> str:
+    return f"{environ.get('REQUEST_METHOD', 'GET')} {environ.get('PATH_INFO', '/')}"
+
+
+def _django_request(_: object, /, **request: Any) -> str:
+    return _request({"REQUEST_METHOD": request.get("method"), "PATH_INFO": request.get("path")} | request)
+
+
+def _command(_: object, __: object = None, /, args: Any = None, *rest: object, **options: object) -> str:
+    """The first bare word, which is often a subcommand."""
+    words = args.split() if type(args) is str else args if type(args) in (list, tuple) else ()
+    bare = (word for word in words if type(word) is str and word.replace("-", "_").isidentifier())
+    return next((word for word in bare if not word.startswith("-")), "command")
+
+
+def _without_the_portal(transport: Any, _: object) -> None:
+    """The lifespan's event loop ran on a thread. With no portal, the request starts a loop of its own."""
+    transport.portal_factory.__self__.portal = None
+
+
+def _once_read(response: Any) -> Any:
+    response.read()
+    return response
+
+
+async def _once_awaited(response: Any) -> Any:
+    await response.aread()
+    return response
+
+
+def _httpx_request(_: object, request: Any) -> str:
+    return f"{request.method} {request.url.path}"
+
+
+def _exit_code(result: Any) -> str:
+    return f"exit code {result.exit_code}"
+
+
+def _http(response: Any) -> str:
+    return f"HTTP {response.status_code}"
+
+
+ENTRANCES = (
+    Entrance("django.test.client", "Client.request", _django_request, _http),
+    Entrance("django.test.client", "AsyncClient.request", _django_request, _http),
+    Entrance(
+        "werkzeug.test",
+        "Client.run_wsgi_app",  # not `open`, which follows redirects
+        lambda _, environ, *rest, **options: _request(environ),
+        lambda reply: f"HTTP {reply[1][:3]}",
+        lambda reply: sys.modules["werkzeug.wrappers"].Response(*reply),
+    ),
+    Entrance(
+        "starlette.testclient",
+        "_TestClientTransport.handle_request",
+        _httpx_request,
+        _http,
+        _once_read,
+        _without_the_portal,
+    ),
+    Entrance("httpx", "ASGITransport.handle_async_request", _httpx_request, _http, _once_awaited),
+    Entrance("httpx2", "ASGITransport.handle_async_request", _httpx_request, _http, _once_awaited),
+    Entrance("click.testing", "CliRunner.invoke", _command, _exit_code),
+    Entrance("typer.testing", "CliRunner.invoke", _command, _exit_code),
+)
+
+_aiosqlite_connections: "weakref.WeakSet[Any]" = weakref.WeakSet()
+
+
+def install() -> None:
+    replace_in("aiosqlite.core", _remember_aiosqlite)
+    replace_in("_pytest.assertion.rewrite", _see_pytests_imports)
+
+
+def _see_pytests_imports(rewrite: ModuleType) -> dict[str, object]:
+    """Its loader comes before ours, for test files and for any package that brings a plugin."""
+    original = rewrite.AssertionRewritingHook.exec_module
+
+    def exec_module(loader: object, module: ModuleType) -> None:
+        __tracebackhide__ = True
+        original(loader, module)
+        finish_import(module)
+
+    rewrite.AssertionRewritingHook.exec_module = exec_module
+    return {}
+
+
+def _remember_aiosqlite(core: ModuleType) -> dict[str, object]:
+    original = core.connect
+
+    @functools.wraps(original)
+    def connect(*args: Any, **kwargs: Any) -> Any:
+        connection = original(*args, **kwargs)
+        _aiosqlite_connections.add(connection)
+        return connection
+
+    return {"connect": connect}
+
+
+def restart_threads() -> None:
+    if executors := sys.modules.get("concurrent.futures.thread"):
+        executors._threads_queues.clear()  # they are joined after the call, and this thread may be one
+    if asgiref := sys.modules.get("asgiref.sync"):  # it would hand Django's queries to the main thread
+        asgiref.AsyncToSync.executors.current = None
+        asgiref.SyncToAsync.single_thread_executor = asgiref.ThreadPoolExecutor(max_workers=1)
+    for connection in [each for each in _aiosqlite_connections if each._connection is not None]:
+        connection._tx = type(connection._tx)()  # the lost thread was waiting on the old queue
+        if serve := getattr(sys.modules["aiosqlite.core"], "_connection_worker_thread", None):
+            _thread.start_new_thread(serve, (connection._tx,))
+        else:  # before version 0.22, the connection was the thread
+            _thread.start_new_thread(connection.run, ())
+
+
+def _djangos_database() -> Any:
+    """The module django.db, if it is in use. factory_boy imports it in any project that has Django."""
+    database = sys.modules.get("django.db")
+    return database if database and sys.modules["django.conf"].settings.configured else None
+
+
+def leave_djangos_test_case() -> list[object]:
+    """Forget the transaction that TestCase rolls back. The result is the connections that were in one."""
+    database = _djangos_database()
+    wrappers = database.connections.all(initialized_only=True) if database else ()
+    inside = [wrapper for wrapper in wrappers if wrapper.vendor == "sqlite" and wrapper.in_atomic_block]
+    for wrapper in inside:
+        outside = {"in_atomic_block": False, "autocommit": True, "commit_on_exit": True}
+        outside |= {name: [] for name in ("atomic_blocks", "savepoint_ids", "run_on_commit")}  # type: ignore[misc]
+        # These are private. Savepoints would be no standard: atomic(savepoint=False) sends no SQL.
+        marks = [getattr(block, "_from_testcase", False) for block in vars(wrapper).get("atomic_blocks", ())]
+        if not (marks and all(marks) and outside.keys() <= vars(wrapper).keys()):
+            raise CannotRun(HIDDEN_COMMITS, cause=Cause.FIXTURE)
+        vars(wrapper).update(outside)
+    return [wrapper.connection for wrapper in inside]
+
+
+def listen_for_messages() -> list[str]:
+    """A list that will hold those for the next page. They tell a redirect after an error from a success."""
+    messages: list[str] = []
+
+    def tap(
+        holder: str, method: str, message_in: Callable[..., object], module: ModuleType
+    ) -> dict[str, object]:
+        original = getattr(owner := getattr(module, holder), method)
+
+        def tapped(*args: Any, **kwargs: Any) -> Any:
+            messages.append(str(message_in(*args, **kwargs)))
+            return original(*args, **kwargs)
+
+        setattr(owner, method, tapped)
+        return {}
+
+    # Flask's signal can't be connected to without blinker, and Django may load its module in the call.
+    flash = "message_flashed", "send", lambda *_, message, **rest: message
+    add = "BaseStorage", "add", lambda _, level, message, *rest, **options: message
+    replace_in("flask.signals", functools.partial(tap, *flash))
+    replace_in("django.contrib.messages.storage.base", functools.partial(tap, *add))
+    return messages
+
+
+def own_tables() -> tuple[str, ...]:
+    """Django saves the session after the view, in a transaction of its own."""
+    return ("django_session",) if _djangos_database() else ()
+
+
+def running_test(frames: Iterator[FrameType]) -> Test | None:
+    """From the outermost frame inwards, since pytest also runs unittest's tests."""
+    for frame in reversed(list(frames)):
+        where = module_of(frame), frame.f_code.co_name
+        if where == ("_pytest.runner", "call_and_report"):
+            item = frame.f_locals["item"]
+            name = item.config.cwd_relative_nodeid(item.nodeid)
+            return Test(name, ("pytest", "py.test"), tuple(item.config.option.file_or_dir), (name,))
+        if where == ("unittest.case", "run"):
+            name = frame.f_locals["self"].id()
+            return Test(name, ("unittest", "manage.py", "django-admin", "django"), (), ("-k", f"*{name}"))
+    return None

@@ -1,0 +1,187 @@
+"""In the tests' own process: stop at each call, have it swept, then let it go on."""
+
+import _socket
+import functools
+import posix
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from random import getstate
+from signal import ITIMER_REAL, SIGKILL, setitimer
+from types import FunctionType, ModuleType
+from typing import Any
+
+from effectgate.model.errors import own_fault_in_one_line
+from effectgate.model.outcome import Sighting
+from effectgate.watch import protocol
+from effectgate.watch.agent import fork_server, frameworks, other_threads, writers
+from effectgate.watch.agent.fork_server import Paused
+from effectgate.watch.agent.frameworks import Entrance
+from effectgate.watch.agent.real_connections import Resident
+from effectgate.watch.protocol import Arrival, Departure, Hooked, Test, Unswept, ending_with
+from effectgate.worker import stacks
+from effectgate.worker.faults import sleeps
+from effectgate.worker.guards import c_openers
+from effectgate.worker.patch.functions import AnyFunction, is_a_generator, is_async, replace
+from effectgate.worker.patch.imports import replace_in
+from effectgate.worker.patch.no_warnings import fork
+
+
+def install(folder: str, functions: Sequence[str]) -> None:
+    """Before any connection is opened."""
+    probe = Resident()
+    probe.install()
+    c_openers.install(probe)
+    probe.guard.allow = ("files", "network", "subprocess")  # until a trial has a guard of its own
+    sleeps.install()
+    frameworks.install()
+    other_threads.install()
+    probe.on_other_write = writers.Writers(folder).note
+    calls = Calls(folder, probe, [function.partition(":")[0] for function in functions])
+    probe.on_background_write = calls.note_unswept
+    for entrance in list(map(_entrance_for, functions)) or frameworks.ENTRANCES:
+        replace_in(entrance.module, functools.partial(calls.hook, entrance))
+
+
+def _entrance_for(function: str) -> Entrance:
+    module, _, name = function.partition(":")
+    return Entrance(module, name, lambda *args, **kwargs: name, _kind_of)
+
+
+def _kind_of(reply: object) -> str:
+    return (
+        f"the reply {reply}"
+        if reply is None or type(reply) is bool
+        else f"a reply of type {type(reply).__name__}"
+    )
+
+
+class Calls:
+    def __init__(self, folder: str, probe: Resident, own_modules: Sequence[str]) -> None:
+        self.folder, self.probe, self.own_modules = folder, probe, own_modules
+        self.one_at_a_time = threading.Lock()  # so only the outermost, even across threads
+        self.unswept: set[object] = set()
+
+    def note_unswept(self, label: str, tables: frozenset[str] | None) -> None:
+        if (label, tables) not in self.unswept:
+            self.unswept.add((label, tables))
+            protocol.tell(self.folder, Unswept(_test(), label, tables))
+
+    def hook(self, entrance: Entrance, module: ModuleType) -> dict[str, object]:
+        *path, name = entrance.name.split(".")
+        owner = functools.reduce(lambda outer, part: getattr(outer, part, None), path, module)  # type: ignore[arg-type, return-value]
+        found, problem = getattr(owner, name, None), None
+        if type(getattr(found, "__func__", found)) is FunctionType:
+            replace(owner, name, functools.partial(self._stand_in, entrance))
+        elif found is None:
+            problem = f"{entrance.module} has no {entrance.name}"
+        else:
+            problem = (
+                f"that is a {type(found).__name__}; name a function or a method that is written in Python"
+            )
+        if self.own_modules:
+            protocol.tell(self.folder, Hooked(f"{entrance.module}:{entrance.name}", problem))
+        return {}
+
+    def _stand_in(self, entrance: Entrance, function: AnyFunction) -> AnyFunction:
+        def real_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> RealCall:
+            return RealCall(self, Paused(self.probe, entrance, function, args, kwargs, self.own_modules))
+
+        async def awaited(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            with real_call(args, kwargs) as call:
+                return call.replied(await function(*args, **kwargs))
+
+        def called(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            with real_call(args, kwargs) as call:
+                return call.replied(function(*args, **kwargs))
+
+        def delegated(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            return (yield from called(*args, **kwargs))
+
+        return awaited if is_async(function) else delegated if is_a_generator(function) else called
+
+
+class RealCall:
+    """Not a @contextmanager, which writes to the exception that passes through it."""
+
+    def __init__(self, calls: Calls, paused: Paused) -> None:
+        self.calls, self.folder, self.probe, self.paused = calls, calls.folder, calls.probe, paused
+        self.caller, self.ending, self.failure = posix.getpid(), "", ""
+
+    def __enter__(self) -> "RealCall":
+        self.is_outermost = self.calls.one_at_a_time.acquire(blocking=False)
+        self.overlaps = not self.is_outermost and not other_threads.is_part_of_the_call()
+        self.writes_before = self.probe.writes
+        if self.is_outermost:
+            other_threads.begin_a_call()
+            self.probe.tables = set()
+            try:
+                self._wait_for_the_sweep()
+            except Exception as error:  # the real call is made all the same
+                self.failure = own_fault_in_one_line(error)
+            except BaseException as interruption:
+                self.__exit__(type(interruption))
+                raise
+        return self
+
+    def replied(self, reply: Any) -> Any:
+        with suppress(Exception):  # a mock may have made it anything
+            self.ending = self.paused.entrance.status(reply)
+        return reply
+
+    def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
+        if self.overlaps and self.probe.writes != self.writes_before:
+            self.calls.note_unswept(_label(self.paused), None)
+        if not self.is_outermost:
+            return
+        other_threads.end_the_call()
+        tables, self.probe.tables = frozenset(self.probe.tables or ()), None
+        if driver := self.probe.unwatched.driver:
+            tables |= {driver}  # it may have written to any
+        ending = ending_with(raised.__name__) if raised else self.ending
+        if self.caller == posix.getpid():  # and not a process that the call has forked
+            protocol.tell(self.folder, Departure(self.caller, Sighting(ending, tables), self.failure))
+        self.calls.one_at_a_time.release()
+
+    def _wait_for_the_sweep(self) -> None:
+        with ExitStack() as at_the_end:
+            channel = protocol.connect(self.folder)
+            at_the_end.callback(channel.close)
+            # If the fork raises, its child holds the channel too, and both ends would wait for ever.
+            at_the_end.callback(channel.shutdown, _socket.SHUT_RDWR)
+            at_the_end.callback(setitimer, ITIMER_REAL, *setitimer(ITIMER_REAL, 0))  # a test's time limit
+            test, label, images = _test(), _label(self.paused), self.probe.images()
+            threads, ignore = len(sys._current_frames()) - 1, frameworks.own_tables()
+            paused = self.paused._replace(random_state=getstate())
+            if not (child := fork()):
+                fork_server.serve_forks(channel, paused, self.folder)
+            try:
+                protocol.send(channel, Arrival(self.caller, child, test, label, images, threads, ignore))
+                posix.waitpid(child, 0)
+            except BaseException:  # such as Ctrl-C
+                with suppress(OSError):
+                    if not posix.waitpid(child, posix.WNOHANG)[0]:
+                        posix.kill(child, SIGKILL)
+                        posix.waitpid(child, 0)
+                raise
+
+
+def _label(paused: Paused) -> str:
+    try:
+        return paused.entrance.label(*paused.args, **paused.kwargs)
+    except Exception:  # the real call is the one to complain of its arguments
+        return paused.entrance.name
+
+
+def _test() -> Test:
+    """No variable may hold this frame: that cycle would keep the test's objects alive."""
+    main = threading.main_thread().ident or 0  # the call may be on another thread than its test
+    return (
+        frameworks.running_test(stacks.outwards(sys._getframe()))
+        or frameworks.running_test(stacks.outwards(sys._current_frames().get(main)))
+        or Test(writers.line_of_a_script(stacks.outwards(sys._getframe())))
+    )

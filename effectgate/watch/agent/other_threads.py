@@ -1,0 +1,84 @@
+"""Tell the running call's own code from the tests' other threads and tasks, whose work no trial makes."""
+
+import functools
+import sys
+import threading
+import weakref
+from contextvars import ContextVar
+from itertools import takewhile
+from threading import current_thread
+from typing import NamedTuple
+
+from effectgate.watch.agent.writers import OF_THE_TESTS, name_of
+from effectgate.worker import stacks
+from effectgate.worker.places import PLUMBING
+from effectgate.worker.stacks import module_of
+
+
+class Origin(NamedTuple):
+    """Of a thread or a task. Calls are numbered from 1."""
+
+    started_by: int = 0  # the call, if it was one
+    calls_missed: int = 0  # that had ended before, and so can have left it no work
+
+
+calls_begun = _calls_ended = 0
+_works_for = ContextVar("effectgate", default=0)  # frameworks carry this to the threads that serve a call
+_origins: "weakref.WeakKeyDictionary[object, Origin]" = weakref.WeakKeyDictionary()
+_driver_thread = threading.local()
+
+
+def install() -> None:
+    start = threading.Thread.start
+
+    @functools.wraps(start)
+    def noted_start(thread: threading.Thread) -> None:
+        _origins[thread] = _origin_of_a_child()
+        start(thread)
+
+    threading.Thread.start = noted_start  # type: ignore[method-assign, assignment]
+    stacks.note_each_task(_origins, _origin_of_a_child)
+    stacks.tell_the_drivers_thread(_driver_thread, background_worker)
+
+
+def _origin() -> Origin:
+    return _origins.get(stacks.current_task() or current_thread(), Origin())
+
+
+def _origin_of_a_child() -> Origin:
+    if is_part_of_the_call():
+        return Origin(calls_begun, _calls_ended)
+    return _origin() if background_worker() else Origin(0, _calls_ended)
+
+
+def begin_a_call() -> None:
+    global calls_begun
+    calls_begun += 1
+    _works_for.set(calls_begun)
+
+
+def end_the_call() -> None:
+    global _calls_ended
+    _calls_ended += 1
+
+
+def is_part_of_the_call() -> bool:
+    return calls_begun > _calls_ended and calls_begun in (_works_for.get(), _origin().started_by)
+
+
+def background_worker() -> str | None:
+    """The function that this thread or task runs, if it may be finishing a call's work on its own."""
+    if hasattr(_driver_thread, "caller"):
+        return _driver_thread.caller  # type: ignore[no-any-return]
+    if is_part_of_the_call() or _origin().calls_missed == calls_begun:
+        return None
+    outermost = None
+    # Below a task lie the event loop and whoever runs that.
+    for frame in takewhile(lambda f: f.f_code.co_name != stacks.EVENT_LOOP, stacks.outwards(sys._getframe())):
+        package = module_of(frame).partition(".")[0]
+        may_serve_the_call = package == "concurrent" and calls_begun > _calls_ended  # as a pool's thread
+        if may_serve_the_call or OF_THE_TESTS.search(module_of(frame)):
+            return None
+        if package not in sys.stdlib_module_names:
+            outermost = None if package in (*PLUMBING, "effectgate") else name_of(frame)
+    return outermost

@@ -1,0 +1,321 @@
+"""Stand by the tests' real connections, and remember what a trial needs in order to copy one."""
+
+import functools
+import posix
+import re
+import sqlite3
+import threading
+import weakref
+from _thread import get_ident
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import count
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from effectgate.model.errors import CannotRun
+from effectgate.model.state import SCHEMA_TABLE
+from effectgate.model.statement import Place
+from effectgate.model.verdicts import Cause
+from effectgate.watch.agent import other_threads
+from effectgate.watch.protocol import Source
+from effectgate.worker.guards.audit import Guard, locate
+from effectgate.worker.patch.imports import replace_in
+from effectgate.worker.sql import connections
+from effectgate.worker.sql.drivers import SQLITE3, Driver
+from effectgate.worker.sql.recorder import Probe
+from effectgate.worker.sql.tracer import WRITES, Watch
+
+# What a connection is told after it was opened, and keeps outside its database.
+SETTERS = (
+    *("create_function", "create_aggregate", "create_window_function", "create_collation"),
+    *("enable_load_extension", "load_extension", "set_progress_handler", "setlimit", "setconfig"),
+)
+PRAGMAS = (
+    *("busy_timeout", "case_sensitive_like", "foreign_keys", "ignore_check_constraints", "journal_mode"),
+    *("legacy_alter_table", "locking_mode", "max_page_count", "query_only", "recursive_triggers"),
+    *("reverse_unordered_selects", "trusted_schema", "wal_autocheckpoint", "writable_schema"),
+)
+CHANGES_THE_SCHEMA = {
+    sqlite3.SQLITE_ALTER_TABLE,
+    *(
+        getattr(sqlite3, f"SQLITE_{verb}_{noun}")
+        for verb in ("CREATE", "DROP")
+        for noun in ("TABLE", "INDEX", "VIEW", "TRIGGER", "VTABLE")
+    ),
+}
+SAVEPOINT = re.compile(r"(?i)\s*(SAVEPOINT|RELEASE|ROLLBACK(?=.*\bTO\b))\s(?:.*\s)?([^\s;]+)[\s;]*$")
+THREAD_CHECK = 3  # where check_same_thread stands among the arguments after the database
+LOCK_WAIT = 1  # second, for a connection that another thread is using
+
+
+class Obstacle(NamedTuple):
+    """Why a trial can't use a connection."""
+
+    cause: Cause
+    reason: str
+
+
+IN_USE = Obstacle(Cause.THREAD, "another thread was using its connection as the call began")
+HAS_EXTRAS = Obstacle(
+    Cause.TEMP_OR_ATTACH, "its connection has TEMP tables or an attached database, which a trial can't copy"
+)
+ANOTHER_DRIVERS = Obstacle(
+    Cause.DRIVER, "a connection that is open before the call can be copied only if it is sqlite3's own"
+)
+
+
+def table_written(action: int, first: str | None, database: str | None) -> str | None:
+    """From what the authorizer is told."""
+    if database == "temp":
+        return None
+    if action in WRITES and first and not first.startswith("sqlite_"):
+        return first
+    return SCHEMA_TABLE if action in CHANGES_THE_SCHEMA else None
+
+
+def source_of(database: Any) -> Source | None:
+    """None for a database in memory that no other connection can share."""
+    name, in_memory, *_ = locate(database)
+    if not in_memory and not name.startswith("/"):
+        name = f"{posix.getcwd()}/{name}"
+    return Source(name, in_memory) if name else None
+
+
+class Resident(Probe):
+    """The probe of a watched process. It records no statement until a trial starts it over."""
+
+    thaws = False  # the tests' garbage may own real files, and delete them as it is collected
+
+    def __init__(self) -> None:
+        super().__init__(Guard("/", "/", (), _go_on), Place, _go_on)
+        self.bystanders: weakref.WeakValueDictionary[int, Bystander] = weakref.WeakValueDictionary()
+        self.numbers = count(1)
+        self.writes = 0
+        self.tables: set[str] | None = None  # that the running call has tried to write to
+        self.on_other_write: Callable[[], None] = _go_on
+        self.on_background_write: Callable[[str, frozenset[str]], None] = _go_on
+        self.opener: connections.Opener = self._open_for_real
+
+    def install(self) -> None:
+        connections.install(lambda *arguments: self.opener(*arguments))
+        replace_in("_sqlite3", _remember_settings)
+
+    def _open_for_real(
+        self, driver: Driver, connection: Any, database: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Watch:
+        checks_the_thread = False
+        if driver is SQLITE3:
+            # A connection that a lifespan has opened on its own thread must be copied from the test's.
+            if len(args) > THREAD_CHECK:
+                checks_the_thread = args[THREAD_CHECK]
+                args = (*args[:THREAD_CHECK], False, *args[THREAD_CHECK + 1 :])
+            else:
+                checks_the_thread = kwargs.get("check_same_thread", True)
+                kwargs = kwargs | {"check_same_thread": False}
+        driver.Connection.__init__(connection, database, *args, **kwargs)
+        bystander = Bystander(self, driver, connection, database, (args, kwargs), checks_the_thread)
+        self.bystanders[bystander.number] = bystander
+        return bystander
+
+    def images(self) -> dict[Source, bytes]:
+        """Call it as a call begins. Each open connection gets its `obstacle`, if it has one."""
+        images: dict[Source, bytes] = {}
+        for bystander in list(self.bystanders.values()):
+            bystander.add_image(images)
+        return images
+
+
+def _go_on(*_: object) -> Any:
+    """Outside a trial nothing is refused."""
+
+
+class Gatekeeper:
+    """A connection's lock, which also does sqlite3's check of the thread."""
+
+    def __init__(self, bystander: "Bystander", checks_the_thread: bool) -> None:
+        self.lock, self.bystander = threading.RLock(), weakref.proxy(bystander)
+        self.owner = get_ident() if checks_the_thread else None
+
+    def __enter__(self) -> None:
+        self.bystander.stop_a_trial()
+        if self.owner not in (None, get_ident()):
+            raise sqlite3.ProgrammingError(
+                "SQLite objects created in a thread can only be used in that same thread. The object was "
+                f"created in thread id {self.owner} and this is thread id {get_ident()}."
+            )
+        self.lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self.lock.release()
+
+
+class Bystander(Watch):
+    """It adds no statement, and fails none."""
+
+    probe: Resident
+
+    def __init__(
+        self,
+        probe: Resident,
+        driver: Driver,
+        connection: sqlite3.Connection,
+        database: Any,
+        arguments: tuple[tuple[Any, ...], dict[str, Any]],
+        checks_the_thread: bool,
+    ) -> None:
+        super().__init__(probe, driver, connection, None)
+        probe.watches.remove(self)
+        self.lock = self.gatekeeper = Gatekeeper(self, checks_the_thread)
+        self.database, self.arguments, self.number = database, arguments, next(probe.numbers)
+        self.source = source_of(database) or self._unshared()
+        # A database in memory that the call makes is scratch paper.
+        self.scratch_of = other_threads.calls_begun if self.source == self._unshared() else None
+        self.settings: dict[object, Callable[[Any], object]] = {}
+        self.pragmas: dict[str, str] = {}
+        self.open_savepoints: list[str] = []
+        self.may_have_extras = self.has_changed_the_schema = False
+        self.committed_changes = self.last_call = 0
+        self.obstacle: Obstacle | None = None
+        self.is_off_limits = False  # in a trial, if it could not be copied
+
+    def _unshared(self) -> Source:
+        return Source(f"connection {self.number}", in_memory=True)
+
+    def remember(self, method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if method.__name__ == "deserialize":
+            self.source = self._unshared()
+            return
+        # A later function of the same name replaces an earlier one.
+        key = method, *(value for value in (*args, *kwargs.values()) if isinstance(value, (str, int)))
+        self.settings.pop(key, None)
+        self.settings[key] = lambda connection: method(connection, *args, **kwargs)
+
+    def stop_a_trial(self) -> None:
+        if self.is_off_limits and self.obstacle:
+            self.probe.give_up(CannotRun(self.obstacle.reason, cause=self.obstacle.cause))
+
+    def authorize(self, action: int, first: str | None, *rest: str | None) -> int:
+        self.stop_a_trial()
+        if self.quiet:
+            return sqlite3.SQLITE_OK
+        self.may_have_extras |= action == sqlite3.SQLITE_ATTACH or rest[1] == "temp"
+        self.has_changed_the_schema |= action in CHANGES_THE_SCHEMA
+        if action == sqlite3.SQLITE_PRAGMA and rest[0] is not None:
+            self._note_pragma(str(first).lower(), rest[0])
+        elif table := table_written(action, first, rest[1]):
+            self.tables.add(table)
+            if (tables := self.probe.tables) is not None and self.scratch_of != other_threads.calls_begun:
+                tables.add(table)
+        users = self.users_authorizer
+        return users(action, first, *rest) if users else sqlite3.SQLITE_OK
+
+    def _note_pragma(self, name: str, value: str) -> None:
+        connection = self.connection()
+        has_no_effect = name in ("foreign_keys", "journal_mode") and connection and connection.in_transaction
+        if name in PRAGMAS and not has_no_effect:
+            self.pragmas[name] = value
+
+    def _trace(self, sql: str) -> None:
+        if self.quiet:
+            return
+        if found := SAVEPOINT.match(sql):
+            word, name, names = found[1].upper(), found[2], self.open_savepoints
+            if word == "SAVEPOINT":
+                names.append(name)
+            elif name in names:
+                del names[len(names) - names[::-1].index(name) - (word == "RELEASE") :]
+        if self.users_trace:
+            self.users_trace(sql)
+
+    def begin(self, sql: str) -> None:
+        self.stop_a_trial()
+
+    def is_news(self, error: sqlite3.Error) -> bool:
+        return False
+
+    def request(self, method: Callable[..., Any], target: Any, *args: Any, **kwargs: Any) -> Any:
+        with self.lock:
+            worker = other_threads.background_worker()
+            if method.__name__.startswith("execute"):
+                self.tables = set()
+            # The authorizer is not asked about a cached statement.
+            if worker or self.last_call != other_threads.calls_begun:
+                self.last_call = other_threads.calls_begun
+                with suppress(self.driver.ProgrammingError):  # another driver's check of the thread
+                    self._expire_statements()
+            try:
+                return method(target, *args, **kwargs)
+            finally:
+                if (connection := self.connection()) is not None:
+                    self._look_after(method.__name__, connection, worker)
+
+    def _look_after(self, method: str, connection: sqlite3.Connection, worker: str | None) -> None:
+        if connection.total_changes != self.changes_before:
+            self.probe.writes += 1
+            if worker:
+                self.probe.on_background_write(worker, frozenset(self.tables))
+            if self.probe.tables is None:
+                self.probe.on_other_write()
+        self.changes_before = connection.total_changes
+        # With autocommit=False the next transaction has begun already.
+        has_ended = (
+            method in ("commit", "rollback", "__exit__") and getattr(connection, "autocommit", None) is False
+        )
+        if has_ended or not connection.in_transaction:
+            self.committed_changes, self.has_changed_the_schema = connection.total_changes, False
+            self.open_savepoints = []
+
+    def add_image(self, images: dict[Source, bytes]) -> None:
+        """Here and not in a trial, where SQLite could act on the real file without its locks."""
+        self.obstacle = None if self.driver is SQLITE3 else ANOTHER_DRIVERS
+        if self.obstacle or (connection := self.connection()) is None:
+            return
+        has_written = connection.total_changes != self.committed_changes or self.has_changed_the_schema
+        # Reading a file would take a lock that an idle transaction then keeps.
+        needs_one = self.source.in_memory or (connection.in_transaction and has_written)
+        if not self.gatekeeper.lock.acquire(timeout=LOCK_WAIT):
+            self.obstacle = IN_USE
+            return
+        try:
+            with self.unseen():
+                if self.may_have_extras and self._has_extras(connection):
+                    self.obstacle = HAS_EXTRAS
+                if needs_one and self.source not in images:
+                    is_empty = not _last_number(connection, "PRAGMA main.page_count")
+                    images[self.source] = b"" if is_empty else SQLITE3.Connection.serialize(connection)
+        except sqlite3.Error as error:
+            self.obstacle = Obstacle(Cause.OTHER, f"its database could not be copied: {error}")
+        finally:
+            self.gatekeeper.lock.release()
+
+    def _has_extras(self, connection: sqlite3.Connection) -> bool:
+        has_attached = _last_number(connection, "PRAGMA database_list") > 1
+        self.may_have_extras = (
+            has_attached or _last_number(connection, "SELECT count(*) FROM temp.sqlite_master") > 0
+        )
+        return self.may_have_extras
+
+
+def _last_number(connection: sqlite3.Connection, sql: str) -> int:
+    """The first value of the last row."""
+    return int(SQLITE3.Cursor(connection).execute(sql).fetchall()[-1][0])
+
+
+def _remember_settings(module: ModuleType) -> dict[str, object]:
+    def remembering(method: Callable[..., Any]) -> Callable[..., Any]:
+        native = getattr(SQLITE3.Connection, name)
+
+        @functools.wraps(native)
+        def set_and_remember(connection: Any, *args: Any, **kwargs: Any) -> Any:
+            result = method(connection, *args, **kwargs)
+            if isinstance(watch := connections.watch_of(connection), Bystander):
+                watch.remember(native, args, kwargs)
+            return result
+
+        return set_and_remember
+
+    for name in (*SETTERS, "deserialize"):
+        if hasattr(module.Connection, name):
+            setattr(module.Connection, name, remembering(getattr(module.Connection, name)))
+    return {}

@@ -1,0 +1,181 @@
+"""In a trial, move each of the tests' connections onto a private file, and lead new ones there too."""
+
+import functools
+import os
+import posix
+import sqlite3
+import sys
+import zlib
+from collections.abc import Callable, Collection
+from contextlib import closing
+from typing import Any
+
+from effectgate.model.errors import CannotRun
+from effectgate.model.statement import Draft, verb
+from effectgate.model.verdicts import Cause
+from effectgate.snapshot import files
+from effectgate.snapshot.files import is_within
+from effectgate.snapshot.tables import quote
+from effectgate.watch.agent.real_connections import (
+    SAVEPOINT,
+    Bystander,
+    Obstacle,
+    Resident,
+    source_of,
+    table_written,
+)
+from effectgate.watch.protocol import HIDDEN_COMMITS, Source
+from effectgate.worker.guards.audit import locate
+from effectgate.worker.sql import connections
+from effectgate.worker.sql.drivers import SQLITE3, Driver
+from effectgate.worker.sql.tracer import Watch
+
+CANNOT_MOVE = Obstacle(Cause.DRIVER, "this Python can't move a connection without closing the test's own")
+KEPT_ATTRIBUTES = ("row_factory", "text_factory", "isolation_level")
+
+
+def private_name(source: Source) -> str:
+    """In a trial's folder. Reports show it if a call changes two databases."""
+    whole = source.name if source.in_memory else os.path.realpath(source.name)
+    short = "memory" if source.in_memory else os.path.basename(whole)[-60:]
+    return f"{short}~{zlib.crc32(os.fsencode(whole)):08x}"
+
+
+class Moved(Watch):
+    """A trial's connection."""
+
+    probe: Resident
+    # The test had a transaction open. Here there is none, so its outermost savepoints commit for real.
+    stands_for_a_transaction = False
+    outermost: str | None = None  # savepoint
+    is_rolled_back = False  # to that, by the last statement
+
+    def _note_action(self, action: int, first: str | None, *rest: str | None) -> None:
+        super()._note_action(action, first, *rest)
+        if self.probe.tables is not None and (table := table_written(action, first, rest[1])):
+            self.probe.tables.add(table)
+
+    def _attach(self, name: str) -> None:
+        if (source := source_of(name)) and not _is_temporary(source, self.probe):
+            reason = "the call attaches a database, which a trial can't lead to a copy"
+            self.probe.give_up(CannotRun(reason, cause=Cause.TEMP_OR_ATTACH))
+
+    def _record(self, sql: str) -> Draft | None:
+        statement = super()._record(sql)
+        if statement and self.stands_for_a_transaction:
+            found, word = SAVEPOINT.match(sql), verb(sql)
+            if statement.writes and not statement.in_transaction:  # for real, this would not commit
+                self.probe.give_up(CannotRun(HIDDEN_COMMITS, cause=Cause.FIXTURE))
+            if found and not statement.in_transaction:
+                self.outermost = found[2]
+            self.is_rolled_back = word == "ROLLBACK" and bool(found) and found[2] == self.outermost  # type: ignore[index]
+            self.stands_for_a_transaction = bool(found) or word not in ("COMMIT", "END", "ROLLBACK")
+        return statement
+
+    def request(self, method: Callable[..., Any], target: Any, *args: Any, **kwargs: Any) -> Any:
+        if self.is_rolled_back and args and isinstance(args[0], str) and verb(args[0]) == "SAVEPOINT":
+            # SQLAlchemy leaves such a savepoint open, and the next would lie inside it.
+            with self.lock, self.unseen():
+                self.driver.Connection.rollback(self.reference())
+        return super().request(method, target, *args, **kwargs)
+
+
+class Mover:
+    def __init__(self, probe: Resident, fetch: Callable[[Source], None]) -> None:
+        self.probe, self.fetch = probe, fetch
+        self.open_privately = connections.opener_for(probe, Moved)
+        self.kept_alive: list[object] = []  # closing a real handle would delete the test's journal
+
+    def move_all(self, set_free: Collection[object]) -> None:
+        """`set_free` are connections whose transaction was only the test runner's, and is forgotten."""
+        self.probe.opener = self._open
+        for bystander in list(self.probe.bystanders.values()):
+            if (connection := bystander.connection()) is not None:
+                self.kept_alive.append(connection)
+                bystander.obstacle = bystander.obstacle or self._move(bystander, connection, set_free)
+                bystander.is_off_limits = True
+
+    def _open(
+        self, driver: Driver, connection: Any, database: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Watch:
+        if source := source_of(database):
+            database = self._redirected(database, source)
+        return self.open_privately(driver, connection, database, args, kwargs)
+
+    def _private(self, source: Source) -> str:
+        return os.path.join(self.probe.guard.folder, private_name(source))
+
+    def _redirected(self, database: Any, source: Source) -> Any:
+        private = self._private(source)
+        if not _exists(private):
+            if source.in_memory or _is_temporary(source, self.probe):
+                return database  # the call's own scratch paper
+            if _exists(source.name):
+                self.fetch(source)
+        location = locate(database)
+        return files.uri(private, "mode=ro") if location.read_only or location.immutable else private
+
+    def _move(self, old: Bystander, connection: Any, set_free: Collection[object]) -> Obstacle | None:
+        if not can_move():
+            return CANNOT_MOVE
+        was_in_a_transaction = connection.in_transaction and not any(connection is c for c in set_free)
+        old.quiet = True
+        self.kept_alive.append(_pinned(connection))
+        target = self._redirected(old.database, old.source)
+        own, attributes = (
+            dict(vars(connection)),
+            {name: getattr(connection, name) for name in KEPT_ATTRIBUTES},
+        )
+        args, kwargs = old.arguments
+        if sys.version_info >= (3, 12):  # with False, closing rolls back and opening begins
+            attributes["autocommit"], connection.autocommit = (
+                connection.autocommit,
+                sqlite3.LEGACY_TRANSACTION_CONTROL,
+            )
+            kwargs = kwargs | {"autocommit": sqlite3.LEGACY_TRANSACTION_CONTROL}
+        # Python frees these callbacks, and a cursor that is half read could still reach them.
+        SQLITE3.Connection.set_authorizer(connection, None)
+        SQLITE3.Connection.set_trace_callback(connection, None)
+
+        watch = self.open_privately(SQLITE3, connection, target, args, kwargs)
+        assert isinstance(watch, Moved)
+        vars(connection).update(own, _effectgate_watch=watch)  # a second __init__ empties it
+        for setting in old.settings.values():
+            setting(connection)
+        execute = SQLITE3.Cursor(connection).execute
+        # No trial can tell whether a commit has waited for the disk.
+        for name, value in {"synchronous": "OFF", **old.pragmas}.items():
+            execute(f"PRAGMA {name} = {quote(value)}").fetchall()
+        for name, value in attributes.items():
+            setattr(connection, name, value)
+        watch.stands_for_a_transaction = was_in_a_transaction
+        if was_in_a_transaction and old.open_savepoints:
+            watch.outermost = old.open_savepoints[-1]
+            execute(f"SAVEPOINT {watch.outermost}")
+        watch.users_trace, watch.users_authorizer = old.users_trace, old.users_authorizer
+        return None
+
+
+def _is_temporary(source: Source, probe: Resident) -> bool:
+    return is_within(os.path.realpath(source.name), probe.guard.temporary)
+
+
+def _exists(path: str) -> bool:
+    return posix.access(path, posix.F_OK)
+
+
+def _pinned(connection: sqlite3.Connection) -> sqlite3.Cursor:
+    """While this cursor is unfinished, SQLite puts off closing the handle that a second __init__ replaces."""
+    return SQLITE3.Cursor(connection).execute("VALUES (1), (2), (3)")  # type: ignore[no-any-return]
+
+
+@functools.cache
+def can_move() -> bool:
+    """Python does not document that. A shared database in memory lasts only while a handle is open."""
+    shared = "file:effectgate-can-move?mode=memory&cache=shared"
+    with closing(SQLITE3.Connection(shared, uri=True)) as first:
+        first.execute("CREATE TABLE t (x)")
+        with closing(_pinned(first)):
+            SQLITE3.Connection.__init__(first, ":memory:")
+            with closing(SQLITE3.Connection(shared, uri=True)) as second:
+                return bool(second.execute("SELECT * FROM sqlite_master").fetchall())

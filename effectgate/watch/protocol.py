@@ -1,0 +1,113 @@
+"""What the watched processes tell the main one."""
+
+import _socket
+import posix
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from pickle import dumps
+from typing import NamedTuple
+
+from effectgate.model.outcome import Sighting
+
+HIDDEN_COMMITS = (
+    "the call's writes are left to a transaction that it does not end, as under a fixture that rolls back; "
+    "let the test commit for real, or name the function that commits"
+)
+NOT_FORKED = "the tests' process could not be forked for a trial"
+LOST_THREAD = "the call waits for a thread or a task, or hands work to it, and none survives the fork"
+
+
+class Test(NamedTuple):
+    """The test that makes a call, and how to run it alone."""
+
+    name: str
+    runners: tuple[str, ...] = ()  # if the command has one of these words, it can be narrowed:
+    dropped: tuple[str, ...] = ()  # by taking these words out
+    added: tuple[str, ...] = ()  # and putting these at its end
+
+
+class Source(NamedTuple):
+    """A database that the tests have."""
+
+    name: str  # an absolute path, or what tells it from the others in memory
+    in_memory: bool = False
+
+
+class Arrival(NamedTuple):
+    """A call waits to be swept. The connection that brings this leads on to its sweeper."""
+
+    caller: int  # the id of its process, which makes one call at a time
+    sweeper: int
+    test: Test
+    label: str
+    images: Mapping[Source, bytes]  # of the databases whose file, if any, does not hold all that they do
+    other_threads: int
+    ignore: tuple[str, ...]  # tables that a framework keeps for itself
+
+
+class Departure(NamedTuple):
+    """The real call is over."""
+
+    caller: int
+    sighting: Sighting
+    failure: str = ""  # why no Arrival came before this, if none did
+
+
+class Writer(NamedTuple):
+    function: str  # that wrote outside any call, as --function would name it
+
+
+class Unswept(NamedTuple):
+    """Rows were changed by code that no trial runs."""
+
+    test: Test
+    label: str
+    tables: frozenset[str] | None  # of a thread or a task; None for a call that overlaps another
+
+
+class Hooked(NamedTuple):
+    function: str
+    problem: str | None
+
+
+Message = Arrival | Departure | Writer | Unswept | Hooked
+
+
+def ending_with(exception: str) -> str:
+    """For a Sighting. A trial's and the real call's are compared."""
+    return f"the exception {exception}"
+
+
+def at_the_door(folder: str, act: Callable[[str], object]) -> None:
+    """Bind or connect. An address holds only 107 bytes, and the folder's path may be longer."""
+    descriptor = posix.open(folder, posix.O_RDONLY)
+    try:
+        act(f"/proc/self/fd/{descriptor}/door")
+    finally:
+        posix.close(descriptor)
+
+
+def connect(folder: str) -> _socket.socket:
+    channel = _socket.socket(_socket.AF_UNIX)
+    try:
+        channel.settimeout(None)  # whatever default the tests have set
+        at_the_door(folder, channel.connect)
+    except OSError:
+        channel.close()
+        raise
+    return channel
+
+
+def send(channel: _socket.socket, message: Message) -> None:
+    channel.sendall(dumps(message), _socket.MSG_NOSIGNAL)
+
+
+def tell(folder: str, message: Message) -> None:
+    try:
+        with closing(connect(folder)) as channel:
+            send(channel, message)
+    except (ConnectionError, FileNotFoundError):  # the run is over, and the tests go on without it
+        pass
+    except OSError as error:  # such as for want of a descriptor
+        with suppress(OSError):  # a link needs none. Another process may have left it first.
+            posix.symlink(f"a process could not tell of its call: {error}", f"{folder}/failure")

@@ -1,0 +1,82 @@
+"""The hooks through which a call is disturbed, as its statements start."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from effectgate.model.statement import Draft
+
+
+class Failure(NamedTuple):
+    """What the code is told when the authorizer denies a statement."""
+
+    message: str
+    code: int
+    name: str
+    rolls_back: bool = False
+
+
+class Denial(NamedTuple):
+    sql: str  # from the clean run, since a denied statement is never traced
+    failure: Failure
+
+
+class Interference:
+    """As it stands, this is the clean run."""
+
+    fired = False
+    skips_busy_timeout = False
+
+    def denial(self, number: int, authorizations: int, ends_transaction: bool) -> Denial | None:
+        """SQLite is compiling what will be statement `number`."""
+        return None
+
+    def starting(self, statement: Draft) -> None:
+        """The statement is about to run."""
+
+    def asking(self, number: int) -> None:
+        """The code asks for this statement, and can be interrupted. What this raises goes to it."""
+
+    def calling_out(self, call: Draft) -> None:
+        """An outside call has been recorded. What this raises goes to the user's code."""
+
+    def failed(self, statement: Draft) -> None:
+        """It raised an OperationalError."""
+
+    def entering_sqlite(self) -> None:
+        """A method of the driver is about to run, or to go on after some code of the user's."""
+
+    def leaving_sqlite(self) -> None:
+        """The user's code is about to run again."""
+
+    def moving_on(self) -> None:
+        """The code asks sqlite3 for something new."""
+
+    def lift(self) -> None:
+        """The call is over."""
+
+
+class Pauses(Interference):
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+
+    def starting(self, statement: Draft) -> None:
+        time.sleep(self.seconds)
+
+
+class Turns(Interference):
+    """One caller of a race. `wait` hands the turn back, and returns the next one's length."""
+
+    skips_busy_timeout = True
+
+    def __init__(self, length: int, wait: Callable[[int], int]) -> None:
+        self.remaining, self.wait = length, wait
+
+    def starting(self, statement: Draft) -> None:
+        if self.remaining <= 0:
+            self.remaining = self.wait(statement.number - 1)
+        self.remaining -= 1
+
+    def failed(self, statement: Draft) -> None:
+        if "is locked" in (statement.error or ""):
+            self.remaining, statement.under_fault = 0, True

@@ -1,0 +1,38 @@
+"""Ctrl-C, or a task's cancellation: where one can arrive, and how it does."""
+
+import signal
+import sys
+import threading
+from collections.abc import Callable, Sequence
+
+from effectgate.model.statement import Draft, verb
+from effectgate.worker import stacks
+
+# No code can guard its own clean-up, and a shield keeps a cancellation out.
+LEFT_IN_PEACE = ("__exit__", "__aexit__", "shield")
+
+
+def can_arrive(method: str, in_transaction: bool) -> bool:
+    """As the code calls this method of a connection or a cursor."""
+    if method in ("rollback", "__exit__") or (method == "commit" and not in_transaction):
+        return False
+    # A coroutine is cancelled only where it waits, and it does not wait for sqlite3.
+    is_main = threading.current_thread() is threading.main_thread() and not stacks.current_task()
+    if not is_main and not stacks.is_a_drivers_thread():
+        return False
+    return not any(function in LEFT_IN_PEACE for _, _, function in stacks.current())
+
+
+def is_a_rollback(last: Sequence[Draft]) -> bool:
+    """The last of these statements. Rolling back to a savepoint takes a RELEASE too."""
+    verbs = [verb(statement.sql) for statement in last[-2:]]
+    return verbs[-1:] == ["ROLLBACK"] or verbs == ["ROLLBACK", "RELEASE"]
+
+
+def deliver(die: Callable[[], None]) -> None:
+    """A real signal, so that code which handles it, or puts it off, gets to do so."""
+    if stacks.is_a_drivers_thread():
+        raise sys.modules["asyncio"].CancelledError
+    if signal.getsignal(signal.SIGINT) is signal.SIG_DFL:
+        die()
+    signal.raise_signal(signal.SIGINT)

@@ -1,0 +1,132 @@
+"""Guard what opens a file, a connection or a process in C, and raises no audit event. See OPENERS."""
+
+import functools
+import os
+from abc import ABCMeta
+from collections.abc import Callable
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from effectgate.worker.guards.audit import WRITE_FLAGS
+from effectgate.worker.patch.functions import replace
+from effectgate.worker.patch.imports import replace_in
+from effectgate.worker.sql.recorder import Probe
+
+
+class Opener(NamedTuple):
+    module: str
+    name: str  # of a function, or a class's method
+    lifted_by: str | None  # in the suite's "allow"
+    check: Callable[..., object]  # gets the probe, then the opener's own arguments
+
+
+def install(probe: Probe) -> None:
+    in_force = [opener for opener in OPENERS if opener.lifted_by not in probe.guard.allow]
+    for module in dict.fromkeys(opener.module for opener in in_force):
+        replace_in(module, functools.partial(_guarded, probe, [o for o in in_force if o.module == module]))
+
+
+def _guarded(probe: Probe, openers: list[Opener], module: ModuleType) -> dict[str, object]:
+    replacements: dict[str, object] = {}
+    for opener in openers:
+        name, _, method = opener.name.partition(".")
+        original: Any = replacements.get(name) or getattr(module, name)
+        check = functools.partial(opener.check, probe)
+        if method and type(getattr(held := getattr(original, method), "__func__", held)) is FunctionType:
+            replace(original, method, functools.partial(_checked, check=check))
+        elif method:  # a class that is written in C can't be changed
+            subclass: Any = replacements.get(name) or _stand_in_for(original)
+            setattr(subclass, method, _checked_method(subclass.__base__, method, check))
+            replacements[name] = subclass
+        else:
+            # Static, since a function would bind when a class keeps it, as pathlib's does on Python 3.10.
+            replacements[name] = checked = staticmethod(_checked(original, check))
+            if original in os.supports_dir_fd:
+                os.supports_dir_fd.add(checked)
+    return replacements
+
+
+def _checked(original: Callable[..., Any], check: Callable[..., object]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        check(*args, **kwargs)
+        return original(*args, **kwargs)
+
+    return checked
+
+
+def _checked_method(cls: type, name: str, check: Callable[..., object]) -> object:
+    method, held = getattr(cls, name), vars(cls).get(name)
+    if held is None or getattr(method, "__self__", None) is not cls:
+        return _checked(method, check)
+    # A class method, which must get the subclass that it is called on.
+    unbound = functools.wraps(method)(lambda on, /, *args, **kwargs: held.__get__(None, on)(*args, **kwargs))
+    return classmethod(_checked(unbound, check))
+
+
+def _stand_in_for(real: type) -> type:
+    """A subclass that `isinstance` takes for the class itself, whose instances the driver still makes."""
+
+    class Alike(ABCMeta):  # its isinstance asks this too, and a user's subclass may be abstract
+        def __subclasscheck__(cls, other: type) -> bool:
+            return issubclass(other, real) if cls is stand_in else super().__subclasscheck__(other)
+
+    stand_in: type = Alike(real.__name__, (real,), {"__module__": real.__module__, "__doc__": real.__doc__})
+    return stand_in
+
+
+def _apsw(probe: Probe, /, *args: Any, **kwargs: Any) -> None:
+    probe.unwatched.opening_apsw(*args, **kwargs)
+
+
+def _opens_a_database(driver: str) -> Callable[..., object]:
+    return lambda probe, /, database, *_, **__: probe.unwatched.opening(driver, database)
+
+
+def _dbm(probe: Probe, path: Any, flag: str = "r", *_: object) -> None:
+    if not flag.startswith("r"):
+        probe.guard.file(path)
+
+
+def _new_file(probe: Probe, /, path: Any, *_: object, dir_fd: int | None = None, **__: object) -> None:
+    probe.guard.file(path, dir_fd)
+
+
+def _open(probe: Probe, /, path: Any, flags: int, mode: int = 0, *, dir_fd: int | None = None) -> None:
+    if dir_fd is not None and flags & WRITE_FLAGS:  # this has an audit event, which leaves dir_fd out
+        probe.guard.file(path, dir_fd)
+
+
+def _fork_exec(probe: Probe, command: list[Any], *_: object) -> None:
+    probe.guard.process(os.fsdecode(command[0]))
+
+
+def _connects(to: str) -> Callable[..., None]:
+    """The arguments are not shown, since they may hold a password."""
+    return lambda probe, /, *_, **__: probe.guard.network(f"connect or send to {to}")
+
+
+POSTGRESQL, MYSQL, ANY_SERVER = map(_connects, ("PostgreSQL", "MySQL", "a server, through asyncio"))
+OPENERS = (
+    Opener("apsw", "Connection.__init__", None, _apsw),
+    Opener("cysqlite._cysqlite", "connect", None, _opens_a_database("cysqlite")),
+    Opener("libsql.libsql", "connect", None, _opens_a_database("libsql")),
+    Opener("_dbm", "open", "files", _dbm),
+    Opener("_gdbm", "open", "files", _dbm),
+    Opener("posix", "mkfifo", "files", _new_file),
+    Opener("posix", "mknod", "files", _new_file),
+    Opener("posix", "open", "files", _open),
+    Opener("_posixsubprocess", "fork_exec", "subprocess", _fork_exec),  # multiprocessing calls it directly
+    Opener("psycopg.connection", "Connection.connect", "network", POSTGRESQL),
+    Opener("psycopg.connection_async", "AsyncConnection.connect", "network", POSTGRESQL),
+    Opener("psycopg.pq", "PGconn.connect", "network", POSTGRESQL),
+    Opener("psycopg.pq", "PGconn.connect_start", "network", POSTGRESQL),
+    Opener("psycopg.pq", "PGconn.ping", "network", POSTGRESQL),
+    Opener("psycopg2._psycopg", "_connect", "network", POSTGRESQL),
+    Opener("psycopg2._psycopg", "connection.__init__", "network", POSTGRESQL),
+    Opener("MySQLdb._mysql", "connect", "network", MYSQL),
+    Opener("MySQLdb._mysql", "connection.__init__", "network", MYSQL),
+    Opener("asyncio.windows_events", "IocpProactor.connect", "network", ANY_SERVER),
+    Opener("asyncio.windows_events", "IocpProactor.connect_pipe", "network", ANY_SERVER),
+    Opener("asyncio.windows_events", "IocpProactor.sendto", "network", ANY_SERVER),
+)

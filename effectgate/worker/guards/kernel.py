@@ -1,0 +1,109 @@
+"""Have Linux enforce the guards, so that they hold for C code too. No process can undo this, or its forks.
+
+There are two layers. A seccomp filter lets the main process deny and report each call that leaves the
+trial. Landlock denies writes and TCP connections by itself, and tells nobody.
+"""
+
+import _socket
+import os
+import signal
+import struct
+import sys
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from effectgate.worker.guards.audit import EMPTY_DEVICES, SHARED_MEMORY
+from effectgate.worker.guards.system_calls import LINUX, MACHINE, STEP_SIZE, filter_for
+
+if sys.platform != "win32":
+    import posix  # the tests may have mocked `os`
+
+_libc: Any = None
+with suppress(ImportError, OSError):  # a Python may be built without ctypes, or linked statically
+    if LINUX:
+        import ctypes
+
+        _libc = ctypes.CDLL(None)
+
+NO_NEW_PRIVILEGES = 38  # both layers ask that of a process which is not root's
+CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446  # Landlock's system calls, on every machine
+WRITE_FILE, REMOVE_FILE, MAKE_FILE, TRUNCATE, EVERY_OTHER_CHANGE = 0x2, 0x20, 0x100, 0x4000, 0x3FF2
+CONNECT_TCP = 0x2
+SET_FILTER, ALL_THREADS, NEW_LISTENER, IGNORE_SIGNALS_ONCE_HEARD = 1, 0x11, 0x8, 0x20
+
+NOT_GUARDED = "C code is not guarded here: a library that opens files or sockets by itself reaches real ones"
+LIFTED = 'C code is not guarded, since "allow": ["subprocess"] lifts the guards that the kernel enforces'
+LANDLOCK_ALONE = (
+    "C code is only partly guarded here, since seccomp can't be used: its writes to real files fail "
+    "without a report, and it may reach a server"
+)
+
+
+class Confinement(NamedTuple):
+    """What became of a worker's request."""
+
+    note: str | None = None  # for the report, if C code is not fully guarded
+    line: _socket.socket | None = None  # to the supervisor, if there is one
+
+    def expect_a_write_attempt(self, path: str) -> None:
+        """SQLite opens even an immutable database for writing first, and does without if that fails."""
+        if self.line:
+            self.line.send(os.fsencode(path))
+
+
+def confine(
+    folders: Collection[str], allowed: Collection[str], line: int | None, when_stopped: Callable[[], object]
+) -> Confinement:
+    """`line` is a socket to the supervisor, if there is one."""
+    if {"files", "network"}.issubset(allowed):
+        return Confinement()
+    if "subprocess" in allowed:  # a child could not be set free
+        return Confinement(LIFTED)
+    if not _libc or _libc.prctl(NO_NEW_PRIVILEGES, *map(ctypes.c_long, (1, 0, 0, 0))):
+        return Confinement(NOT_GUARDED)
+    has_landlock = _apply_landlock(folders, allowed)
+    if line is None or (listener := _apply_filter(allowed, line)) < 0:
+        return Confinement(LANDLOCK_ALONE if has_landlock else NOT_GUARDED)
+    signal.signal(signal.SIGRTMAX, lambda *_: when_stopped())
+    channel = _socket.socket(fileno=line)
+    channel.settimeout(None)  # whatever default the tests have set
+    rights = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", listener)
+    channel.sendmsg([os.fsencode(sys.pycache_prefix or "") + b"\0"], [rights])
+    posix.close(listener)
+    return Confinement(line=channel)
+
+
+def _system_call(*arguments: int | bytes | None) -> int:
+    return int(_libc.syscall(*(ctypes.c_long(each) if isinstance(each, int) else each for each in arguments)))
+
+
+def _apply_landlock(folders: Collection[str], allowed: Collection[str]) -> bool:
+    version = _system_call(CREATE_RULESET, None, 0, 1)
+    if version < 2:  # the first forbids any move from one folder to another
+        return False
+    changes = 0 if "files" in allowed else EVERY_OTHER_CHANGE | TRUNCATE * (version >= 3)
+    connections = 0 if "network" in allowed else CONNECT_TCP * (version >= 4)
+    if (rules := _system_call(CREATE_RULESET, struct.pack("QQ", changes, connections), 16, 0)) < 0:
+        return False
+    # Landlock can't tell a new semaphore in shared memory from a file that was there. The supervisor can.
+    granted = {SHARED_MEMORY: WRITE_FILE | REMOVE_FILE | MAKE_FILE | TRUNCATE}
+    granted |= dict.fromkeys(EMPTY_DEVICES, WRITE_FILE) | dict.fromkeys(folders, changes)
+    for path, rights in granted.items():
+        if rights & changes and posix.access(path, posix.F_OK):
+            place = posix.open(path, posix.O_PATH)
+            _system_call(ADD_RULE, rules, 1, struct.pack("=Qi", rights & changes, place), 0)
+            posix.close(place)
+    is_applied = _system_call(RESTRICT_SELF, rules, 0) == 0
+    posix.close(rules)
+    return is_applied
+
+
+def _apply_filter(allowed: Collection[str], line: int) -> int:
+    """The descriptor that hears the filter's questions, or -1, as where a container has such a filter."""
+    assert MACHINE
+    steps = filter_for(MACHINE, allowed, line)
+    buffer = ctypes.create_string_buffer(steps)
+    program = struct.pack("HP", len(steps) // STEP_SIZE, ctypes.addressof(buffer))
+    flags = NEW_LISTENER | ALL_THREADS | IGNORE_SIGNALS_ONCE_HEARD * (LINUX >= (5, 19))
+    return _system_call(MACHINE.seccomp, SET_FILTER, flags, program)

@@ -1,0 +1,329 @@
+"""The process that runs the user's code. It imports it once, and forks for each call.
+
+Orders arrive as pickles on one pipe, and messages go back on another. No file is written, since
+the disk fault would hit it too.
+"""
+
+import errno
+import gc
+import importlib
+import os
+import pickle
+import random
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, BinaryIO, NoReturn
+
+from effectgate.model.errors import CannotRun, no_room, own_fault
+from effectgate.model.outcome import Ending, Outcome, Raised, Reading
+from effectgate.model.program import Function, Script
+from effectgate.model.state import shortened
+from effectgate.redact.search import secrets_in
+from effectgate.worker import output, replies, stacks
+from effectgate.worker.call import Background, Caller
+from effectgate.worker.encoding import encode, safely
+from effectgate.worker.faults import sleeps
+from effectgate.worker.faults.hooks import Interference, Pauses, Turns
+from effectgate.worker.faults.injections import Reach
+from effectgate.worker.guards import c_openers, windows
+from effectgate.worker.guards.audit import Guard, remedy_for, stopped
+from effectgate.worker.guards.kernel import LANDLOCK_ALONE, confine
+from effectgate.worker.lazy_imports import LazyImports
+from effectgate.worker.loader import Loaded, Loader
+from effectgate.worker.patch.no_warnings import fork
+from effectgate.worker.patch.outside_calls import Outside
+from effectgate.worker.places import Places
+from effectgate.worker.protocol import (
+    BEGINNING,
+    Call,
+    DeniedAt,
+    Exited,
+    Go,
+    Greeting,
+    Import,
+    Leave,
+    Message,
+    Refusal,
+    Remarks,
+    Waiting,
+)
+from effectgate.worker.setup import Setups, observer
+from effectgate.worker.sql import connections, disk_space
+from effectgate.worker.sql.drivers import SQLITE3
+from effectgate.worker.sql.recorder import Probe
+
+MAX_ERROR_LENGTH = 1000
+
+
+class Worker:
+    def __init__(self, orders: BinaryIO, messages: BinaryIO, line: int | None) -> None:
+        """`line` is a socket to the supervisor of its system calls, on a Linux that can have one."""
+        self.orders, self.messages, self.sending = orders, messages, threading.RLock()
+        greeting: Greeting = pickle.load(orders)
+        self.program, folder, temporary, self.forks, is_supervised = greeting
+        self.path = os.path.join(folder, self.program.database)
+        self.loaded: Loaded | None = None
+        self.random_state: Any = None
+        self.environment: dict[str, str] = {}  # as it was last searched for secrets
+
+        self.places = Places(self.program.folders)
+        self.loader, self.caller = Loader(self.places), Caller(self.places)
+        os.environ.update(dict.fromkeys(("TMPDIR", "TEMP", "TMP", "SQLITE_TMPDIR"), temporary))
+        if "tempfile" in sys.modules:
+            vars(sys.modules["tempfile"])["tempdir"] = None
+        SQLITE3.keep_temporary_files_in(temporary)  # once, and not in each fork
+        self.guard = Guard(folder, temporary, self.program.allow, self.refuse)
+        self.probe = self.settle_in(folder)
+        self.setups = Setups(self.program, self.path, self.loader, self.caller, self.probe)
+        stacks.install()
+        self.outside = Outside(self.program.outside, self.probe, self.loader)
+        self.outside.install()
+        self.confinement = confine(
+            (folder, temporary), self.program.allow, line if is_supervised else None, self.say_where
+        )
+        self.guard.on_immutable_database = self.confinement.expect_a_write_attempt
+        if self.confinement.note:
+            self.send(Remarks.of(notes=[self.confinement.note]))
+        self.guard.install()
+
+    def settle_in(self, folder: str) -> Probe:
+        """Make this new process ready for the user's import."""
+        os.chdir(folder)
+        os.environ["EFFECTGATE_DATABASE"] = self.path
+        sys.argv = [self.program.function.source]
+        if "subprocess" in self.program.allow:
+            windows.end_children_with_this_process()
+        probe = Probe(self.guard, self.places.current, self.give_up)
+        probe.looks_for_interrupts = self.program.interrupts
+        connections.install(connections.opener_for(probe))
+        c_openers.install(probe)
+        sleeps.install()
+        self.loader.make_way_for_the_project()
+        return probe
+
+    def serve(self) -> None:
+        while True:
+            order = pickle.load(self.orders)
+            if isinstance(order, Import):
+                can_fork = self.import_for_forking(order.libraries)
+                self.tell_of_secrets()  # once, and not in each fork
+                self.send(Waiting(can_fork=can_fork, has_opened_a_database=bool(self.probe.databases)))
+            elif isinstance(order, Script):  # plain SQL leaves nothing behind in this process
+                self.setups.run_script(order)
+                self.send(Waiting())
+            else:
+                self.in_own_process(self.call if isinstance(order, Call) else self.set_up, order)
+
+    def send(self, message: Message | Remarks) -> None:
+        with self.sending:
+            self.messages.write(pickle.dumps(message))
+            self.messages.flush()
+
+    def tell_of_secrets(self) -> None:
+        """The code may have loaded a .env file, or a test may have set a variable."""
+        if (environment := dict(os.environ)) != self.environment:
+            new, self.environment = environment.items() - self.environment.items(), environment
+            self.send(Remarks.of(secrets=secrets_in(dict(new))))
+
+    def wait(self, statements_run: int) -> int:
+        return self.ask(Waiting(statements_run))
+
+    def ask(self, waiting: Waiting) -> int:
+        with self.sending:
+            self.send(waiting)
+            order: Go | Leave = pickle.load(self.orders)
+        if isinstance(order, Leave):
+            self.die()
+        return order.statements
+
+    def give_up(self, error: CannotRun) -> NoReturn:
+        self.end_with(_refusal_for(error))
+
+    def say_where(self) -> NoReturn:
+        self.end_with(DeniedAt(self.places.current()))
+
+    def end_with(self, message: Message) -> NoReturn:
+        try:
+            self.tell_of_secrets()
+            self.send(message)
+        finally:
+            os._exit(2)
+
+    def refuse(self, action: str, remedy: str) -> NoReturn:
+        self.give_up(stopped(self.places.current(), action, remedy, self.program.is_watching))
+
+    def in_own_process(self, work: Callable[[Any], None], order: object) -> None:
+        if self.forks:
+            gc.freeze()  # or each collection in the child would copy every page
+            self.guard.worker_is_forking = True
+            child = fork()
+            self.guard.worker_is_forking = False
+            if child:
+                self.send(Exited(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])))
+                return
+        if sys.platform != "win32":
+            os.register_at_fork(after_in_child=self.detach)
+        work(order)
+        os._exit(0)
+
+    def detach(self) -> None:
+        """A process that the user's code forks is no part of the trial."""
+        self.probe.recording, self.probe.interference = False, Interference()
+        output.silence(self.orders.fileno(), self.messages.fileno())
+
+    def import_for_forking(self, libraries: tuple[str, ...]) -> bool:
+        """Import, and say whether a fork is now as good as a new process."""
+        untouched = random.getstate()
+        self.loaded = self.loader.load_all(self.program)
+        self.places.enter(self.loaded.function)  # once, so that each fork already knows its file
+        earlier = len(self.probe.watches)
+        for name in libraries:
+            importlib.import_module(name)
+        if any(watch.durable for watch in self.probe.watches[earlier:]):
+            return False
+        if random.getstate() != untouched:  # a fork would forget the code's own seed
+            self.random_state = random.getstate()
+        if self.probe.has_connection():
+            gc.collect()  # it may only have been dropped
+        return self.forks and not self.probe.has_connection() and threading.active_count() == 1
+
+    def set_up(self, setup: Function) -> None:
+        self.setups.run_function(setup)
+        self.send(Outcome(Ending.RETURNED))
+
+    def call(self, call: Call) -> None:
+        loaded = self.loaded or self.loader.load_all(self.program)
+        if self.random_state:
+            random.setstate(self.random_state)
+        if call.lifts_no_guard:
+            self.guard.allow = ()
+        lazy = LazyImports()
+        if call.is_explained:
+            output.begin_a_call()
+            lazy.start()
+        first = self.setups.first_arguments(loaded)
+        self.outside.require()
+        is_the_first = call.is_explained or call.explores  # a later trial would find the same secrets
+        if is_the_first:  # now too, since a call that times out says no more
+            self.tell_of_secrets()
+        interference = Pauses(call.pause) if call.pause else Interference()
+        if call.fault:
+            interference = call.fault.kind.injection(call.fault, Reach(self.probe.databases, self.die))
+        if call.waits:
+            length = self.wait(0)
+            if call.takes_turns:
+                interference = Turns(length, self.wait)
+        observe = None
+        if call.observed_tables is not None and first and connections.is_watched(first[0]):
+            observe = observer(first[0], call.observed_tables)
+
+        received, raised, traceback = None, None, ""
+        background = Background(self.probe, call.lingers)
+        self.places.keeps_stacks = call.is_explained
+        if not call.is_explained:
+            output.stop()
+        self.probe.start(interference)
+        try:
+            received = self.caller.call(loaded.function, first, call.arguments, background)
+        except BaseException as error:
+            raised = self.describe(error, loaded.function)
+            if replies.is_exit_zero(error):  # a new one, since the old one keeps the call's connections alive
+                received = replies.receive(SystemExit(0))
+            elif call.is_explained:
+                traceback = output.traceback_of(error)
+        background.end_threads()
+        self.probe.stop()  # first, since even repr() of a reply can run statements
+
+        observation = observe() if observe else None
+        ended = Ending.RETURNED if received else Ending.RAISED
+        reply = encode(received.reply) if received and not raised else None
+        read = received.read(loaded.success) if received else Reading()
+        del received
+        left_open = self.probe.lasting_transactions()
+        opened_by = left_open[0] if left_open else None
+        outcome = self.outcome(ended, interference)._replace(
+            reply=reply,
+            raised=raised,
+            libraries=lazy.libraries(),
+            traceback=traceback,
+            reading=read,
+            left_open=bool(left_open),
+            unwatched_driver=self.probe.unwatched.driver,
+            opened_by=opened_by.frozen() if opened_by else None,
+            dropped_a_transaction=self.probe.has_dropped_a_transaction(),
+            observation=observation,
+            still_running=tuple(background.names),
+            late_statements=background.log.frozen(),
+        )
+        if is_the_first:
+            self.tell_of_secrets()
+        self.send(outcome)
+
+    def describe(self, error: BaseException, function: Callable[..., Any]) -> Raised:
+        text = shortened(safely(str, error), MAX_ERROR_LENGTH)
+        if disk_space.is_from_the_system(error, errno.ENOSPC):
+            raise no_room(self.loader.explain(error))
+        if self.confinement.note == LANDLOCK_ALONE and disk_space.is_from_the_system(error, errno.EACCES):
+            action = f"do what Landlock forbids: {text}"
+            raise stopped(self.places.of(error), action, remedy_for("files"), self.program.is_watching)
+        # Python words a mismatch of arguments this way. It would satisfy "raises": "Exception".
+        name = getattr(function, "__qualname__", "")
+        if type(error) is TypeError and text.startswith(f"{name}() ") and " argument" in text:
+            first = f'or "receives", which is "{self.program.receives}"'
+            if self.program.receives == "prepared":
+                first = 'or add "receives" if the first argument is not the result of "before"'
+            raise CannotRun(f'{self.program.function.label}: {text}; correct the case\'s "request", {first}')
+        names = [
+            name
+            for cls in type(error).__mro__[:-1]
+            for name in (cls.__name__, cls.__qualname__, f"{cls.__module__}.{cls.__qualname__}")
+        ]
+        return Raised(tuple(names), text, self.places.of(error))
+
+    def outcome(self, ended: Ending, interference: Interference) -> Outcome:
+        return Outcome(
+            ended,
+            statements=self.probe.log.frozen(),
+            statement_count=self.probe.log.count,
+            inner_rows=self.probe.log.inner_rows,
+            fault_fired=interference.fired,
+            file_changes=dict(self.probe.log.file_changes),
+        )
+
+    def die(self) -> NoReturn:
+        with self.sending:
+            self.send(self.outcome(Ending.KILLED, self.probe.interference))
+            os.kill(os.getpid(), signal.SIGTERM if sys.platform == "win32" else signal.SIGKILL)
+            os._exit(2)
+
+
+def _refusal_for(error: CannotRun) -> Refusal:
+    return Refusal(str(error), error.traceback, error.cause)
+
+
+def main() -> NoReturn:
+    orders, messages = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    serve(messages, lambda: Worker(orders, messages, int(sys.argv[1]) if sys.argv[1:] else None))
+
+
+def serve(messages: BinaryIO, new_worker: Callable[[], Worker]) -> NoReturn:
+    """Serve until the main process hangs up."""
+    try:
+        messages.write(b"\n" + BEGINNING)
+        try:
+            output.install()
+            worker = new_worker()
+        except Exception as error:
+            messages.write(pickle.dumps(_refusal_for(own_fault(error))))
+            messages.flush()
+            raise
+        try:
+            worker.serve()
+        except CannotRun as error:
+            worker.give_up(error)
+        except Exception as error:
+            worker.give_up(own_fault(error))
+    finally:
+        os._exit(2)

@@ -1,0 +1,97 @@
+"""Send all that the user's code prints or logs to stderr, which the main process reads."""
+
+import functools
+import importlib
+import io
+import os
+import sys
+from contextlib import suppress
+from traceback import format_exception
+from types import ModuleType
+from typing import Any
+
+from effectgate.launch import PACKAGE
+from effectgate.worker.patch.imports import replace_in
+
+NEW_CALL = b"\0effectgate: a new call\0"
+HIDDEN_FILES = (os.path.join(PACKAGE, "worker", ""), importlib.__file__, "<frozen importlib.")
+
+
+class _Stderr(io.FileIO):
+    writes = 0
+    is_read = True
+
+    def write(self, data: Any) -> int:
+        _Stderr.writes += 1
+        return super().write(data)
+
+
+def install() -> None:
+    silence(0)
+    os.dup2(2, 1)
+    # With no buffer, so that a kill loses nothing.
+    raw = _Stderr(2, "w", closefd=False)
+    sys.stdout = sys.stderr = io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
+    replace_in("logging", _print_each_record)
+
+
+def begin_a_call() -> None:
+    os.write(2, NEW_CALL)
+
+
+def stop() -> None:
+    _Stderr.is_read = False
+    silence(1, 2)
+
+
+def silence(*descriptors: int) -> None:
+    for descriptor in descriptors:
+        os.dup2(_null(), descriptor)
+
+
+@functools.cache
+def _null() -> int:
+    """Opened once, since the guards would check its path in every trial."""
+    return os.open(os.devnull, os.O_RDWR)
+
+
+def show(text: str, error: BaseException | None = None) -> None:
+    """For what the code has kept to itself. It may have replaced or closed sys.stderr."""
+    if not _Stderr.is_read:
+        return
+    with suppress(OSError):
+        os.write(2, text.encode("utf-8", "backslashreplace"))
+    if error is not None:
+        show(traceback_of(error))
+
+
+def traceback_of(error: BaseException) -> str:
+    """With its causes, and without the frames through which the code was called."""
+    hidden = tuple(f'  File "{file}' for file in HIDDEN_FILES)
+    return "".join(part for part in format_exception(error) if not part.startswith(hidden))
+
+
+def _print_each_record(logging: ModuleType) -> dict[str, object]:
+    """An application often sends its errors to a file, or to a handler that drops them."""
+    original = logging.Logger.callHandlers
+
+    def call_handlers(logger: Any, record: Any) -> None:
+        writes = _Stderr.writes
+        original(logger, record)
+        if _Stderr.is_read and _Stderr.writes == writes:
+            with suppress(Exception):  # logging lets a malformed record pass too
+                error = record.exc_info[1] if record.exc_info else None
+                show(f"{record.levelname} {record.name}: {_message(record)}\n", error)
+
+    logging.Logger.callHandlers = call_handlers
+    return {}
+
+
+def _message(record: Any) -> str:
+    """An object is not turned into text unless a handler has done so, since that can run statements."""
+    if hasattr(record, "message"):
+        return str(record.message)
+    arguments = record.args.values() if isinstance(record.args, dict) else record.args or ()
+    if all(isinstance(part, (str, int, float, BaseException)) for part in (record.msg, *arguments)):
+        return str(record.getMessage())
+    return record.msg if type(record.msg) is str else type(record.msg).__name__

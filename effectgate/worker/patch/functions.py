@@ -1,0 +1,102 @@
+"""Put another function in the place of one that the user names, wherever the code keeps it."""
+
+import functools
+from collections.abc import Callable
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+from effectgate.worker.patch.imports import module_globals, replace_everywhere
+from effectgate.worker.patch.no_warnings import unwarned
+
+# The new code has the old one's parameters, so that a framework which reads them finds no change. It must
+# also have as many closure cells. They are named here, and never read.
+FORWARDER = """
+def enclose({cells}):
+    {async_}def forward({parameters}):
+        return ({wait_for} "the stand-in".__call__({arguments}))
+        [{cells}]
+    return forward
+"""
+# As in inspect, which would slow the start of every worker.
+CO_VARARGS, CO_VARKEYWORDS, CO_GENERATOR, CO_COROUTINE, CO_ASYNC_GENERATOR = 0x04, 0x08, 0x20, 0x80, 0x200
+
+AnyFunction = Callable[..., Any]
+
+
+def replace(owner: object, attribute: str, stand_in_for: Callable[[AnyFunction], AnyFunction]) -> None:
+    """`stand_in_for` gets a function that still does what the original did."""
+    own = getattr(owner, "__dict__", {}).get(attribute)
+    if type(function := getattr(own, "__func__", own)) is FunctionType and type(own) is not MethodType:
+        _forward(function, stand_in_for)
+        return
+    original = getattr(owner, attribute)
+    if type(function := getattr(original, "__func__", original)) is FunctionType:
+        # A method that is inherited, or bound to one object. Others share its function, so a copy is changed.
+        _forward(copy := _copy_of(function), stand_in_for)
+        setattr(owner, attribute, _held_like(owner, attribute, copy))
+    else:
+        stand_in = functools.update_wrapper(stand_in_for(original), original, updated=())
+        setattr(owner, attribute, staticmethod(stand_in) if isinstance(owner, type) else stand_in)
+    # Each mention of a method makes a new object, which is only equal to the others.
+    methods = [v for names in module_globals() for v in names.values() if type(v) is MethodType]
+    aliases = [original, *(method for method in methods if method == original)]
+    replace_everywhere(dict.fromkeys(map(id, aliases), getattr(owner, attribute)))
+
+
+def _forward(function: FunctionType, stand_in_for: Callable[[AnyFunction], AnyFunction]) -> None:
+    """Change the function itself, or a default argument or a list of handlers would keep the real one."""
+    stand_in, old = stand_in_for(original := _copy_of(function)), function.__code__
+    cells = [f"effectgate_cell{n}" for n in range(len(old.co_freevars))]
+    parameters, arguments = _parameters_of(old)
+    source = FORWARDER.format(
+        cells=", ".join(cells),
+        parameters=", ".join(parameters),
+        arguments=", ".join(arguments),
+        async_="async " * is_async(function),
+        wait_for="await" if is_async(function) else "yield from" * is_a_generator(stand_in),
+    )
+    made: dict[str, Any] = {}
+    exec(compile(source, __file__, "exec"), made)
+    new: CodeType = made["enclose"](*cells).__code__
+    constants = tuple(stand_in if each == "the stand-in" else each for each in new.co_consts)
+    changes_its_kind = bool((old.co_flags ^ new.co_flags) & (CO_GENERATOR | CO_ASYNC_GENERATOR))
+    unwarned(lambda: setattr(function, "__code__", new.replace(co_consts=constants)), changes_its_kind)
+    vars(function).setdefault("__wrapped__", original)  # for inspect.getsource
+
+
+def is_async(function: AnyFunction) -> bool:
+    return bool(function.__code__.co_flags & CO_COROUTINE)
+
+
+def is_a_generator(function: AnyFunction) -> bool:
+    return bool(function.__code__.co_flags & CO_GENERATOR)
+
+
+def _copy_of(old: FunctionType) -> FunctionType:
+    new = FunctionType(old.__code__, old.__globals__, old.__name__, old.__defaults__, old.__closure__)
+    functools.update_wrapper(new, old)  # unlike reading __annotations__, this leaves lazy ones unread
+    new.__kwdefaults__, new.__dict__ = old.__kwdefaults__, {**vars(old)}
+    return new
+
+
+def _held_like(owner: object, attribute: str, function: FunctionType) -> object:
+    """So that the function gets the same first argument as the one that `owner` has now."""
+    if isinstance(owner, type):
+        held = next((vars(cls)[attribute] for cls in owner.__mro__ if attribute in vars(cls)), None)
+        if isinstance(held, (classmethod, staticmethod)):
+            return type(held)(function)
+    current = getattr(owner, attribute)
+    return MethodType(function, current.__self__) if type(current) is MethodType else function
+
+
+def _parameters_of(code: CodeType) -> tuple[list[str], list[str]]:
+    """As a `def` lists them, and as a call passes them all on. Defaults are no part of the code."""
+    names = iter(code.co_varnames)
+    positional = [next(names) for _ in range(code.co_argcount)]
+    keywords = [next(names) for _ in range(code.co_kwonlyargcount)]
+    rest = [f"*{next(names)}"] if code.co_flags & CO_VARARGS else []
+    options = [f"**{next(names)}"] if code.co_flags & CO_VARKEYWORDS else []
+    arguments = [*positional, *rest, *(f"{name}={name}" for name in keywords), *options]
+    if code.co_posonlyargcount:
+        positional.insert(code.co_posonlyargcount, "/")
+    return [*positional, *(rest or ["*"] * bool(keywords)), *keywords, *options], arguments

@@ -1,0 +1,92 @@
+"""What the main process and a worker say to each other."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from effectgate.model.case import Json
+from effectgate.model.outcome import Outcome
+from effectgate.model.program import Function, Program, Script
+from effectgate.model.statement import Place
+from effectgate.model.verdicts import Cause
+from effectgate.worker.faults.injections import Fault
+
+# A worker's messages come after this line. Before it, a sitecustomize or a .pth file may have printed.
+BEGINNING = b"effectgate worker\n"
+
+
+class Greeting(NamedTuple):
+    program: Program
+    folder: str
+    temporary: str
+    forks: bool
+    is_supervised: bool = False  # the main process can answer its system calls
+
+
+class Import(NamedTuple):
+    """Import the code, and answer with Waiting."""
+
+    libraries: tuple[str, ...] = ()  # to import as well
+
+
+class Call(NamedTuple):
+    arguments: Mapping[str, Json]
+    fault: Fault | None = None
+    takes_turns: bool = False
+    waits: bool = False  # for Go, once it is ready
+    observed_tables: tuple[str, ...] | None = None  # given: record what the connection sees
+    pause: float = 0  # seconds before each statement
+    lingers: float = 0  # seconds to wait for what is still running after the reply
+    is_explained: bool = False  # keep its traceback, its whole stacks and what it prints
+    lifts_no_guard: bool = False  # whatever the suite allows
+    explores: bool = False  # under watch: it may ask for a copy of each database that it opens
+
+
+class Go(NamedTuple):
+    """To a call that waits: run this many statements, if it takes turns, or else to the end."""
+
+    statements: int = 0
+
+
+class Leave(NamedTuple):
+    """To a call that waits: end without making it."""
+
+
+Order = Script | Function | Import | Call | Go | Leave  # the first two are setups
+
+
+class Waiting(NamedTuple):
+    statements_run: int = 0  # by a caller in a race
+    can_fork: bool = False  # after an import: a fork is as good as a new process
+    has_opened_a_database: bool = False  # after an import
+    database: str = ""  # the path of one that a call which explores needs
+
+
+class Refusal(NamedTuple):
+    reason: str
+    traceback: str
+    cause: Cause
+
+
+class DeniedAt(NamedTuple):
+    """The supervisor has denied a system call, and the worker ends."""
+
+    place: Place
+
+
+class Remarks(NamedTuple):
+    """What any report or error needs to know. A worker sends some, and the run gathers them all in one."""
+
+    notes: set[str]
+    secrets: set[str]
+    columns: dict[str, Sequence[str]]  # of each table of the start
+
+    @classmethod
+    def of(cls, notes: Iterable[str] = (), secrets: Iterable[str] = ()) -> "Remarks":
+        return cls(set(notes), set(secrets), {})
+
+
+class Exited(NamedTuple):
+    status: int | None
+
+
+Message = Waiting | Refusal | DeniedAt | Exited | Outcome

@@ -1,0 +1,172 @@
+"""What the user's code gets for a driver's classes. They tell the probe what SQLite does not: the errors."""
+
+import functools
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from effectgate.model.state import SCHEMA_TABLE
+from effectgate.worker.patch.imports import replace_in
+from effectgate.worker.sql.drivers import SQLITE3, Driver
+from effectgate.worker.sql.recorder import Probe
+from effectgate.worker.sql.tracer import Watch
+
+# Python's own, and the copies of it that bring another build of SQLite.
+DRIVERS = ("_sqlite3", "pysqlite3._sqlite3", "sqlean._sqlite3", "sqlcipher3._sqlite3")
+
+
+# It gets the driver, a new connection, and the arguments to open that with.
+Opener = Callable[[Driver, Any, Any, tuple[Any, ...], dict[str, Any]], Watch]
+
+
+def install(opener: Opener) -> None:
+    for name in DRIVERS:
+        replace_in(name, lambda module: _watched(opener, module))
+
+
+def opener_for(probe: Probe, kind: type[Watch] = Watch) -> Opener:
+    def opener(
+        driver: Driver, connection: Any, database: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Watch:
+        path = probe.guard.database(database)  # first, since a drop-in raises no audit event
+        driver.keep_temporary_files_in(probe.guard.temporary)
+        driver.Connection.__init__(connection, database, *args, **kwargs)
+        return kind(probe, driver, connection, path)
+
+    return opener
+
+
+def is_watched(target: object) -> bool:
+    return hasattr(type(target), "_effectgate_watch")
+
+
+def watch_of(target: Any) -> Watch:
+    """For a connection, or one of its cursors."""
+    watch: Watch = (target if is_watched(target) else target.connection)._effectgate_watch
+    return watch
+
+
+def _watched(opener: Opener, module: ModuleType) -> dict[str, object]:
+    """The classes are replaced too, so that a user's subclass lies above ours."""
+    native = SQLITE3 if module.connect is SQLITE3.connect else Driver(module)
+
+    class Cursor(native.Cursor):  # type: ignore[misc, name-defined]
+        execute = _requesting(native.Cursor.execute)
+        executemany = _requesting(native.Cursor.executemany)
+        executescript = _requesting(native.Cursor.executescript)
+        fetchone = _fetching(native.Cursor.fetchone)
+        fetchmany = _fetching(native.Cursor.fetchmany)
+        fetchall = _fetching(native.Cursor.fetchall)
+        __next__ = _fetching(native.Cursor.__next__)
+
+    def on_new_cursor(name: str) -> Any:
+        # From Python 3.11, sqlite3's shortcuts pass over a cursor() that a subclass overrides.
+        passes_over = sys.version_info >= (3, 11) and module.__name__ == "_sqlite3"
+
+        def execute(self: "Connection", *args: Any, **kwargs: Any) -> Any:
+            cursor = Connection.cursor(self) if passes_over else self.cursor()
+            return getattr(cursor, name)(*args, **kwargs)
+
+        return execute
+
+    class Connection(native.Connection):  # type: ignore[misc, name-defined]
+        _effectgate_watch: Watch | None = None
+
+        def __init__(self, database: Any, *args: Any, **kwargs: Any) -> None:
+            self._effectgate_watch = opener(native, self, database, args, kwargs)
+
+        execute = on_new_cursor("execute")
+        executemany = on_new_cursor("executemany")
+        executescript = on_new_cursor("executescript")
+        commit = _requesting(native.Connection.commit)
+        rollback = _requesting(native.Connection.rollback)
+        __exit__ = _requesting(native.Connection.__exit__)
+
+        def close(self) -> None:
+            # With autocommit=False this runs a ROLLBACK, and SQL from that trace would crash Python.
+            _unseen(native.Connection.close)(self)
+            watch_of(self).pending = frozenset()
+
+        def cursor(self, factory: Any = Cursor) -> Any:
+            return super().cursor(factory)
+
+        def set_trace_callback(self, trace_callback: Any) -> None:
+            watch_of(self).users_trace = trace_callback
+
+        def set_authorizer(self, authorizer_callback: Any) -> None:
+            watch_of(self).users_authorizer = authorizer_callback
+            super().set_authorizer(watch_of(self).authorize)  # to expire what the last one let by
+
+        def backup(self, target: Any, **options: Any) -> None:
+            # No statement shows this write, so it counts as one. It waits out any lock by itself.
+            watch = watch_of(target)
+            watch.tables, watch.authorizations = {SCHEMA_TABLE}, 0
+            watch.begin("backup()")
+            watch.probe.interference.lift()
+            super().backup(target, **options)
+            watch.finish()
+
+    for name, wrap in WRAPPED_IF_PRESENT.items():
+        if hasattr(native.Connection, name):
+            setattr(Connection, name, wrap(getattr(native.Connection, name)))
+
+    def connect(*args: Any, **kwargs: Any) -> Any:
+        if len(args) < 6:  # the sixth is the factory
+            kwargs.setdefault("factory", Connection)
+        return native.connect(*args, **kwargs)
+
+    for cls in (Connection, Cursor):  # so that inspect and mock find each method's name and signature
+        for name, method in vars(cls).items():
+            if callable(method) and hasattr(cls.__base__, name):
+                functools.update_wrapper(method, getattr(cls.__base__, name))
+    functools.update_wrapper(connect, native.connect)
+    replacements: dict[str, Any] = {"connect": connect, "Connection": Connection, "Cursor": Cursor}
+    for name, replacement in replacements.items():  # so that pickle finds them, and messages name them
+        replacement.__module__, replacement.__qualname__ = getattr(module, name).__module__, name
+    return replacements
+
+
+def _requesting(method: Callable[..., Any]) -> Any:
+    return lambda self, *args, **kwargs: watch_of(self).request(method, self, *args, **kwargs)
+
+
+def _unseen(method: Callable[..., Any]) -> Any:
+    def run(self: Any, *args: Any, **kwargs: Any) -> Any:
+        with watch_of(self).lock, watch_of(self).unseen():
+            return method(self, *args, **kwargs)
+
+    return run
+
+
+def _fetching(method: Callable[..., Any]) -> Any:
+    def fetch(self: Any, *args: Any, **kwargs: Any) -> Any:
+        watch = watch_of(self)
+        with watch.lock:
+            try:
+                return watch.in_sqlite(method, self, *args, **kwargs)
+            except watch.driver.DatabaseError as error:
+                with watch.probe.interfering():
+                    if watch.is_news(error):
+                        watch.fail(error, -1)
+                raise
+
+    return fetch
+
+
+def _opening_a_blob(method: Callable[..., Any]) -> Any:
+    def blobopen(self: Any, table: str, *args: Any, **options: Any) -> Any:
+        watch = watch_of(self)
+        watch.tables, watch.authorizations = (set() if options.get("readonly") else {table}, 0)
+        watch.begin(f"blobopen({table!r})")
+        with watch.unseen():
+            return method(self, table, *args, **options)
+
+    return _requesting(blobopen)
+
+
+WRAPPED_IF_PRESENT = {
+    "deserialize": _unseen,  # its ATTACH names no file
+    "blobopen": _opening_a_blob,
+    "open_blob": _opening_a_blob,  # as the drop-ins call it
+}

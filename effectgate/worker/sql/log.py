@@ -1,0 +1,49 @@
+"""The statements of one call, numbered in order."""
+
+from collections.abc import Callable
+
+from effectgate.model.state import shortened
+from effectgate.model.statement import Draft, Place, Statement
+
+MAX_RECORDED_STATEMENTS = 10_000  # inner rows do not count, and only those within this number are kept
+MAX_SQL_LENGTH = 2000
+OUTER_ROWS = 2  # at each end of an executemany
+
+
+class Log:
+    def __init__(self) -> None:
+        self.drafts: list[Draft] = []
+        self.count = self.inner_rows = 0
+        self.batch: object = None
+        self.outer_rows: list[Draft] = []  # of that batch
+        self.file_changes: dict[str, Statement] = {}  # the last one to each path
+
+    def draft(self, sql: str, in_transaction: bool, batch: object, where: Callable[[], Place]) -> Draft:
+        """The next statement. `batch` is equal for the rows of one executemany, and otherwise None."""
+        batch = batch if in_transaction else None  # outside one, each row commits
+        if batch is None or batch != self.batch:
+            self.batch, self.outer_rows = batch, []
+        place = self.outer_rows[0].place if self.outer_rows else where() if self._has_room() else Place()
+        return Draft(self.count + 1, shortened(sql, MAX_SQL_LENGTH), place, in_transaction)
+
+    def add(self, statement: Draft) -> None:
+        self.count += 1
+        if not self._has_room() and not statement.outside:
+            return
+        self.drafts.append(statement)
+        self.outer_rows.append(statement)
+        if len(self.outer_rows) > 2 * OUTER_ROWS:
+            inner = self.outer_rows.pop(OUTER_ROWS)
+            inner.is_inner_row = True
+            self.inner_rows += 1
+            if inner.number > MAX_RECORDED_STATEMENTS:
+                del self.drafts[-1 - OUTER_ROWS]
+
+    def add_file_change(self, path: str, place: Place, in_transaction: bool) -> None:
+        self.file_changes[path] = Statement(0, "", place, in_transaction, position=self.count + 0.5)
+
+    def frozen(self) -> tuple[Statement, ...]:
+        return tuple(draft.frozen(is_last=draft.number == self.count) for draft in self.drafts)
+
+    def _has_room(self) -> bool:
+        return self.count - self.inner_rows <= MAX_RECORDED_STATEMENTS

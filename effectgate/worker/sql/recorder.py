@@ -1,0 +1,118 @@
+"""Record one call, across all its connections."""
+
+import gc
+import os
+import sqlite3
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NoReturn, Protocol
+
+from effectgate.model.errors import CannotRun, own_fault
+from effectgate.model.statement import Draft, Place
+from effectgate.snapshot.files import is_within, relative
+from effectgate.worker.faults.hooks import Interference
+from effectgate.worker.guards.audit import Guard
+from effectgate.worker.guards.other_drivers import Unwatched
+from effectgate.worker.sql.drivers import Driver
+from effectgate.worker.sql.log import Log
+
+
+class Watched(Protocol):
+    """A connection, as its `tracing.Watch` knows it."""
+
+    durable: bool
+    pending: frozenset[str]
+    opened_by: Draft | None
+    reference: "weakref.ref[sqlite3.Connection]"
+
+    def connection(self) -> sqlite3.Connection | None: ...
+    def is_left_open(self) -> bool: ...
+    def finish(self) -> None: ...
+
+
+GiveUp = Callable[[CannotRun], NoReturn]
+
+
+class Probe:
+    thaws = True  # what was made before the fork may be collected too
+
+    def __init__(self, guard: Guard, where: Callable[[], Place], give_up: GiveUp) -> None:
+        self.unwatched = Unwatched(guard)
+        self.start_over(guard, where, give_up)
+
+    def start_over(self, guard: Guard, where: Callable[[], Place], give_up: GiveUp) -> None:
+        self.guard = self.unwatched.guard = guard
+        self.where, self.give_up = where, give_up
+        self.watches: list[Watched] = []
+        self.databases: dict[tuple[Driver, str], None] = {}  # in the order they were opened
+        self.interference = Interference()
+        self.recording = self.looks_for_interrupts = False
+        self.log = Log()
+        self.lock = threading.RLock()
+        guard.on_file_change = self.record_file_change
+
+    def has_connection(self) -> bool:
+        is_watching = any(watch.connection() is not None for watch in self.watches)
+        return is_watching or bool(self.unwatched.in_transaction())
+
+    def open_transactions(self) -> list[Draft | None]:
+        """For each one that is left open, the statement that began it, if that was seen."""
+        watched = [watch.opened_by for watch in self.watches if watch.is_left_open()]
+        return watched + [None for is_open in self.unwatched.in_transaction() if is_open]
+
+    def lasting_transactions(self) -> list[Draft | None]:
+        if not self.open_transactions():
+            return []
+        if self.thaws:
+            gc.unfreeze()
+        gc.collect()  # a dropped connection's transaction ends when it is collected
+        return self.open_transactions()
+
+    def has_dropped_a_transaction(self) -> bool:
+        return any(watch.durable and watch.pending and watch.reference() is None for watch in self.watches)
+
+    def start(self, interference: Interference) -> None:
+        self.interference, self.recording = interference, True
+
+    def stop(self) -> None:
+        self.recording = False
+        for watch in self.watches:
+            watch.finish()  # such as the COMMIT that setting isolation_level runs
+        self.interference.lift()
+        self.interference = Interference()
+
+    @contextmanager
+    def recording_into(self, aside: Log) -> Iterator[None]:
+        """For statements that are no part of the call."""
+        own, self.log = self.log, aside
+        try:
+            yield
+        finally:
+            with self.lock:
+                self.log = own
+
+    @contextmanager
+    def interfering(self) -> Iterator[Interference]:
+        """SQLite would swallow an exception in our callbacks, and a trial that saw nothing would pass."""
+        try:
+            yield self.interference
+        except Exception as error:
+            self.give_up(own_fault(error))
+
+    def in_transaction(self) -> bool:
+        connections = [watch.connection() for watch in self.watches if watch.durable]
+        return any(connection is not None and connection.in_transaction for connection in connections)
+
+    def record_file_change(self, path: str) -> None:
+        if self.recording and is_within(path, self.guard.folder) and os.path.exists(path):
+            self.log.add_file_change(relative(path, self.guard.folder), self.where(), self.in_transaction())
+
+    def record(self, sql: str, in_transaction: bool, batch: object, outside: str | None = None) -> Draft:
+        with self.lock:
+            statement = self.log.draft(sql, in_transaction, batch, self.where)
+            statement.outside = outside
+            self.interference.starting(statement)
+            self.log.add(statement)
+        return statement
