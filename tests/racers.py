@@ -81,9 +81,9 @@ class ReductionTest(ProjectTest):
             return False
 
         with (
-            mock.patch("effectgate.judge.races.Standard.is_suspect", is_suspect),
+            mock.patch("effectgate.judge.races.SerialRuns.is_suspect", is_suspect),
             # These programs need not be all-or-nothing, nor change anything.
-            mock.patch("effectgate.gates.targets.Aim.each", lambda *_: []),
+            mock.patch("effectgate.gates.targets.FaultRunner.each", lambda *_: []),
             mock.patch("effectgate.gates.pipeline.judge_effects", lambda *_: Judgement(Gate.EFFECTS)),
         ):
             self.report(0, gate="races")

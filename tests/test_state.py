@@ -9,7 +9,7 @@ from contextlib import closing
 from support import ProjectTest, rows
 
 from effectgate.model.state import Part, row_of
-from effectgate.snapshot.reader import Observer
+from effectgate.snapshot.reader import StateReader
 
 FTS = "CREATE VIRTUAL TABLE f USING fts5(x); INSERT INTO f VALUES ('a b'); INSERT INTO f VALUES ('c')"
 EXTERNAL = (
@@ -40,7 +40,7 @@ class StateTest(ProjectTest):
         self.execute(self.old / "app.db", setup)
         shutil.copytree(self.old, self.new)
         self.execute(self.new / file, change)
-        state = Observer("app.db", volatile, ()).state(str(self.new), str(self.old))
+        state = StateReader("app.db", volatile, ()).state(str(self.new), str(self.old))
         self.assertEqual(state.unreadable, ())
         return state
 

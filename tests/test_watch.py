@@ -9,14 +9,14 @@ from watching import can_watch
 
 from effectgate.judge.baseline import learn
 from effectgate.model.finding import Result
-from effectgate.model.outcome import Sighting
+from effectgate.model.outcome import CallSummary
 from effectgate.model.statement import Place
 from effectgate.watch import protocol
-from effectgate.watch.calls import Visit, after_the_first_run, after_the_real_call, pattern_of
+from effectgate.watch.calls import WatchedCall, after_the_first_run, after_the_real_call, pattern_of
 from effectgate.watch.summary import judge, results_of
 
-VISIT = Visit(protocol.Test("test"), "act", "test act")
-WROTE = Sighting("HTTP 200", frozenset("t"))
+VISIT = WatchedCall(protocol.RunningTest("test"), "act", "test act")
+WROTE = CallSummary("HTTP 200", frozenset("t"))
 
 
 def commit(*lines):
@@ -33,7 +33,7 @@ def swept(name, *torn_trials):
 
 def blamed(*calls):
     findings = [f for _, result in results_of(calls)[0] for f in result.judgement.findings]
-    return [(f.aftermath.committed[0].place.shown(9), list(f.also)) for f in findings]
+    return [(f.evidence.committed[0].place.shown(9), list(f.also)) for f in findings]
 
 
 class FindingsTest(unittest.TestCase):
@@ -75,7 +75,7 @@ class VisitsTest(unittest.TestCase):
             self.assertEqual((blamed(after), results_of([after])[1].causes), ([], {"differs": 1}))
 
     def test_a_trial_may_write_more_as_in_on_commit(self):
-        visit = after_the_first_run(VISIT, OK._replace(sighting=WROTE._replace(tables=frozenset("tu"))), 0)
+        visit = after_the_first_run(VISIT, OK._replace(summary=WROTE._replace(tables=frozenset("tu"))), 0)
         self.assertIsNone(after_the_real_call(visit, WROTE, ()).result)
 
 

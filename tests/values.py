@@ -70,7 +70,9 @@ def judged_race(outcomes, left, serial, alone=None, trouble=None, excused=(), **
     alone = alone or (history(),) * 2
     play = Play(Schedule(0, (1,)), (0, 1), outcomes, left, trouble)
     raced = RaceHistory(Pair(alone), serial, (play,), **more)
-    return races.judge(raced, races.Standard(raced, learn(alone, SUITE).claims, {"yes": set(excused)}), SUITE)
+    return races.judge(
+        raced, races.SerialRuns(raced, learn(alone, SUITE).claims, {"yes": set(excused)}), SUITE
+    )
 
 
 def words(judgement):

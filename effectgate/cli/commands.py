@@ -145,13 +145,13 @@ def _finished(report: Report, remarks: Remarks) -> Report:
 
 
 def _status_after(report: Report) -> int:
-    census = report.census
-    if census and census.error:
-        terminal.complain(CannotRun(census.error), shows_all=False)
+    calls = report.calls
+    if calls and calls.error:
+        terminal.complain(CannotRun(calls.error), shows_all=False)
         return CANNOT_RUN
     if report.cases_that(Status.FAILED):
         return FINDING
-    return INCONCLUSIVE if report.cases_that(Status.INCONCLUSIVE) or (census and census.doubt) else PASSED
+    return INCONCLUSIVE if report.cases_that(Status.INCONCLUSIVE) or (calls and calls.doubt) else PASSED
 
 
 def check(given: options.Options, progress: terminal.Progress, remarks: Remarks) -> Report:
@@ -162,12 +162,12 @@ def check(given: options.Options, progress: terminal.Progress, remarks: Remarks)
         plan = pipeline.plan_for(trial_names.parse(given.only), suite, given.gate)
     if plan.gate.includes(Gate.FAULTS):
         jobs = 1 if plan.only else min(given.jobs, 6 * len(plan.cases))
-        benches = max(2, jobs)  # the second clean run needs a bench of its own
+        slots = max(2, jobs)  # the second clean run needs a slot of its own
     else:
-        jobs = benches = min(given.jobs, 1 + len(plan.cases) // CASES_PER_WORKER)
+        jobs = slots = min(given.jobs, 1 + len(plan.cases) // CASES_PER_WORKER)
 
     latest: dict[str, Result] = {}
-    with opened(suite, jobs, benches, given.timeout, progress.tick, remarks) as prepared:
+    with opened(suite, jobs, slots, given.timeout, progress.tick, remarks) as prepared:
         first = keep.trial(prepared, plan.only, given.keep) if given.keep and plan.only else prepared
         try:
             report = pipeline.run(first, plan, lambda result: latest.update({result.case.id: result}))

@@ -7,40 +7,40 @@ from effectgate.gates import pipeline
 from effectgate.model.finding import Report
 from effectgate.model.trial import TrialName
 from effectgate.runner import folders
-from effectgate.runner.runner import Lab
-from effectgate.runner.slots import Bench
+from effectgate.runner.runner import Runner
+from effectgate.runner.slots import Slot
 from effectgate.snapshot import files
 
 
-def trial(lab: Lab, kept: TrialName, folder: str) -> Lab:
-    """The lab, but one that also saves what the trial of that name leaves."""
+def trial(runner: Runner, kept: TrialName, folder: str) -> Runner:
+    """The runner, but one that also saves what the trial of that name leaves."""
 
-    def after_each(name: TrialName, bench: Bench) -> None:
+    def after_each(name: TrialName, slot: Slot) -> None:
         if name == kept:
-            bench.save(folder)
-        lab.after_each(name, bench)
+            slot.save(folder)
+        runner.after_each(name, slot)
 
-    return lab._replace(after_each=after_each)
+    return runner._replace(after_each=after_each)
 
 
-def each_finding(lab: Lab, report: Report, folder: str) -> None:
+def each_finding(runner: Runner, report: Report, folder: str) -> None:
     names = [finding.trial for result in report.results for finding in result.judgement.findings]
     for number, name in enumerate(dict.fromkeys(names), 1):
         plain = "".join(c if c.isalnum() else "-" for c in str(name))[:50]
-        keeping = trial(lab, name, os.path.join(folder, f"{number}-{plain}"))
-        pipeline.run(keeping, pipeline.plan_for(name, lab.suite, report.gate))
+        keeping = trial(runner, name, os.path.join(folder, f"{number}-{plain}"))
+        pipeline.run(keeping, pipeline.plan_for(name, runner.suite, report.gate))
 
 
-def start(lab: Lab, folder: str) -> str | None:
+def start(runner: Runner, folder: str) -> str | None:
     """Save the start if it has a database, and say how to use it."""
-    if not files.databases(source := lab.start.import_source):
+    if not files.databases(source := runner.start.import_source):
         return None
     target = os.path.join(folder, "start")
     while os.path.lexists(target):  # the trial has left a file of that name
         target += "_"
     folders.refill(target, source)
     # The suite's own paths start at its folder. On Windows none may lead from one drive to another.
-    path, base = os.path.realpath(target), lab.suite.program.folders[0]
+    path, base = os.path.realpath(target), runner.suite.program.folders[0]
     if os.path.splitdrive(path)[0] == os.path.splitdrive(base)[0]:
         path = os.path.relpath(path, base)
     line = json.dumps(path.replace(os.sep, "/"), ensure_ascii=False)

@@ -9,7 +9,7 @@ from effectgate.gates.sweep import notes_on_faults, sweep
 from effectgate.judge import faults as judging_faults
 from effectgate.judge import known
 from effectgate.judge import races as judging_races
-from effectgate.judge.baseline import Standards, learn
+from effectgate.judge.baseline import Baseline, learn
 from effectgate.judge.blame import replay_of
 from effectgate.judge.claims import Claim, Claims
 from effectgate.judge.clean import judge_effects, judge_response
@@ -20,8 +20,8 @@ from effectgate.model.finding import Doubt, Judgement, Overlap, Report, Result
 from effectgate.model.history import History, Pair
 from effectgate.model.trial import EACH_IMPORT_WRITES, Clean, Faulted, Raced, TrialName
 from effectgate.model.verdicts import Gate
-from effectgate.runner.runner import Lab
-from effectgate.runner.slots import Bench
+from effectgate.runner.runner import Runner
+from effectgate.runner.slots import Slot
 from effectgate.runner.start import listing_limits
 from effectgate.suite.name_checks import Shapes, misnamed
 from effectgate.suite.reader import Suite
@@ -44,8 +44,8 @@ class Interrupted(KeyboardInterrupt):
         self.report = report
 
 
-def lingering_time(lab: Lab) -> float:
-    return min(LINGER, lab.timeout / 2)
+def lingering_time(runner: Runner) -> float:
+    return min(LINGER, runner.timeout / 2)
 
 
 def plan_for(name: TrialName, suite: Suite, gate: Gate) -> Plan:
@@ -59,14 +59,14 @@ def plan_for(name: TrialName, suite: Suite, gate: Gate) -> Plan:
     return Plan(cases, Gate.RACES if isinstance(name, Raced) else Gate.FAULTS, name)
 
 
-def run(lab: Lab, plan: Plan, reached: Reached = lambda _: None) -> Report:
-    suite, notes = lab.suite, []
-    results, helpers = _clean_gates(lab, plan, reached)
+def run(runner: Runner, plan: Plan, reached: Reached = lambda _: None) -> Report:
+    suite, notes = runner.suite, []
+    results, helpers = _clean_gates(runner, plan, reached)
     ran = [*results, *helpers]
-    shapes = _shapes(lab, ran)
+    shapes = _shapes(runner, ran)
     examples = [result for result in ran if result.has_the_right_reply]
     # Report a failed call first: it may be why the table is missing.
-    if (mistake := _misnamed(lab, ran)) and len(examples) == len(ran):
+    if (mistake := _misnamed(runner, ran)) and len(examples) == len(ran):
         raise CannotRun(mistake)
 
     if plan.gate.includes(Gate.EFFECTS):
@@ -77,18 +77,18 @@ def run(lab: Lab, plan: Plan, reached: Reached = lambda _: None) -> Report:
     if plan.gate.includes(Gate.FAULTS):
         if any(result.goes_on for result in results):
             repeated = [r for r in [*results, *helpers] if r.goes_on or r.has_the_right_reply]
-            lab = preload.with_libraries(lab, repeated)
-        results, histories, claims = _faults_gate(lab, results, examples, plan.only, reached)
+            runner = preload.with_libraries(runner, repeated)
+        results, histories, claims = _faults_gate(runner, results, examples, plan.only, reached)
         notes += notes_on_faults()
         if plan.gate.includes(Gate.RACES):
-            results = _races_gate(lab, results, histories, claims, plan.only, reached)
+            results = _races_gate(runner, results, histories, claims, plan.only, reached)
             notes += [] if plan.only else [races.BOUND]
     if plan.only is None:
         results = known.with_stale_entries(results, suite)
-    return _report(lab, plan, results, shapes, notes)
+    return _report(runner, plan, results, shapes, notes)
 
 
-def report_so_far(lab: Lab, plan: Plan, latest: Mapping[str, Result]) -> Report:
+def report_so_far(runner: Runner, plan: Plan, latest: Mapping[str, Result]) -> Report:
     """After Ctrl-C: the cases that were finished, from the latest result that each had reached."""
     results, unfinished = [], []
     for case in plan.cases:
@@ -98,11 +98,13 @@ def report_so_far(lab: Lab, plan: Plan, latest: Mapping[str, Result]) -> Report:
         else:
             unfinished.append(f"{case.id} (passed {result.judgement.gate})" if result else case.id)
     note = f"interrupted; not finished: {', '.join(unfinished) or 'the last checks'}"
-    return _report(lab, plan, results, _shapes(lab, results), [note])
+    return _report(runner, plan, results, _shapes(runner, results), [note])
 
 
-def _report(lab: Lab, plan: Plan, results: Sequence[Result], shapes: Shapes, notes: Sequence[str]) -> Report:
-    suite = lab.suite
+def _report(
+    runner: Runner, plan: Plan, results: Sequence[Result], shapes: Shapes, notes: Sequence[str]
+) -> Report:
+    suite = runner.suite
     compared = {
         *suite.start,
         *(name for r in results for name in (*r.clean.state.changed, *(r.case.state or ()))),
@@ -122,75 +124,79 @@ def _then(result: Result, judgement: Judgement, suite: Suite, reached: Reached) 
     return result
 
 
-def _clean_gates(lab: Lab, plan: Plan, reached: Reached) -> tuple[list[Result], list[Result]]:
+def _clean_gates(runner: Runner, plan: Plan, reached: Reached) -> tuple[list[Result], list[Result]]:
     """The chosen cases, then any others that must show a success, a refusal or a call, or create a table."""
-    suite, ids = lab.suite, {case.id for case in plan.cases}
+    suite, ids = runner.suite, {case.id for case in plan.cases}
     done: dict[str, Result] = {}
 
-    def call_once(bench: Bench, case: Case, work: Work) -> Result:
+    def call_once(slot: Slot, case: Case, work: Work) -> Result:
         has_effects_checked = case.id in ids and plan.gate.includes(Gate.EFFECTS)
         tables = {**suite.start, **(case.state or {})}
-        lingers = lingering_time(lab) if has_effects_checked else 0
+        lingers = lingering_time(runner) if has_effects_checked else 0
         call = Call(case.arguments, observed_tables=tuple(tables), lingers=lingers, is_explained=True)
-        trial = lab.run(bench, Clean(case.id), call, listing_limits(tables))
+        trial = runner.run(slot, Clean(case.id), call, listing_limits(tables))
         result = Result(case, trial, Judgement(Gate.RESPONSE))
-        result = _then(result, judge_response(case, trial, suite, lab.start), suite, reached)
+        result = _then(result, judge_response(case, trial, suite, runner.start), suite, reached)
         if has_effects_checked and result.goes_on:
-            return _then(result, judge_effects(case, trial, suite, lab.start, work), suite, reached)
+            return _then(result, judge_effects(case, trial, suite, runner.start, work), suite, reached)
         return result
 
     def call_each(cases: Sequence[Case]) -> None:
         work = Work(result.clean.outcome for result in done.values() if result.case.positive)
         new = [case for case in cases if case.id not in done]
-        done.update({r.case.id: r for r in lab.pool.map(functools.partial(call_once, work=work), new)})
+        done.update({r.case.id: r for r in runner.pool.map(functools.partial(call_once, work=work), new)})
 
     if suite.program.outside and plan.gate.includes(Gate.EFFECTS):
         call_each([case for case in suite.cases if case.positive])  # to show what a rejection must not call
     call_each(plan.cases)
     needs_examples = plan.gate.includes(Gate.FAULTS) and suite.program.success is None
-    if needs_examples or _misnamed(lab, list(done.values())):
+    if needs_examples or _misnamed(runner, list(done.values())):
         call_each(suite.cases)
     return [done[case.id] for case in plan.cases], [r for r in done.values() if r.case.id not in ids]
 
 
-def _misnamed(lab: Lab, results: Sequence[Result]) -> str | None:
+def _misnamed(runner: Runner, results: Sequence[Result]) -> str | None:
     files = sorted({path for result in results for path in result.clean.state.start_files})
-    return misnamed(lab.suite, _shapes(lab, results), files)
+    return misnamed(runner.suite, _shapes(runner, results), files)
 
 
-def _shapes(lab: Lab, results: Sequence[Result]) -> Shapes:
-    seen = [lab.start.tables, *(result.clean.state.tables for result in results)]
+def _shapes(runner: Runner, results: Sequence[Result]) -> Shapes:
+    seen = [runner.start.tables, *(result.clean.state.tables for result in results)]
     return list(dict.fromkeys(shape for tables in seen for shape in tables.items()))
 
 
 def _faults_gate(
-    lab: Lab, results: Sequence[Result], examples: Sequence[Result], only: TrialName | None, reached: Reached
+    runner: Runner,
+    results: Sequence[Result],
+    examples: Sequence[Result],
+    only: TrialName | None,
+    reached: Reached,
 ) -> tuple[list[Result], dict[str, History], Claims]:
     def history_of(result: Result) -> History:
-        return History(result.case, result.clean, result.has_the_right_reply, lab.start.words)
+        return History(result.case, result.clean, result.has_the_right_reply, runner.start.words)
 
-    def judged(history: History, standards: Standards) -> Result:
-        judgement = judging_faults.judge(history, standards, lab.suite)
+    def judged(history: History, baseline: Baseline) -> Result:
+        judgement = judging_faults.judge(history, baseline, runner.suite)
         if isinstance(only, Faulted) and history.attempts:
             judgement = judgement._replace(replay=replay_of(only, history.attempts[0].trial))
-        return _then(chosen[history.case.id], judgement, lab.suite, reached)
+        return _then(chosen[history.case.id], judgement, runner.suite, reached)
 
     chosen = {result.case.id: result for result in results if result.goes_on}
     others = [history_of(result) for result in examples if result.case.id not in chosen]
-    swept = sweep(lab, list(map(history_of, chosen.values())), others, only, judged)
-    histories, standards = {history.case.id: history for history in swept}, learn(swept, lab.suite)
+    swept = sweep(runner, list(map(history_of, chosen.values())), others, only, judged)
+    histories, baseline = {history.case.id: history for history in swept}, learn(swept, runner.suite)
 
     def final(result: Result) -> Result:
         history = histories.get(result.case.id)
         if history and result.goes_on:  # again, since a later case may have taught more
-            return judged(history, standards)
+            return judged(history, baseline)
         return result.then(Judgement(result.judgement.gate, len(history.repeats) if history else 0))
 
-    return list(map(final, results)), histories, standards.claims
+    return list(map(final, results)), histories, baseline.claims
 
 
 def _races_gate(
-    lab: Lab,
+    runner: Runner,
     results: Sequence[Result],
     histories: Mapping[str, History],
     claims: Claims,
@@ -207,29 +213,29 @@ def _races_gate(
 
     def excused(result: Result) -> set[Claim]:
         claimed = {f.claims_success for f in result.judgement.findings if f.gate is Gate.FAULTS}
-        return claimed | {False} if lab.suite.program.retried else claimed
+        return claimed | {False} if runner.suite.program.retried else claimed
 
-    search = races.Search(lab, claims, {result.case.id: excused(result) for result in results})
+    search = races.Search(runner, claims, {result.case.id: excused(result) for result in results})
     if isinstance(only, Raced):
         pairs = [pair for pair in pairs if pair.name_of(only.schedule) == only]
     paired = {case.id for pair in pairs for case in pair.cases}
 
     def race(pair: Pair) -> Judgement:
         if not isinstance(only, Raced):
-            return judging_races.judge(*search.run(pair), lab.suite)
-        history, standard = search.replay(pair, only.schedule)
+            return judging_races.judge(*search.run(pair), runner.suite)
+        history, serial_runs = search.replay(pair, only.schedule)
         replay = Overlap(only, history.plays[0]) if history.plays else None
-        return judging_races.judge(history, standard, lab.suite)._replace(replay=replay)
+        return judging_races.judge(history, serial_runs, runner.suite)._replace(replay=replay)
 
     def raced(result: Result) -> Result:
         reason = None
         if result.case.id not in paired:
             reason = "no positive case reached this gate to race it with; select one that passes"
-        elif lab.start.changes_with_each_import:
+        elif runner.start.changes_with_each_import:
             reason = EACH_IMPORT_WRITES
         judgement = Judgement(Gate.RACES, doubts=[Doubt(Gate.RACES, reason)] if reason else ())
         for pair in [pair for pair in pairs if pair.cases[0].id == result.case.id and not reason]:
             judgement = judgement.then(race(pair))
-        return _then(result, judgement, lab.suite, reached)
+        return _then(result, judgement, runner.suite, reached)
 
     return [raced(result) if result.goes_on else result for result in results]

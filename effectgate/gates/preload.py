@@ -6,31 +6,31 @@ from effectgate.model.errors import CannotRun
 from effectgate.model.finding import Result
 from effectgate.model.statement import verb
 from effectgate.model.trial import Clean, Trial
-from effectgate.runner.runner import Lab
-from effectgate.runner.slots import Bench
+from effectgate.runner.runner import Runner
+from effectgate.runner.slots import Slot
 from effectgate.worker.protocol import Call
 
 
-def with_libraries(lab: Lab, results: Sequence[Result]) -> Lab:
-    """A lab that does so, or else this one."""
+def with_libraries(runner: Runner, results: Sequence[Result]) -> Runner:
+    """A runner that does so, or else this one."""
     libraries = tuple(dict.fromkeys(name for result in results for name in result.clean.outcome.libraries))
-    if not libraries or not lab.start.imports_once:
-        return lab
-    eager = lab._replace(start=lab.start._replace(libraries=libraries))
+    if not libraries or not runner.start.imports_once:
+        return runner
+    eager = runner._replace(start=runner.start._replace(libraries=libraries))
 
-    def runs_as_before(bench: Bench, result: Result) -> bool:
+    def runs_as_before(slot: Slot, result: Result) -> bool:
         # The call may have stubbed something first, and a module that comes too early keeps the real one.
         call = Call(result.case.arguments, lifts_no_guard=True)
         try:
-            return _course(eager.run(bench, Clean(result.case.id), call)) == _course(result.clean)
+            return _course(eager.run(slot, Clean(result.case.id), call)) == _course(result.clean)
         except CannotRun:
             return False
 
-    spare = [results[0]] * (len(lab.pool.benches) - len(results))  # so that all workers import side by side
-    if all(lab.pool.map(runs_as_before, [*results, *spare], until=lambda is_same: not is_same)):
+    spare = [results[0]] * (len(runner.pool.slots) - len(results))  # so that all workers import side by side
+    if all(runner.pool.map(runs_as_before, [*results, *spare], until=lambda is_same: not is_same)):
         return eager
-    lab.pool.close()
-    return lab
+    runner.pool.close()
+    return runner
 
 
 def _course(trial: Trial) -> object:

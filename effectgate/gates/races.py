@@ -9,13 +9,13 @@ from effectgate.gates.schedules import MAX_PREEMPTIONS, Steps, step_of, unplayed
 from effectgate.gates.sweep import clean_run
 from effectgate.judge.blame import unjudgeable
 from effectgate.judge.claims import Claim, Claims
-from effectgate.judge.races import Standard, doubt_about_serial, findings_in
+from effectgate.judge.races import SerialRuns, doubt_about_serial, findings_in
 from effectgate.model.history import Pair, Play, RaceHistory
 from effectgate.model.outcome import Ending, Outcome
 from effectgate.model.state import UNCHANGED
 from effectgate.model.trial import Schedule, Trial
-from effectgate.runner.runner import Lab
-from effectgate.runner.slots import Bench
+from effectgate.runner.runner import Runner
+from effectgate.runner.slots import Slot
 from effectgate.worker.protocol import Call, Go
 
 MAX_SCHEDULES = 10_000
@@ -25,62 +25,64 @@ BOUND = f"races: the search covers two callers and up to {MAX_PREEMPTIONS} preem
 
 
 class Search(NamedTuple):
-    lab: Lab
+    runner: Runner
     claims: Claims
     excused: Mapping[str, set[Claim]]  # by case: the claims after a lock that are not judged
 
-    def run(self, pair: Pair) -> tuple[RaceHistory, Standard]:
+    def run(self, pair: Pair) -> tuple[RaceHistory, SerialRuns]:
         """Go on until a schedule fails anew or can't be judged, or the bound is reached."""
         history = self._begun(pair)
         played = {play.schedule: _steps(play) for play in history.serial}
-        shapes = [self.lab.start.tables, *(each.clean.state.tables for each in pair.alone)]
+        shapes = [self.runner.start.tables, *(each.clean.state.tables for each in pair.alone)]
         tables = {part.name for some in shapes for part, table in some.items() if table.ordinary}
-        history, standard = self._confirmed(history, self._standard(history), history.serial)
-        while not self._is_decided(history, standard) and (schedules := unplayed(played, tables)):
+        history, serial_runs = self._confirmed(history, self._serial_runs(history), history.serial)
+        while not self._is_decided(history, serial_runs) and (schedules := unplayed(played, tables)):
             room = MAX_SCHEDULES - len(played)
-            suspects, steps = self._play_level(history.pair, schedules[:room], standard)
+            suspects, steps = self._play_level(history.pair, schedules[:room], serial_runs)
             played |= steps
             stopped_at = MAX_SCHEDULES if len(schedules) > room else None
             history = history._replace(trials=history.trials + len(steps), stopped_at=stopped_at)
-            history, standard = self._confirmed(history, standard, suspects)
-        return history, standard
+            history, serial_runs = self._confirmed(history, serial_runs, suspects)
+        return history, serial_runs
 
-    def replay(self, pair: Pair, schedule: Schedule) -> tuple[RaceHistory, Standard]:
+    def replay(self, pair: Pair, schedule: Schedule) -> tuple[RaceHistory, SerialRuns]:
         history = self._begun(pair)
-        standard = self._standard(history)
-        if doubt_about_serial(history, standard, self.lab.suite):
-            return history, standard
-        play = _play(self.lab, self.lab.pool.benches[0], history.pair, schedule)
-        history, standard = self._confirmed(history._replace(trials=history.trials + 1), standard, [play])
-        return history._replace(plays=(play,)), standard
+        serial_runs = self._serial_runs(history)
+        if doubt_about_serial(history, serial_runs, self.runner.suite):
+            return history, serial_runs
+        play = _play(self.runner, self.runner.pool.slots[0], history.pair, schedule)
+        history, serial_runs = self._confirmed(
+            history._replace(trials=history.trials + 1), serial_runs, [play]
+        )
+        return history._replace(plays=(play,)), serial_runs
 
-    def _standard(self, history: RaceHistory) -> Standard:
-        return Standard(history, self.claims, self.excused)
+    def _serial_runs(self, history: RaceHistory) -> SerialRuns:
+        return SerialRuns(history, self.claims, self.excused)
 
-    def _is_decided(self, history: RaceHistory, standard: Standard) -> bool:
+    def _is_decided(self, history: RaceHistory, serial_runs: SerialRuns) -> bool:
         if history.stopped_at is not None or any(map(_is_troubled, history.plays)):
             return True
-        return bool(doubt_about_serial(history, standard, self.lab.suite)) or not all(
-            is_listed for _, is_listed in findings_in(history, standard, self.lab.suite)
+        return bool(doubt_about_serial(history, serial_runs, self.runner.suite)) or not all(
+            is_listed for _, is_listed in findings_in(history, serial_runs, self.runner.suite)
         )
 
     def _confirmed(
-        self, history: RaceHistory, standard: Standard, plays: Sequence[Play]
-    ) -> tuple[RaceHistory, Standard]:
+        self, history: RaceHistory, serial_runs: SerialRuns, plays: Sequence[Play]
+    ) -> tuple[RaceHistory, SerialRuns]:
         """Add the plays that still do not pass after new runs, which may show a time or a token to vary."""
-        suspects = list(filter(standard.is_suspect, plays))
+        suspects = list(filter(serial_runs.is_suspect, plays))
         for _ in range(CONFIRMATIONS):
             if all(map(_is_troubled, suspects)) or any(map(_is_troubled, history.serial)):
                 break
             history = self._with_serial_runs(self._with_runs_alone(history))
-            standard = self._standard(history)
-            suspects = list(filter(standard.is_suspect, suspects))
-        return history._replace(plays=(*history.plays, *suspects)), standard
+            serial_runs = self._serial_runs(history)
+            suspects = list(filter(serial_runs.is_suspect, suspects))
+        return history._replace(plays=(*history.plays, *suspects)), serial_runs
 
     def _begun(self, pair: Pair) -> RaceHistory:
         """With the runs that schedules are compared with."""
         history = RaceHistory(pair, serial=())
-        if self.lab.suite.program.before:
+        if self.runner.suite.program.before:
             runs = self._run_alone(pair, [0, 1, 0, 1], slowly=False)
             a, b = (h._replace(clean=runs[n], repeats=(runs[n + 2],)) for n, h in enumerate(pair.alone))
             unpaired = tuple(each.clean for each in pair.alone)
@@ -97,27 +99,29 @@ class Search(NamedTuple):
         )
 
     def _run_alone(self, pair: Pair, callers: Sequence[int], slowly: bool) -> list[Trial]:
-        def run(bench: Bench, caller: int) -> Trial:
-            lab = self.lab._replace(caller=caller) if self.lab.suite.program.before else self.lab
-            return clean_run(lab, bench, pair.alone[caller], slowly)
+        def run(slot: Slot, caller: int) -> Trial:
+            runner = self.runner._replace(caller=caller) if self.runner.suite.program.before else self.runner
+            return clean_run(runner, slot, pair.alone[caller], slowly)
 
-        return self.lab.pool.map(run, callers)
+        return self.runner.pool.map(run, callers)
 
     def _with_serial_runs(self, history: RaceHistory) -> RaceHistory:
-        lab, pair = self.lab, history.pair
-        plays = lab.pool.map(lambda bench, order: _play(lab, bench, pair, order), pair.orders, _is_troubled)
+        runner, pair = self.runner, history.pair
+        plays = runner.pool.map(
+            lambda slot, order: _play(runner, slot, pair, order), pair.orders, _is_troubled
+        )
         return history._replace(serial=(*history.serial, *plays), trials=history.trials + len(plays))
 
     def _play_level(
-        self, pair: Pair, schedules: Sequence[Schedule], standard: Standard
+        self, pair: Pair, schedules: Sequence[Schedule], serial_runs: SerialRuns
     ) -> tuple[list[Play], dict[Schedule, Steps]]:
         """The plays that do not plainly pass, and the steps of all for the next level."""
 
-        def play_one(bench: Bench, schedule: Schedule) -> tuple[Play | None, Steps]:
-            play = _play(self.lab, bench, pair, schedule)
-            return play if standard.is_suspect(play) else None, _steps(play)
+        def play_one(slot: Slot, schedule: Schedule) -> tuple[Play | None, Steps]:
+            play = _play(self.runner, slot, pair, schedule)
+            return play if serial_runs.is_suspect(play) else None, _steps(play)
 
-        done = self.lab.pool.map(play_one, schedules, lambda one: bool(one[0] and one[0].trouble))
+        done = self.runner.pool.map(play_one, schedules, lambda one: bool(one[0] and one[0].trouble))
         return [play for play, _ in done if play], {s: steps for s, (_, steps) in zip(schedules, done)}
 
 
@@ -129,16 +133,18 @@ def _steps(play: Play) -> Steps:
     return [step_of(caller, statement) for caller, statement in play.steps]
 
 
-def _play(lab: Lab, bench: Bench, pair: Pair, schedule: Schedule) -> Play:
+def _play(runner: Runner, slot: Slot, pair: Pair, schedule: Schedule) -> Play:
     """Run one schedule. A caller gives up its turn for free when it ends or meets a lock."""
-    lineup = lab.line_up(bench, [Call(case.arguments, takes_turns=True, waits=True) for case in pair.cases])
-    deadline = time.monotonic() + 2 * lab.timeout
+    ready = runner.get_ready_for(
+        slot, [Call(case.arguments, takes_turns=True, waits=True) for case in pair.cases]
+    )
+    deadline = time.monotonic() + 2 * runner.timeout
     order: list[int] = []
     ended: dict[int, Outcome] = {}
     caller, trouble = schedule.first, None
     for _ in range(MAX_TURNS):
         length = sys.maxsize if ended else _turn_length(pair, schedule, caller, len(order))
-        answer = lineup.hosts[caller].ask(Go(length), lab.timeout)
+        answer = ready.workers[caller].ask(Go(length), runner.timeout)
         if isinstance(answer, Outcome):
             ended[caller], count, trouble = answer, answer.statement_count, _trouble_with(answer)
         else:
@@ -149,13 +155,13 @@ def _play(lab: Lab, bench: Bench, pair: Pair, schedule: Schedule) -> Play:
         if 1 - caller not in ended:
             caller = 1 - caller
     if len(ended) < 2:
-        bench.close()
+        slot.close()
         trouble = trouble or "the callers keep retrying; roll back before a retry, or bound the retries"
     outcomes = [ended.get(caller, Outcome(Ending.KILLED)) for caller in (0, 1)]
-    state = lab.look(bench, lineup)
-    lab.after_each(pair.name_of(schedule), bench)
+    state = runner.look(slot, ready)
+    runner.after_each(pair.name_of(schedule), slot)
     trouble = trouble or unjudgeable(outcomes[0], state)
-    return Play(schedule, tuple(order), outcomes, state, trouble, lab.observer.clock())
+    return Play(schedule, tuple(order), outcomes, state, trouble, runner.reader.clock())
 
 
 def _trouble_with(outcome: Outcome) -> str | None:

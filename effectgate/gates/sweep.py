@@ -3,17 +3,17 @@
 import threading
 from collections.abc import Callable, Sequence
 
-from effectgate.gates.targets import Aim
-from effectgate.judge.baseline import Standards, doubts_about, learn, relearn
+from effectgate.gates.targets import FaultRunner
+from effectgate.judge.baseline import Baseline, doubts_about, learn, relearn
 from effectgate.judge.claims import Claims
-from effectgate.judge.fault_trial import rule_on
+from effectgate.judge.fault_trial import judge_trial
 from effectgate.judge.replies import leaves
 from effectgate.model.errors import CannotRun
 from effectgate.model.history import Attempt, History
 from effectgate.model.trial import EACH_IMPORT_WRITES, Clean, Faulted, Trial, TrialName
 from effectgate.model.words import blurred, words_in
-from effectgate.runner.runner import Lab
-from effectgate.runner.slots import Bench
+from effectgate.runner.runner import Runner
+from effectgate.runner.slots import Slot
 from effectgate.runner.start import wait_if_the_time_is_in
 from effectgate.worker.faults.injections import KINDS, Kind
 from effectgate.worker.protocol import Call
@@ -30,83 +30,85 @@ def notes_on_faults() -> list[str]:
 
 
 def sweep(
-    lab: Lab,
+    runner: Runner,
     chosen: Sequence[History],
     examples: Sequence[History],
     only: TrialName | None,
-    when_swept: Callable[[History, Standards], object],
+    when_swept: Callable[[History, Baseline], object],
 ) -> list[History]:
     """Add this gate's trials to the chosen cases, then to those that only show a success or a refusal."""
-    kinds = [kind for kind in KINDS if kind.is_asked_for(lab.suite.program) and not kind.lacking()]
-    if lab.suite.program.retried and lab.start.changes_with_each_import:
+    kinds = [kind for kind in KINDS if kind.is_asked_for(runner.suite.program) and not kind.lacking()]
+    if runner.suite.program.retried and runner.start.changes_with_each_import:
         raise CannotRun(f'"retried" needs a second import, and {EACH_IMPORT_WRITES}')
     _refuse_if_too_large(chosen, kinds, replaying=only is not None)
     # With `success` in the suite, nothing is learned from repeating an example.
-    repeated, rest = ([*chosen], examples) if lab.suite.program.success else ([*chosen, *examples], ())
-    histories = _with_second_clean_runs(lab, repeated)
-    standards = learn([*histories, *rest], lab.suite)
-    sound = [h for h in histories[: len(chosen)] if not doubts_about(h, standards, lab.suite)]
+    repeated, rest = ([*chosen], examples) if runner.suite.program.success else ([*chosen, *examples], ())
+    histories = _with_second_clean_runs(runner, repeated)
+    baseline = learn([*histories, *rest], runner.suite)
+    sound = [h for h in histories[: len(chosen)] if not doubts_about(h, baseline, runner.suite)]
 
-    def finish(bench: Bench, history: History, attempts: Sequence[Attempt]) -> History:
-        history, learned = _confirmed(lab, bench, history._replace(attempts=tuple(attempts)), standards)
+    def finish(slot: Slot, history: History, attempts: Sequence[Attempt]) -> History:
+        history, learned = _confirmed(runner, slot, history._replace(attempts=tuple(attempts)), baseline)
         when_swept(history, learned)
         return history
 
     if isinstance(only, Faulted):
         swept = [
-            finish(lab.pool.benches[0], history, [Aim(lab, history, standards.claims).replay(only)])
+            finish(
+                runner.pool.slots[0], history, [FaultRunner(runner, history, baseline.claims).replay(only)]
+            )
             for history in sound
         ]
     elif only:
         swept = [history._replace(attempts=()) for history in sound]
     else:
-        swept = _sweep_each(lab, sound, kinds, standards.claims, finish)
+        swept = _sweep_each(runner, sound, kinds, baseline.claims, finish)
     done = {history.case.id: history for history in swept}
     # A clock may have ticked meanwhile, and their replies are compared with those of every trial.
     waiting = [history for history in histories if history.case.id not in done]
-    done |= {h.case.id: h for h in lab.pool.map(lambda bench, h: _repeated(lab, bench, h), waiting)}
+    done |= {h.case.id: h for h in runner.pool.map(lambda slot, h: _repeated(runner, slot, h), waiting)}
     return [*(done[history.case.id] for history in histories), *rest]
 
 
 def _sweep_each(
-    lab: Lab,
+    runner: Runner,
     histories: Sequence[History],
     kinds: Sequence[Kind],
     claims: Claims,
-    finish: Callable[[Bench, History, Sequence[Attempt]], History],
+    finish: Callable[[Slot, History, Sequence[Attempt]], History],
 ) -> list[History]:
-    """Whichever bench is the last to end a case's faults finishes that case, while the others go on."""
+    """Whichever slot is the last to end a case's faults finishes that case, while the others go on."""
     made: dict[str, dict[Kind, list[Attempt]]] = {history.case.id: {} for history in histories}
     counting = threading.Lock()
 
-    def work(bench: Bench, task: tuple[History, Kind]) -> History | None:
+    def work(slot: Slot, task: tuple[History, Kind]) -> History | None:
         history, kind = task
-        attempts, by_kind = Aim(lab, history, claims).each(bench, kind), made[history.case.id]
+        attempts, by_kind = FaultRunner(runner, history, claims).each(slot, kind), made[history.case.id]
         with counting:
             by_kind[kind] = attempts
             if len(by_kind) < len(kinds):
                 return None
-        return finish(bench, history, [attempt for kind in kinds for attempt in by_kind[kind]])
+        return finish(slot, history, [attempt for kind in kinds for attempt in by_kind[kind]])
 
     tasks = [(history, kind) for history in histories for kind in kinds]
-    return [history for history in lab.pool.map(work, tasks) if history]
+    return [history for history in runner.pool.map(work, tasks) if history]
 
 
-def _confirmed(lab: Lab, bench: Bench, history: History, standards: Standards) -> tuple[History, Standards]:
+def _confirmed(runner: Runner, slot: Slot, history: History, baseline: Baseline) -> tuple[History, Baseline]:
     """A clock may have ticked since the first runs, so nothing is judged before new ones."""
     if not (attempts := history.attempts):
-        return history, standards
-    history = _repeated(lab, bench, history)
-    standards = relearn(standards, history, lab.suite)
-    if all(rule_on(attempt, history, standards).passes for attempt in attempts):
-        return history, standards
+        return history, baseline
+    history = _repeated(runner, slot, history)
+    baseline = relearn(baseline, history, runner.suite)
+    if all(judge_trial(attempt, history, baseline).passes for attempt in attempts):
+        return history, baseline
     for number in range(CONFIRMATIONS):
-        history = _repeated(lab, bench, history, slowly=number == 0)
-    return history, relearn(standards, history, lab.suite)
+        history = _repeated(runner, slot, history, slowly=number == 0)
+    return history, relearn(baseline, history, runner.suite)
 
 
-def _repeated(lab: Lab, bench: Bench, history: History, slowly: bool = False) -> History:
-    return history.with_repeat(clean_run(lab, bench, history, slowly))
+def _repeated(runner: Runner, slot: Slot, history: History, slowly: bool = False) -> History:
+    return history.with_repeat(clean_run(runner, slot, history, slowly))
 
 
 def _refuse_if_too_large(chosen: Sequence[History], kinds: Sequence[Kind], replaying: bool) -> None:
@@ -123,18 +125,18 @@ def _refuse_if_too_large(chosen: Sequence[History], kinds: Sequence[Kind], repla
         )
 
 
-def clean_run(lab: Lab, bench: Bench, history: History, slowly: bool = False) -> Trial:
+def clean_run(runner: Runner, slot: Slot, history: History, slowly: bool = False) -> Trial:
     pause = slowly * SLOWED_BY / max(history.clean.outcome.statement_count, 1)
-    return lab.run(bench, Clean(history.case.id), Call(history.case.arguments, pause=pause))
+    return runner.run(slot, Clean(history.case.id), Call(history.case.arguments, pause=pause))
 
 
-def _with_second_clean_runs(lab: Lab, histories: Sequence[History]) -> list[History]:
-    """On another bench, so that what varies with the folder or the import shows at any --jobs."""
-    benches = lab.pool.benches
+def _with_second_clean_runs(runner: Runner, histories: Sequence[History]) -> list[History]:
+    """On another slot, so that what varies with the folder or the import shows at any --jobs."""
+    slots = runner.pool.slots
 
-    def run_share(_: Bench, bench: Bench) -> dict[str, Trial]:
-        share = [history for history in histories if (history.clean.bench + 1) % len(benches) == bench.index]
-        return {history.case.id: clean_run(lab, bench, history) for history in share}
+    def run_share(_: Slot, slot: Slot) -> dict[str, Trial]:
+        share = [history for history in histories if (history.clean.slot + 1) % len(slots) == slot.index]
+        return {history.case.id: clean_run(runner, slot, history) for history in share}
 
     def written(trial: Trial) -> set[str]:
         changes = trial.state.changes.values()
@@ -143,6 +145,6 @@ def _with_second_clean_runs(lab: Lab, histories: Sequence[History]) -> list[Hist
         return words_in(cell for row in rows for cell in row)
 
     words = [word for history in histories for word in written(history.clean)]
-    wait_if_the_time_is_in(words, lab.observer.clock())
-    second = {case: trial for share in lab.pool.map(run_share, benches) for case, trial in share.items()}
+    wait_if_the_time_is_in(words, runner.reader.clock())
+    second = {case: trial for share in runner.pool.map(run_share, slots) for case, trial in share.items()}
     return [history._replace(repeats=(second[history.case.id],)) for history in histories]

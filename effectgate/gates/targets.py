@@ -14,20 +14,20 @@ from effectgate.model.outcome import ANSWERS, Ending, Outcome
 from effectgate.model.state import shortened
 from effectgate.model.statement import Statement
 from effectgate.model.trial import Faulted, Trial
-from effectgate.runner.runner import Lab
-from effectgate.runner.slots import Bench
+from effectgate.runner.runner import Runner
+from effectgate.runner.slots import Slot
 from effectgate.worker.faults.injections import HELD_FAILURES, Fault, Kind, any_statement
 from effectgate.worker.protocol import Call
 
 MAX_TIMEOUTS = 3
 
 
-class Aim:
-    def __init__(self, lab: Lab, history: History, claims: Claims) -> None:
-        self.lab, self.case, self.plan, self.claims = lab, history.case, history.plan, claims
+class FaultRunner:
+    def __init__(self, runner: Runner, history: History, claims: Claims) -> None:
+        self.runner, self.case, self.plan, self.claims = runner, history.case, history.plan, claims
         self.planned, self.numbering = history.plan.outcome.by_number, Numbering(history.plan.outcome)
 
-    def each(self, bench: Bench, kind: Kind) -> list[Attempt]:
+    def each(self, slot: Slot, kind: Kind) -> list[Attempt]:
         """At each statement where it can do something."""
         attempts: list[Attempt] = []
         passed_over = 0
@@ -38,20 +38,20 @@ class Aim:
                 continue
             if kind.can_be_held:
                 # Up to the statement that a held fault disturbs, every other trial would be the same.
-                held = self._attempt(bench, Fault(kind, statement, held=True))
+                held = self._attempt(slot, Fault(kind, statement, held=True))
                 attempts.append(held)
                 if held.hit is None:
                     break
                 passed_over = held.hit
             if (target := self.planned.get(max(passed_over, statement.number))) and kind.aims_at(target):
-                attempts.append(self._attempt(bench, Fault(kind, target)))
+                attempts.append(self._attempt(slot, Fault(kind, target)))
         return attempts
 
     def replay(self, name: Faulted) -> Attempt:
         count, kind = self.plan.outcome.statement_count, name.kind
         if reason := kind.lacking():
             raise CannotRun(f"--only: the {kind.name} fault can't be run: {reason}")
-        if not kind.is_asked_for(self.lab.suite.program):
+        if not kind.is_asked_for(self.runner.suite.program):
             raise CannotRun(f'--only: the {kind.name} fault needs "{kind.key}" in the suite')
         if name.statement > count:
             raise CannotRun(f"--only: there is no statement {name.statement}; this case runs {count}")
@@ -63,16 +63,16 @@ class Aim:
             raise CannotRun(
                 f"--only: no {kind.name} is aimed at {shortened(target.sql, 40)}; try another fault"
             )
-        return self._attempt(self.lab.pool.benches[0], Fault(kind, target, name.held), is_explained=True)
+        return self._attempt(self.runner.pool.slots[0], Fault(kind, target, name.held), is_explained=True)
 
-    def _attempt(self, bench: Bench, fault: Fault, is_explained: bool = False) -> Attempt:
+    def _attempt(self, slot: Slot, fault: Fault, is_explained: bool = False) -> Attempt:
         def is_resent(outcome: Outcome) -> bool:
-            is_retried = self.lab.suite.program.retried and self.case.positive
+            is_retried = self.runner.suite.program.retried and self.case.positive
             has_ended = outcome.ended in (*ANSWERS, Ending.KILLED)
             return is_retried and has_ended and not claim_under(fault.kind, outcome, self.claims)
 
         call = Call(self.case.arguments, fault, is_explained=is_explained)
-        trial = self.lab.run(bench, name_of(self.case, fault), call, is_resent=is_resent)
+        trial = self.runner.run(slot, name_of(self.case, fault), call, is_resent=is_resent)
         outcome, disturbed = trial.outcome, _disturbed(trial, self.plan)
         hit: int | None = disturbed[0] if disturbed else fault.target.number
         as_if_clean = outcome.fault_fired and trial.outline == self.plan.outline

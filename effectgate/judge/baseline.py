@@ -18,13 +18,13 @@ from effectgate.model.words import Clock
 from effectgate.suite.reader import Suite
 
 
-class Standards(NamedTuple):
+class Baseline(NamedTuple):
     masks: Mapping[str, Masks]  # by case
     claims: Claims
     work: Work
 
 
-def learn(histories: Sequence[History], suite: Suite) -> Standards:
+def learn(histories: Sequence[History], suite: Suite) -> Baseline:
     learned, examples = {}, []
     clock = max((history.clock for history in histories), default=Clock())
     for history in histories:
@@ -37,12 +37,12 @@ def learn(histories: Sequence[History], suite: Suite) -> Standards:
     successes, refusals = ([e for e in examples if e.case.positive is kind] for kind in (True, False))
     source = suite.program.function.label.rpartition(":")[0] or "app.py"
     work = Work(history.clean.outcome for history in histories if history.case.positive)
-    return Standards(learned, Claims(successes, refusals, source), work)
+    return Baseline(learned, Claims(successes, refusals, source), work)
 
 
-def relearn(standards: Standards, history: History, suite: Suite) -> Standards:
+def relearn(baseline: Baseline, history: History, suite: Suite) -> Baseline:
     """The standards, now that one case has had more trials."""
-    own, claims = learn([history], suite), standards.claims
+    own, claims = learn([history], suite), baseline.claims
 
     def replaced(old: Sequence[Example], new: Sequence[Example]) -> list[Example]:
         return [new[0] if example.case.id == history.case.id else example for example in old]
@@ -52,19 +52,19 @@ def relearn(standards: Standards, history: History, suite: Suite) -> Standards:
         replaced(claims.refusals, own.claims.refusals),
     )
     claims = claims._replace(successes=successes, refusals=refusals)
-    return standards._replace(masks={**standards.masks, **own.masks}, claims=claims)
+    return baseline._replace(masks={**baseline.masks, **own.masks}, claims=claims)
 
 
-def doubts_about(history: History, standards: Standards, suite: Suite) -> list[Doubt]:
+def doubts_about(history: History, baseline: Baseline, suite: Suite) -> list[Doubt]:
     case = history.case
-    reason = next(_disagreements(history, standards.masks[case.id], suite), None)
+    reason = next(_disagreements(history, baseline.masks[case.id], suite), None)
     doubts = [Doubt(Gate.FAULTS, reason, Clean(case.id))] if reason else []
     # Watch judges each call by itself, and one that fails has no success to be mistaken for.
     needs_a_success = suite.program.success is None and any(each.positive for each in suite.cases)
     if unseen := _unseen(history):
         remedy = "the gate sees only sqlite3 and its copies, in the call's own process; use --gate effects"
         doubts.append(Doubt(Gate.FAULTS, f"{unseen}: {remedy}"))
-    elif needs_a_success and (doubt := _doubt_about_success(history, standards.claims)):
+    elif needs_a_success and (doubt := _doubt_about_success(history, baseline.claims)):
         doubts.append(doubt)
     return doubts
 
@@ -106,8 +106,8 @@ def _ends_otherwise(history: History, again: Trial) -> str | None:
 
 def _unseen(history: History) -> str | None:
     plan = history.plan
-    if plan.outcome.unwatched_driver:
-        return f"the code opens the database through {plan.outcome.unwatched_driver}"
+    if plan.outcome.other_driver:
+        return f"the code opens the database through {plan.outcome.other_driver}"
     if history.case.positive and not plan.outcome.sql_count:
         return "the call ran no statement that could be seen"
     written = {name for statement in plan.outcome.statements for name in statement.writes}

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence, Set
 
 from effectgate.judge.escapes import name_of, steps_of
 from effectgate.judge.masks.compare import Masks
-from effectgate.model.finding import Aftermath, Replay
+from effectgate.model.finding import Evidence, Replay
 from effectgate.model.outcome import Ending, Outcome
 from effectgate.model.state import MAX_LISTED_ROWS, Change, Listing, Part, PartKind, Row, State
 from effectgate.model.statement import Statement
@@ -20,9 +20,9 @@ FILE_HINT = (
 SETUP_HINT = 'Only the schema differs. If the code creates its tables as it goes, create them in "setup".'
 
 
-def aftermath(
+def evidence(
     trial: Trial, missing: Mapping[Part, Change] | None = None, escaped: Set[str] = frozenset()
-) -> Aftermath:
+) -> Evidence:
     """`escaped` are the names of outside calls and files."""
     outcome, state = trial.outcome, trial.state
     errors = [statement for statement in outcome.statements if statement.error]
@@ -30,11 +30,11 @@ def aftermath(
     committed = commits_to_blame(outcome.statements, state)
     steps = steps_of(outcome, state.lost_files)
     indexes = [n for n, step in enumerate(steps) if name_of(step) in escaped and not step.error][:MAX_BLAMED]
-    left = Aftermath(outcome, committed, failed, trial.final_state.changes, missing or {}, state.damage)
+    left = Evidence(outcome, committed, failed, trial.final_state.changes, missing or {}, state.damage)
     left = left._replace(escaped=[steps[n] for n in indexes], neighbours=_beside(steps, indexes))
     if not (resend := trial.resend):
         return left
-    again = aftermath(resend, escaped=escaped - state.lost_files.keys())
+    again = evidence(resend, escaped=escaped - state.lost_files.keys())
     return left._replace(resend=again, damage=again.damage)
 
 

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from effectgate.judge.blame import aftermath, escape_hint, setup_hint, unjudgeable
+from effectgate.judge.blame import escape_hint, evidence, setup_hint, unjudgeable
 from effectgate.judge.escapes import Work
 from effectgate.judge.literals import mismatches, with_mismatches
 from effectgate.model.case import ANY_REPLY, Case
@@ -50,7 +50,7 @@ def judge_response(case: Case, trial: Trial, suite: Suite, start: Start) -> Judg
         Verdict.WRONG_RESPONSE,
         name,
         "the reply is not the expected one",
-        aftermath(trial),
+        evidence(trial),
         expected_by=case,
         extent=Extent(trial.state.changed),
         hint=next((hint for pattern, hint in SUITE_HINTS.items() if re.search(pattern, text)), None),
@@ -75,7 +75,7 @@ def judge_effects(case: Case, trial: Trial, suite: Suite, start: Start, work: Wo
     findings = list(_wrong_effects(case, trial, suite, start))
     if escaped := work.escaped(Run.of(trial), case, Run.of(trial)):
         finding = _finding(case, trial, Verdict.ESCAPED)._replace(hint=escape_hint(escaped, trial.state))
-        findings.append(finding._replace(aftermath=aftermath(trial, escaped=escaped), extent=Extent(escaped)))
+        findings.append(finding._replace(evidence=evidence(trial, escaped=escaped), extent=Extent(escaped)))
     if case.positive and not findings and trial.outcome.reading.claims_success is False:
         hint = NEGATIVE_HINT
         if success := suite.program.success:
@@ -143,5 +143,5 @@ def _why_unchanged(outcome: Outcome) -> str:
 
 def _finding(case: Case, trial: Trial, verdict: Verdict, message: str = "") -> Finding:
     message = message or MEANINGS[verdict]
-    finding = Finding(Gate.EFFECTS, verdict, Clean(case.id), message, aftermath(trial))
+    finding = Finding(Gate.EFFECTS, verdict, Clean(case.id), message, evidence(trial))
     return finding._replace(hint=setup_hint(trial.state), extent=Extent(trial.state.changed))

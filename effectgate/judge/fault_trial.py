@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from effectgate.judge.baseline import Standards
+from effectgate.judge.baseline import Baseline
 from effectgate.judge.blame import unjudgeable
 from effectgate.judge.claims import Claim, Claims
 from effectgate.judge.masks.compare import Masks, stored_in
@@ -20,7 +20,7 @@ NOTHING_TO_COMPARE = (
 )
 
 
-class Ruling(NamedTuple):
+class TrialJudgement(NamedTuple):
     verdicts: Sequence[Verdict] = ()  # those that hold, whatever an unclear reply claims
     claim: Claim = False
     hangs_on_the_claim: bool = False
@@ -30,16 +30,18 @@ class Ruling(NamedTuple):
         return not self.verdicts and not self.hangs_on_the_claim
 
 
-def rule_on(attempt: Attempt, history: History, standards: Standards) -> Ruling:
+def judge_trial(attempt: Attempt, history: History, baseline: Baseline) -> TrialJudgement:
     outcome, resend = attempt.trial.outcome, attempt.trial.resend
     if attempt.trial.state.unreadable or not (outcome.fault_fired or outcome.ended is Ending.DIED):
-        return Ruling()
+        return TrialJudgement()
     if resend and _trouble_with(resend):
-        return Ruling()
-    claim = claim_under(attempt.fault.kind, outcome, standards.claims)
+        return TrialJudgement()
+    claim = claim_under(attempt.fault.kind, outcome, baseline.claims)
     answers = (True, False) if claim is None else (claim,)
-    found = [_verdicts(as_heard(attempt, answer), answer, history, standards) for answer in answers]
-    return Ruling([verdict for verdict in found[0] if verdict in found[-1]], claim, found[0] != found[-1])
+    found = [_verdicts(as_heard(attempt, answer), answer, history, baseline) for answer in answers]
+    return TrialJudgement(
+        [verdict for verdict in found[0] if verdict in found[-1]], claim, found[0] != found[-1]
+    )
 
 
 def claim_under(kind: Kind, outcome: Outcome, claims: Claims) -> Claim:
@@ -57,12 +59,12 @@ def left_and_meant(trial: Trial, clean: Trial) -> tuple[State, State]:
     return trial.final_state, clean.state.without(trial.resend.left_out) if trial.resend else clean.state
 
 
-def escaped(attempt: Attempt, history: History, standards: Standards) -> frozenset[str]:
+def escaped(attempt: Attempt, history: History, baseline: Baseline) -> frozenset[str]:
     """No code can keep a kill from coming between an outside call and its commit. It can keep a file."""
     trial, (left, meant) = attempt.trial, left_and_meant(attempt.trial, history.clean)
     run = Run([trial.outcome if attempt.has_answered else None, trial.resend and trial.resend.outcome], left)
     clean = Run([history.clean.outcome], meant)
-    return frozenset() if left.damage else standards.work.escaped(run, history.case, clean)
+    return frozenset() if left.damage else baseline.work.escaped(run, history.case, clean)
 
 
 def doubt_about(attempt: Attempt, history: History) -> str | None:
@@ -85,11 +87,9 @@ def _trouble_with(trial: Trial) -> str | None:
     return unjudgeable(trial.outcome, trial.state)
 
 
-def _verdicts(
-    attempt: Attempt, claims_success: bool, history: History, standards: Standards
-) -> list[Verdict]:
+def _verdicts(attempt: Attempt, claims_success: bool, history: History, baseline: Baseline) -> list[Verdict]:
     trial, clean, positive = attempt.trial, history.clean, history.case.positive
-    masks = standards.masks[history.case.id]
+    masks = baseline.masks[history.case.id]
     left, after = map(masks.key, left_and_meant(trial, clean))
     calls = [trial, trial.resend] if trial.resend else [trial]
     verdicts = []
@@ -109,11 +109,11 @@ def _verdicts(
         verdicts.append(Verdict.APPLIED)
     elif positive and claims_success and _has_another_token(trial, clean, masks):
         verdicts.append(Verdict.WRONG_RESPONSE)
-    if not positive and claims_success and not standards.claims.of(clean.outcome):
+    if not positive and claims_success and not baseline.claims.of(clean.outcome):
         verdicts.append(Verdict.WRONG_RESPONSE)
     if any(call.outcome.left_open for call in calls):
         verdicts.append(Verdict.LEFT_OPEN)
-    if escaped(attempt, history, standards):
+    if escaped(attempt, history, baseline):
         verdicts.append(Verdict.ESCAPED)
     return verdicts
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from effectgate.judge import fault_trial, replies
-from effectgate.judge.baseline import Standards, doubts_about
-from effectgate.judge.blame import aftermath, escape_hint, missing_from, setup_hint
+from effectgate.judge.baseline import Baseline, doubts_about
+from effectgate.judge.blame import escape_hint, evidence, missing_from, setup_hint
 from effectgate.judge.claims import Claim, Claims
 from effectgate.judge.escapes import is_undone
 from effectgate.judge.masks.compare import Masks
@@ -41,14 +41,14 @@ class Signature(NamedTuple):
 
 def judge(
     history: History,
-    standards: Standards,
+    baseline: Baseline,
     suite: Suite,
     apart: Callable[[Signature, Attempt], Hashable] = lambda signature, _: signature,
 ) -> Judgement:
     """`apart` tells one finding from another."""
-    attempts, masks = history.attempts or (), standards.masks[history.case.id]
+    attempts, masks = history.attempts or (), baseline.masks[history.case.id]
     judgement = Judgement(Gate.FAULTS, len(history.repeats) + len(attempts), masked=masks.columns)
-    if doubts := doubts_about(history, standards, suite):
+    if doubts := doubts_about(history, baseline, suite):
         return judgement._replace(doubts=doubts)
     if history.attempts is None:  # later runs have explained the difference, too late for a sweep
         return judgement._replace(
@@ -59,26 +59,26 @@ def judge(
     marks: list[Mark] = []
     question = None  # one is enough, since its answer settles every reply
     for attempt in attempts:
-        ruling = fault_trial.rule_on(attempt, history, standards)
-        attempt = fault_trial.as_heard(attempt, ruling.claim)
-        for verdict in ruling.verdicts:
+        judged = fault_trial.judge_trial(attempt, history, baseline)
+        attempt = fault_trial.as_heard(attempt, judged.claim)
+        for verdict in judged.verdicts:
             extent = masks.extent(*fault_trial.left_and_meant(attempt.trial, history.clean))
             if verdict is Verdict.ESCAPED:
-                extent = extent._replace(kept=fault_trial.escaped(attempt, history, standards))
-            signature = Signature(verdict, extent, ruling.claim)
+                extent = extent._replace(kept=fault_trial.escaped(attempt, history, baseline))
+            signature = Signature(verdict, extent, judged.claim)
             groups.setdefault(apart(signature, attempt), []).append((signature, attempt))
-        reason = None if ruling.verdicts else fault_trial.doubt_about(attempt, history)
-        if ruling.hangs_on_the_claim:
-            reason = question = question or standards.claims.question(attempt.trial.outcome, history.case)
+        reason = None if judged.verdicts else fault_trial.doubt_about(attempt, history)
+        if judged.hangs_on_the_claim:
+            reason = question = question or baseline.claims.question(attempt.trial.outcome, history.case)
         if reason:
-            cause = Cause.UNCLEAR if ruling.hangs_on_the_claim else None
+            cause = Cause.UNCLEAR if judged.hangs_on_the_claim else None
             doubts.append(Doubt(Gate.FAULTS, reason, name_of(history.case, attempt.fault), cause))
-        marks.append(next(iter(ruling.verdicts), Status.INCONCLUSIVE if reason else Status.PASSED))
+        marks.append(next(iter(judged.verdicts), Status.INCONCLUSIVE if reason else Status.PASSED))
 
-    findings = [_finding(group, history, standards) for group in groups.values()]
+    findings = [_finding(group, history, baseline) for group in groups.values()]
     kinds = [kind for kind in KINDS if kind.is_asked_for(suite.program)]
     notes = [note for attempt in attempts for note in attempt.trial.state.notes]
-    notes += [f"{history.case.id}: {note}" for note in _notes(history, standards.claims, suite)]
+    notes += [f"{history.case.id}: {note}" for note in _notes(history, baseline.claims, suite)]
     return judgement._replace(
         findings=findings,
         doubts=doubts,
@@ -112,13 +112,13 @@ def _notes(history: History, claims: Claims, suite: Suite) -> Iterator[str]:
             return
 
 
-def _finding(group: Sequence[tuple[Signature, Attempt]], history: History, standards: Standards) -> Finding:
+def _finding(group: Sequence[tuple[Signature, Attempt]], history: History, baseline: Baseline) -> Finding:
     signature, (fault, trial, *_) = min(group, key=lambda member: _precedence(member[1]))
     verdict, extent, claim = signature
-    masks, outcome = standards.masks[history.case.id], trial.outcome
+    masks, outcome = baseline.masks[history.case.id], trial.outcome
     states = fault_trial.left_and_meant(trial, history.clean)
     missing = missing_from(*states, masks) if verdict in SHOW_THE_MISSING else {}
-    left = aftermath(trial, missing, extent.kept if verdict is Verdict.ESCAPED else frozenset())
+    left = evidence(trial, missing, extent.kept if verdict is Verdict.ESCAPED else frozenset())
     if outcome.ended is Ending.KILLED:
         left = left._replace(killed=fault.target)
     elif fault.kind.cuts_short:
@@ -134,7 +134,7 @@ def _finding(group: Sequence[tuple[Signature, Attempt]], history: History, stand
         hint=hint,
         extent=extent,
         claims_success=claim,
-        question=standards.claims.question(outcome, history.case) if claim is None else None,
+        question=baseline.claims.question(outcome, history.case) if claim is None else None,
     )
 
 

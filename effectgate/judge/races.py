@@ -39,7 +39,7 @@ class Fit(IntEnum):
 FAILS: Mapping[Claim, Fit] = {True: Fit.NO, None: Fit.UNCLEAR, False: Fit.YES}
 
 
-class Caller(NamedTuple):
+class CallerReplies(NamedTuple):
     """What the serial runs show of one caller's replies."""
 
     may_lose: bool  # it is positive and writes, so it may fail cleanly with no lock in its way
@@ -49,7 +49,7 @@ class Caller(NamedTuple):
     excused: set[Claim]  # under a lock: what its known findings claimed, and failure if it is retried
 
 
-class Standard:
+class SerialRuns:
     """What a schedule is compared with."""
 
     def __init__(self, history: RaceHistory, claims: Claims, excused: Mapping[str, set[Claim]]) -> None:
@@ -73,7 +73,7 @@ class Standard:
         serial = [outcome for runs in self.runs.values() for outcome in runs[0].outcomes if outcome]
         self.work = Work(outcome for outcome in serial if claims.of(outcome) is not False)
 
-    def _caller(self, caller: int, excused: set[Claim]) -> Caller:
+    def _caller(self, caller: int, excused: set[Claim]) -> CallerReplies:
         alone, other_alone = self.runs["AB"[caller]][0], self.runs["BA"[caller]][0]
         may_lose = self.pair.cases[caller].positive and bool(alone.state.changes)
         clean = self._unlinked(alone, caller)
@@ -97,7 +97,9 @@ class Standard:
         next_numbers = [
             r for r in (clean, *seconds) if may_lose and _without_numbers(r) == _without_numbers(clean)
         ]
-        return Caller(may_lose, by_chance, (_varying(successes) | stored) - by_chance, next_numbers, excused)
+        return CallerReplies(
+            may_lose, by_chance, (_varying(successes) | stored) - by_chance, next_numbers, excused
+        )
 
     def _unlinked(self, run: Run, caller: int) -> Leaves:
         outcome = run.outcomes[caller]
@@ -169,7 +171,7 @@ def _without_numbers(leaves: Leaves) -> str:
     return re.sub(r"-?\d+", "1", repr(leaves))
 
 
-def doubt_about_serial(history: RaceHistory, standard: Standard, suite: Suite) -> Doubt | None:
+def doubt_about_serial(history: RaceHistory, serial_runs: SerialRuns, suite: Suite) -> Doubt | None:
     """Why the serial runs are no standard, if that is so."""
     pair = history.pair
     for play in history.serial:
@@ -182,60 +184,64 @@ def doubt_about_serial(history: RaceHistory, standard: Standard, suite: Suite) -
         ends_alike = each.clean.outcome.manner == usual.outcome.manner
         if not ends_alike or each.clean.state.changed != usual.state.changed:
             return _doubt(pair, SPOILED_BY_BEFORE.format(each.case.id))
-    for first, *repeats in standard.runs.values():
+    for first, *repeats in serial_runs.runs.values():
         for again in repeats:
-            if standard.masks.key(again.state) != standard.masks.key(first.state):
-                return _doubt(pair, instability(first.state, again.state, standard.masks, suite.volatile))
+            if serial_runs.masks.key(again.state) != serial_runs.masks.key(first.state):
+                return _doubt(pair, instability(first.state, again.state, serial_runs.masks, suite.volatile))
     return None
 
 
-def findings_in(history: RaceHistory, standard: Standard, suite: Suite) -> Iterator[tuple[Finding, bool]]:
+def findings_in(
+    history: RaceHistory, serial_runs: SerialRuns, suite: Suite
+) -> Iterator[tuple[Finding, bool]]:
     """Each with whether the suite has an entry for it. The shortest come first, and a new one ends them."""
     seen = set()
     for play in sorted(history.plays, key=lambda play: (len(play.schedule.preemptions), len(play.order))):
-        if play.trouble or standard.fit(play) is not Fit.NO:
+        if play.trouble or serial_runs.fit(play) is not Fit.NO:
             continue
-        verdict, extent = Verdict.RACE, standard.extent(play)
+        verdict, extent = Verdict.RACE, serial_runs.extent(play)
         if any(outcome.left_open for outcome in play.outcomes):
             verdict = Verdict.LEFT_OPEN
-        elif escaped := standard.escaped(play):
+        elif escaped := serial_runs.escaped(play):
             verdict, extent = Verdict.ESCAPED, extent._replace(kept=escaped)
         if (signature := (verdict, extent)) not in seen:
             seen.add(signature)
             is_listed = bool(entries_for(history.pair.cases[0].id, *signature, suite))
-            yield _finding(verdict, extent, play, standard), is_listed
+            yield _finding(verdict, extent, play, serial_runs), is_listed
             if not is_listed:
                 return
 
 
-def judge(history: RaceHistory, standard: Standard, suite: Suite) -> Judgement:
+def judge(history: RaceHistory, serial_runs: SerialRuns, suite: Suite) -> Judgement:
     """What is found belongs to the first case of the pair."""
-    judgement = Judgement(Gate.RACES, history.trials, masked=standard.masks.columns)
-    if doubt := doubt_about_serial(history, standard, suite):
+    judgement = Judgement(Gate.RACES, history.trials, masked=serial_runs.masks.columns)
+    if doubt := doubt_about_serial(history, serial_runs, suite):
         return judgement._replace(doubts=[doubt])
-    found = list(findings_in(history, standard, suite))
+    found = list(findings_in(history, serial_runs, suite))
     judgement = judgement._replace(findings=[finding for finding, _ in found])
-    if all(is_listed for _, is_listed in found) and (doubt := next(_doubts(history, standard), None)):
+    if all(is_listed for _, is_listed in found) and (doubt := next(_doubts(history, serial_runs), None)):
         return judgement._replace(doubts=[doubt])
     return judgement
 
 
-def _doubts(history: RaceHistory, standard: Standard) -> Iterator[Doubt]:
+def _doubts(history: RaceHistory, serial_runs: SerialRuns) -> Iterator[Doubt]:
     pair = history.pair
     for play in history.plays:
         if play.trouble:
             yield _doubt(pair, play.trouble, play.schedule)
-        elif standard.fit(play) is Fit.UNCLEAR:
-            runs = [play.run, *(standard.runs[order][0] for order in BOTH_ORDERS)]
+        elif serial_runs.fit(play) is Fit.UNCLEAR:
+            runs = [play.run, *(serial_runs.runs[order][0] for order in BOTH_ORDERS)]
             for run, caller in ((run, caller) for run in runs for caller in (0, 1)):
-                if (outcome := run.outcomes[caller]) and standard.claim(run, caller) is None:
-                    yield _doubt(pair, standard.claims.question(outcome, pair.cases[caller]), play.schedule)
+                if (outcome := run.outcomes[caller]) and serial_runs.claim(run, caller) is None:
+                    yield _doubt(
+                        pair, serial_runs.claims.question(outcome, pair.cases[caller]), play.schedule
+                    )
     if history.stopped_at is not None:
         yield _doubt(pair, f"the search stopped at {history.stopped_at:,} schedules; use smaller cases")
 
 
-def _finding(verdict: Verdict, extent: Extent, play: Play, standard: Standard) -> Finding:
-    serial_states = {standard.masks.key(runs[0].state) for runs in standard.runs.values()}
+def _finding(verdict: Verdict, extent: Extent, play: Play, serial_runs: SerialRuns) -> Finding:
+    serial_states = {serial_runs.masks.key(runs[0].state) for runs in serial_runs.runs.values()}
     message, hint = MEANINGS[verdict], None
     if verdict is Verdict.ESCAPED:
         message, hint = (
@@ -244,13 +250,13 @@ def _finding(verdict: Verdict, extent: Extent, play: Play, standard: Standard) -
         )
     elif not play.schedule.preemptions:
         hint = "This needs no overlap: it happens when one call follows the other."
-    elif standard.masks.key(play.state) in serial_states:
-        if not all(about.may_lose for about in standard.callers):
+    elif serial_runs.masks.key(play.state) in serial_states:
+        if not all(about.may_lose for about in serial_runs.callers):
             hint = "A read or a refusal that meets no lock must give the reply that a serial run gives."
         elif any(outcome.needs_the_table_of_claims for outcome in play.outcomes):
             hint = SUCCESS_HINT
-    name = standard.pair.name_of(play.schedule)
-    overlap = Overlap(name, play, [(order, standard.runs[order][0]) for order in BOTH_ORDERS])
+    name = serial_runs.pair.name_of(play.schedule)
+    overlap = Overlap(name, play, [(order, serial_runs.runs[order][0]) for order in BOTH_ORDERS])
     return Finding(Gate.RACES, verdict, name, message, overlap=overlap, hint=hint, extent=extent)
 
 

@@ -27,7 +27,7 @@ WORST = (Verdict.CORRUPT, Verdict.LOST, Verdict.TORN)
 SUCCESS_HINT = 'The claim was read from the reply. If that reading is wrong, set "success" in the suite.'
 
 
-class Aftermath(NamedTuple):
+class Evidence(NamedTuple):
     """One call that went wrong: who committed, what failed, and the state that was left."""
 
     outcome: Outcome
@@ -41,7 +41,7 @@ class Aftermath(NamedTuple):
     killed: Statement | None = None
     stopped: Statement | None = None  # by an interrupt
     is_unheard: bool = False  # the reply was lost
-    resend: "Aftermath | None" = None  # with "retried"; `kept` and `missing` above are as it left them
+    resend: "Evidence | None" = None  # with "retried"; `kept` and `missing` above are as it left them
 
     @property
     def steps(self) -> list[tuple[str, Statement]]:
@@ -83,7 +83,7 @@ class Finding(NamedTuple):
     verdict: Verdict
     trial: TrialName
     message: str
-    aftermath: Aftermath | None = None
+    evidence: Evidence | None = None
     overlap: Overlap | None = None
     tally: Tally | None = None
     expected_by: Case | None = None  # if the reply is not the one that this case expects
@@ -194,7 +194,7 @@ class Result(NamedTuple):
         return outcome.traceback if is_unexpected else "", outcome.printed
 
 
-class Census(NamedTuple):
+class CallCounts(NamedTuple):
     """What became of the calls that watch saw."""
 
     calls: int
@@ -215,11 +215,11 @@ class Report(NamedTuple):
     masked: Sequence[str]
     ignored: Sequence[str]
     notes: Sequence[str]
-    census: Census | None = None
+    calls: CallCounts | None = None
 
     @property
     def trials(self) -> int:
-        return self.census.trials if self.census else sum(result.judgement.trials for result in self.results)
+        return self.calls.trials if self.calls else sum(result.judgement.trials for result in self.results)
 
     def cases_that(self, status: Status) -> int:
         return sum(result.status is status for result in self.results)

@@ -56,7 +56,7 @@ class Observation(NamedTuple):
     rows: Mapping[str, Listing]
 
 
-class Sighting(NamedTuple):
+class CallSummary(NamedTuple):
     """What watch can tell of a call without disturbing it, and so of the real one too."""
 
     ending: str
@@ -74,7 +74,7 @@ class Outcome(NamedTuple):
     fault_fired: bool = False
     file_changes: Mapping[str, Statement] = {}  # the last one to each file or folder that was there
     inner_rows: int = 0  # how many of the statements are such
-    unwatched_driver: str | None = None  # if one has opened a database of the state
+    other_driver: str | None = None  # if one has opened a database of the state
     left_open: bool = False
     opened_by: Statement | None = None
     dropped_a_transaction: bool = False  # its writes were undone only because the connection was collected
@@ -86,7 +86,7 @@ class Outcome(NamedTuple):
     printed: str = ""
     exit_status: int | None = None  # if it died
     timeout: float = 0  # if it timed out
-    sighting: Sighting | None = None
+    summary: CallSummary | None = None
 
     @property
     def by_number(self) -> Mapping[int, Statement]:

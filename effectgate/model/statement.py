@@ -61,7 +61,7 @@ class Statement(NamedTuple):
 
 
 class Draft:
-    """A Statement while the probe is still learning about it. It never leaves the worker."""
+    """A Statement while the recorder is still learning about it. It never leaves the worker."""
 
     authorizations = 0
     reads: frozenset[str] = frozenset()

@@ -84,7 +84,7 @@ class Trial(NamedTuple):
     outcome: Outcome
     state: State
     reopened: Mapping[str, Listing]  # the tables that the call asked to observe
-    bench: int = 0
+    slot: int = 0
     clock: Clock = Clock()  # when it was over
     resend: "Trial | None" = None  # the same request again, on what this one left
     left_out: frozenset[Part] = frozenset()  # of a resend: "before" wrote to them, as it did the first time

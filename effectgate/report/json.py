@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from effectgate.judge.blame import replay_of
 from effectgate.model.case import ANY_REPLY, Case, Json
-from effectgate.model.finding import Aftermath, Finding, GridRow, Overlap, Replay, Report, Result
+from effectgate.model.finding import Evidence, Finding, GridRow, Overlap, Replay, Report, Result
 from effectgate.model.history import Run
 from effectgate.model.outcome import Ending, Outcome, same
 from effectgate.model.state import MAX_LISTED_ROWS, Cell, Change, Listing, Long, Part
@@ -34,7 +34,7 @@ def as_json(report: Report) -> str:
         "masked": list(report.masked),
         "ignored": list(report.ignored),
         "notes": list(report.notes),
-        **({"watch": report.census._asdict()} if report.census else {}),
+        **({"watch": report.calls._asdict()} if report.calls else {}),
         "cases": [_case(result) for result in report.results],
     }
     return _laid_out(document)
@@ -112,7 +112,7 @@ def _case(result: Result) -> Object:
 
 
 def _finding(finding: Finding) -> Object:
-    left, tables = finding.aftermath, finding.tables or {}
+    left, tables = finding.evidence, finding.tables or {}
     facts = {
         "gate": str(finding.gate),
         "verdict": str(finding.verdict),
@@ -137,7 +137,7 @@ def _finding(finding: Finding) -> Object:
     return _present(facts)
 
 
-def _aftermath(left: Aftermath) -> Object:
+def _aftermath(left: Evidence) -> Object:
     opened = left.outcome.opened_by
     return {
         "committed_at": next(iter(left.committed[0].place.lines), None) if left.committed else None,

@@ -11,7 +11,7 @@ from effectgate.report.phrases import printable
 from effectgate.report.text import Command, case_lines, footnotes
 
 
-class Test(NamedTuple):
+class JunitCase(NamedTuple):
     name: str
     element: str | None
     message: str
@@ -30,7 +30,7 @@ def write_junit(path: str, report: Report, command: Command, seconds: Sequence[f
     """`seconds` has the time of each case."""
     tests = [
         # Backslashes are doubled, so that an id with a control character can't collide with its own escape.
-        Test(
+        JunitCase(
             r.case.id.replace("\\", "\\\\"),
             *_element(r.judgement),
             [*case_lines(r, command), *footnotes(report)],
@@ -39,8 +39,8 @@ def write_junit(path: str, report: Report, command: Command, seconds: Sequence[f
         for r, its_seconds in zip(report.results, seconds)
     ]
     # Or a watch that checked nothing would be green.
-    if report.census and (problem := report.census.error or report.census.doubt):
-        tests.append(Test("run", "error", problem, [problem, *footnotes(report)]))
+    if report.calls and (problem := report.calls.error or report.calls.doubt):
+        tests.append(JunitCase("run", "error", problem, [problem, *footnotes(report)]))
     package = f"effectgate.{report.gate}"
     # Jenkins takes what follows the last dot for the class.
     classname = f"{package}.{report.implementation.replace('.', '_')}"
@@ -51,7 +51,10 @@ def write_junit_error(path: str, lines: Sequence[str]) -> None:
     """Or else the report of an earlier run would stand for this one."""
     with suppress(OSError):
         _write(
-            path, "effectgate", "effectgate.run", [Test("run", "error", f"could not run: {lines[0]}", lines)]
+            path,
+            "effectgate",
+            "effectgate.run",
+            [JunitCase("run", "error", f"could not run: {lines[0]}", lines)],
         )
 
 
@@ -63,7 +66,7 @@ def _element(judgement: Judgement) -> tuple[str | None, str]:
     return ("skipped", f"known: {judgement.findings[0].known}") if judgement.findings else (None, "")
 
 
-def _write(path: str, suite: str, classname: str, tests: Sequence[Test]) -> None:
+def _write(path: str, suite: str, classname: str, tests: Sequence[JunitCase]) -> None:
     elements = [test.element for test in tests]
     totals = {"tests": len(tests), "failures": elements.count("failure")}
     totals |= {"errors": elements.count("error"), "skipped": elements.count("skipped")}

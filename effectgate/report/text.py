@@ -10,9 +10,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from effectgate.judge.blame import replay_of
 from effectgate.judge.escapes import steps_of
 from effectgate.model.finding import (
-    Aftermath,
-    Census,
+    CallCounts,
     Doubt,
+    Evidence,
     Finding,
     GridRow,
     Overlap,
@@ -43,7 +43,7 @@ def as_text(report: Report, command: Command, colour: bool) -> str:
     lines: list[str] = []
     causes = Counter[Cause | None]()
     for result in report.results:
-        if result.status is Status.INCONCLUSIVE and report.census:
+        if result.status is Status.INCONCLUSIVE and report.calls:
             causes[cause := result.judgement.doubts[0].cause] += 1
             if causes[cause] > MAX_FINDINGS:
                 continue
@@ -71,29 +71,29 @@ def footnotes(report: Report) -> Lines:
         if names:
             yield f"{label}: {', '.join(names)}"
     yield from (f"note: {note}" for note in report.notes)
-    if report.census:
-        yield from _census(report.census)
+    if report.calls:
+        yield from _census(report.calls)
 
 
-def _census(census: Census) -> Lines:
+def _census(calls: CallCounts) -> Lines:
     def tally(counts: Mapping[str, int]) -> str:
         return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 
     fates = {
-        "swept": census.swept,
-        "like one that was": census.repeats,
-        "wrote nothing": census.wrote_nothing,
+        "swept": calls.swept,
+        "like one that was": calls.repeats,
+        "wrote nothing": calls.wrote_nothing,
     }
-    if unswept := census.calls - sum(fates.values()):
+    if unswept := calls.calls - sum(fates.values()):
         fates["could not be swept"] = unswept
-    yield f"{counted(census.calls, 'call')}: {tally(fates)}"
-    if census.doubt:
-        yield f"INCONCLUSIVE  {census.doubt}"
-    if census.unjudged:
-        yield f"not judged, since they depend on fixtures: {tally(census.unjudged)}; a suite judges them"
-    if census.causes:
-        more = "; --json lists them all" * (max(census.causes.values()) > MAX_FINDINGS)
-        yield f"inconclusive, by cause: {tally(census.causes)}{more}"
+    yield f"{counted(calls.calls, 'call')}: {tally(fates)}"
+    if calls.doubt:
+        yield f"INCONCLUSIVE  {calls.doubt}"
+    if calls.unjudged:
+        yield f"not judged, since they depend on fixtures: {tally(calls.unjudged)}; a suite judges them"
+    if calls.causes:
+        more = "; --json lists them all" * (max(calls.causes.values()) > MAX_FINDINGS)
+        yield f"inconclusive, by cause: {tally(calls.causes)}{more}"
 
 
 def case_lines(result: Result, command: Command) -> Lines:
@@ -142,7 +142,7 @@ def _finding(result: Result, finding: Finding, command: Command) -> Lines:
     yield heading
     if finding.known:
         yield field("accepted", finding.known)
-    if left := finding.aftermath:
+    if left := finding.evidence:
         yield from _blame(left)
     if finding.expected_by:
         yield field("expected", phrases.expected_reply(finding.expected_by))
@@ -166,7 +166,7 @@ def _finding(result: Result, finding: Finding, command: Command) -> Lines:
         yield field("accept", json.dumps(finding.entry, ensure_ascii=False))
 
 
-def _blame(left: Aftermath) -> Lines:
+def _blame(left: Evidence) -> Lines:
     yield from _statements(left.steps)
     yield field("reply", "lost on its way: " * left.is_unheard + phrases.reply(left.outcome))
     if left.resend:

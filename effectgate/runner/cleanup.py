@@ -22,7 +22,7 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
 
-class Janitor:
+class Cleaner:
     def __init__(self, folder: str) -> None:
         python, *words = command_for(__name__)
         self.process = subprocess.Popen(

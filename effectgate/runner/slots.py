@@ -1,4 +1,4 @@
-"""A bench is one folder with its workers. A pool spreads work over several."""
+"""A slot is one folder with its workers. A pool spreads work over several."""
 
 import os
 import sys
@@ -10,9 +10,9 @@ from effectgate.model.errors import CannotRun
 from effectgate.model.outcome import Ending
 from effectgate.model.program import Program
 from effectgate.runner import folders
-from effectgate.runner.worker_handle import Host
+from effectgate.runner.worker_handle import WorkerHandle
 from effectgate.snapshot import files
-from effectgate.worker.protocol import Greeting, Import, Order, Waiting
+from effectgate.worker.protocol import Import, Order, Waiting, WorkerSettings
 
 Item = TypeVar("Item")
 Done = TypeVar("Done")
@@ -27,35 +27,40 @@ def may_fork() -> bool:
     return sys.platform == "linux" and not os.environ.get("EFFECTGATE_NO_FORK")
 
 
-class Bench:
+class Slot:
     """Its folder's path is fixed, since Django keeps the one that it saw at import."""
 
     def __init__(
-        self, index: int, scratch: str, program: Program, timeout: float, new_host: Callable[[Greeting], Host]
+        self,
+        index: int,
+        scratch: str,
+        program: Program,
+        timeout: float,
+        new_worker: Callable[[WorkerSettings], WorkerHandle],
     ) -> None:
-        self.index, self.program, self.new_host = index, program, new_host
+        self.index, self.program, self.new_worker = index, program, new_worker
         self.import_timeout = max(6 * timeout, 5)
         home = os.path.join(scratch, str(index))
         self.folder, self.temporary = os.path.join(home, "trial"), os.path.join(home, "temporary")
         self.own_start, self.second_start = os.path.join(home, "start"), os.path.join(home, "second-start")
-        self.hosts: dict[int, Host] = {}  # by caller: a race has two
+        self.workers: dict[int, WorkerHandle] = {}  # by caller: a race has two
         self.imports_temporaries: set[str] = set()
         self.is_stopped = False
 
-    def host(self, caller: int = 0) -> Host:
-        if caller not in self.hosts or self.hosts[caller].closed.is_set():
+    def worker(self, caller: int = 0) -> WorkerHandle:
+        if caller not in self.workers or self.workers[caller].closed.is_set():
             for folder in (self.folder, self.temporary):
                 os.makedirs(folder, exist_ok=True)
-            greeting = Greeting(self.program, self.folder, self.temporary, may_fork())
-            self.hosts[caller] = self.new_host(greeting)
+            settings = WorkerSettings(self.program, self.folder, self.temporary, may_fork())
+            self.workers[caller] = self.new_worker(settings)
         if self.is_stopped:
             raise Stopped
-        return self.hosts[caller]
+        return self.workers[caller]
 
     def get_ready(self, what: str, order: Order, caller: int = 0) -> Waiting:
         """Give an order that is no part of a call. If it does not finish, nothing can be run."""
-        host = self.host(caller)
-        answer = host.ask(order, self.import_timeout)
+        worker = self.worker(caller)
+        answer = worker.ask(order, self.import_timeout)
         if isinstance(answer, Waiting):
             return answer
         if answer.ended is Ending.RETURNED:
@@ -63,14 +68,14 @@ class Bench:
         how = f"ended its process with status {answer.exit_status}; let it return"
         if answer.ended is Ending.TIMED_OUT:
             how = f"did not finish in {answer.timeout:g} s; if it is slow, raise --timeout"
-        raise CannotRun(f"{self.program.function.label}: {what} {how}", printed=host.printed.take())
+        raise CannotRun(f"{self.program.function.label}: {what} {how}", printed=worker.printed.take())
 
     def run_import(self, source: str, caller: int = 0) -> Waiting:
         """Import in the worker itself."""
-        host = self.host(caller)
+        worker = self.worker(caller)
         folders.refill(self.folder, source)
         answer = self.get_ready("the import", Import(), caller)
-        host.imported = True
+        worker.imported = True
         self.imports_temporaries.update(os.listdir(self.temporary))
         return answer
 
@@ -81,7 +86,7 @@ class Bench:
             raise CannotRun(
                 "a module that the call imports acts otherwise each time; set EFFECTGATE_NO_FORK=1"
             )
-        self.host(caller).libraries = libraries
+        self.worker(caller).libraries = libraries
         self.imports_temporaries.update(os.listdir(self.temporary))
 
     def save(self, target: str) -> None:
@@ -91,25 +96,25 @@ class Bench:
     def stop(self) -> None:
         """From any thread: end what is running here, and start nothing more."""
         self.is_stopped = True
-        for host in list(self.hosts.values()):
-            host.kill()
+        for worker in list(self.workers.values()):
+            worker.kill()
 
     def close(self) -> None:
-        for host in self.hosts.values():
-            host.close()
+        for worker in self.workers.values():
+            worker.close()
 
 
 class Pool:
-    def __init__(self, benches: Sequence[Bench], jobs: int) -> None:
-        self.benches, self.jobs = benches, jobs
+    def __init__(self, slots: Sequence[Slot], jobs: int) -> None:
+        self.slots, self.jobs = slots, jobs
 
     def close(self) -> None:
-        for bench in self.benches:
-            bench.close()
+        for slot in self.slots:
+            slot.close()
 
     def map(
         self,
-        work: Callable[[Bench, Item], Done],
+        work: Callable[[Slot, Item], Done],
         items: Sequence[Item],
         until: Callable[[Done], bool] = lambda _: False,
     ) -> list[Done]:
@@ -117,16 +122,16 @@ class Pool:
         done: dict[int, Done] = {}
         errors: list[BaseException] = []
         last = len(items)
-        count = min(self.jobs, len(self.benches), len(items))
+        count = min(self.jobs, len(self.slots), len(items))
         later = iter(range(count, len(items)))
         taking = threading.Lock()
 
-        def serve(bench: Bench) -> None:
+        def serve(slot: Slot) -> None:
             nonlocal last
-            index = bench.index
+            index = slot.index
             try:
                 while index < last:
-                    done[index] = work(bench, items[index])
+                    done[index] = work(slot, items[index])
                     with taking:
                         if until(done[index]):
                             last = min(last, index + 1)
@@ -135,11 +140,11 @@ class Pool:
                 errors.insert(0 if isinstance(error, KeyboardInterrupt) else len(errors), error)
                 self._stop()
 
-        threads = [threading.Thread(target=serve, args=(bench,)) for bench in self.benches[1:count]]
+        threads = [threading.Thread(target=serve, args=(slot,)) for slot in self.slots[1:count]]
         try:
             for thread in threads:
                 thread.start()
-            serve(self.benches[0])
+            serve(self.slots[0])
             for thread in threads:
                 thread.join()
         except BaseException:  # Ctrl-C
@@ -153,5 +158,5 @@ class Pool:
         return [done[index] for index in range(last)]
 
     def _stop(self) -> None:
-        for bench in self.benches:
-            bench.stop()
+        for slot in self.slots:
+            slot.stop()

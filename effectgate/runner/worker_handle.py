@@ -14,20 +14,20 @@ from effectgate.launch import command_for
 from effectgate.model.errors import CannotRun
 from effectgate.model.outcome import Ending, Outcome
 from effectgate.model.statement import Place
-from effectgate.runner.cleanup import Janitor, kill
-from effectgate.runner.worker_output import Printed
+from effectgate.runner.cleanup import Cleaner, kill
+from effectgate.runner.worker_output import WorkerOutput
 from effectgate.worker.guards.audit import remedy_for, stopped
 from effectgate.worker.guards.system_calls import MACHINE
 from effectgate.worker.protocol import (
     BEGINNING,
     DeniedAt,
     Exited,
-    Greeting,
     Message,
     Order,
     Refusal,
     Remarks,
     Waiting,
+    WorkerSettings,
 )
 
 if MACHINE:  # its imports exist only on Linux
@@ -35,7 +35,7 @@ if MACHINE:  # its imports exist only on Linux
 
 # coverage.py would write its data beside the user's code, and count lines that only a fault reaches.
 STARTS_COVERAGE = ("COVERAGE_PROCESS_START", "COVERAGE_PROCESS_CONFIG")
-WATCH = "EFFECTGATE_WATCH"  # a watched test may call assert_atomic, whose workers have their own probe
+WATCH = "EFFECTGATE_WATCH"  # a watched test may call assert_atomic, whose workers have their own recorder
 
 
 class Process(Protocol):
@@ -67,26 +67,26 @@ def new_interpreter(stderr: int, lines: Sequence[int]) -> Process:
     )
 
 
-class Host:
-    def __init__(self, greeting: Greeting, janitor: Janitor, launch: Launch, remarks: Remarks) -> None:
-        self.janitor, self.remarks, self.has_begun = janitor, remarks, False
-        self.is_watching = greeting.program.is_watching
+class WorkerHandle:
+    def __init__(self, settings: WorkerSettings, cleaner: Cleaner, launch: Launch, remarks: Remarks) -> None:
+        self.cleaner, self.remarks, self.has_begun = cleaner, remarks, False
+        self.is_watching = settings.program.is_watching
         self.imported, self.timed_out, self.deadline = False, False, math.inf
         self.libraries: tuple[str, ...] = ()
         self.closed, self.ending = threading.Event(), threading.Lock()
-        self.printed = Printed()
-        self.supervisor = supervisor = Supervisor(greeting.folder, greeting.temporary) if MACHINE else None
+        self.printed = WorkerOutput()
+        self.supervisor = supervisor = Supervisor(settings.folder, settings.temporary) if MACHINE else None
         try:
             self.process = launch(self.printed.pipe, [supervisor.workers_end.fileno()] if supervisor else [])
         except BaseException:
             self._close_the_helpers()
             raise
-        janitor.note(self.process.pid, is_running=True)
+        cleaner.note(self.process.pid, is_running=True)
         assert self.process.stdin and self.process.stdout
         self.orders, self.messages = self.process.stdin, self.process.stdout
         self.watchdog = threading.Thread(target=self._watch, daemon=True)
         self.watchdog.start()
-        self._send(greeting._replace(is_supervised=bool(supervisor and supervisor.take_on(self.process.pid))))
+        self._send(settings._replace(is_supervised=bool(supervisor and supervisor.take_on(self.process.pid))))
 
     def ask(self, order: Order, timeout: float) -> Waiting | Outcome:
         """Send an order, and read until the worker waits or the call's process is gone."""
@@ -97,7 +97,7 @@ class Host:
         finally:
             self.deadline = math.inf
 
-    def _send(self, order: Greeting | Order) -> None:
+    def _send(self, order: WorkerSettings | Order) -> None:
         with suppress(OSError):  # it has died, which the next read will show
             self.orders.write(pickle.dumps(order))
             self.orders.flush()
@@ -159,7 +159,7 @@ class Host:
         with self.messages:
             self.messages.read()  # ends only when the forked call is gone too
         self._close_the_helpers()
-        self.janitor.note(self.process.pid, is_running=False)
+        self.cleaner.note(self.process.pid, is_running=False)
         return self.process.wait()
 
     def _close_the_helpers(self) -> None:

@@ -10,7 +10,7 @@ MAX_BYTES = 2**20
 END = b"\0effectgate: that is all\0"
 
 
-class Printed:
+class WorkerOutput:
     def __init__(self) -> None:
         source, self.pipe = os.pipe()
         self.texts: queue.SimpleQueue[bytearray] = queue.SimpleQueue()

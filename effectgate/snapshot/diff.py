@@ -18,13 +18,13 @@ from effectgate.model.state import (
     row_of,
 )
 from effectgate.model.words import Clock, blurred
-from effectgate.snapshot.tables import Source, quote
+from effectgate.snapshot.tables import TableQuery, quote
 
 DIGEST = os.urandom(16)  # no stored blob starts with this
 
 
 def change_between(
-    database: sqlite3.Connection, old: Source | None, new: Source | None, clock: Clock
+    database: sqlite3.Connection, old: TableQuery | None, new: TableQuery | None, clock: Clock
 ) -> Change:
     table = next(source.table for source in (new, old) if source)
     database.create_function("effectgate_digest", 2, _digest)
@@ -71,7 +71,9 @@ def _row(values: Sequence[Any]) -> Row:
     return tuple(map(cell, row_of(values)))
 
 
-def _unchanged(database: sqlite3.Connection, old: Source | None, new: Source | None, column: str) -> int:
+def _unchanged(
+    database: sqlite3.Connection, old: TableQuery | None, new: TableQuery | None, column: str
+) -> int:
     if not old or not new or not new.identity or (old.identity, old.table) != (new.identity, new.table):
         return 0
     same = " AND ".join(f"a.{name} IS b.{name}" for name in map(quote, (*new.identity, column)))
@@ -85,16 +87,16 @@ def _shared(row: Row) -> Row:
 
 
 def _differences(
-    database: sqlite3.Connection, old: Source | None, new: Source | None
+    database: sqlite3.Connection, old: TableQuery | None, new: TableQuery | None
 ) -> Iterator[Sequence[Any]]:
     """Each row that differs, led by how many more times the new table holds it than the old."""
 
-    def rows(sign: int, source: Source) -> str:
+    def rows(sign: int, source: TableQuery) -> str:
         # The unary plus drops the column's affinity, which would convert what is compared.
         cells = ", ".join(f"{_short(f'+a.{quote(c)}')} AS c{n}" for n, c in enumerate(source.table.columns))
         return f"SELECT {sign} AS times, {cells} FROM {source.sql} AS a"
 
-    def without_twin_in(other: Source, source: Source) -> str:
+    def without_twin_in(other: TableQuery, source: TableQuery) -> str:
         if not source.identity or source.identity != other.identity:
             return ""
         same = [f"b.{quote(column)} = a.{quote(column)}" for column in source.identity]

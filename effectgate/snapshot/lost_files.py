@@ -33,7 +33,7 @@ def lost(paths: Iterable[str], folder: str, start: str, is_named: Callable[[str]
     return found
 
 
-def holds_name(database: sqlite3.Connection, source: tables.Source, name: str) -> bool:
+def holds_name(database: sqlite3.Connection, source: tables.TableQuery, name: str) -> bool:
     """Whether some value is this file's name, or has it inside as a path or a JSON text would."""
     spellings = [name, json.dumps(name)[1:-1]]
     whole = re.compile(rf"(?<![\w.-])({'|'.join(map(re.escape, spellings))})(?![\w-]|\.\w)")

@@ -27,7 +27,7 @@ class Contents(NamedTuple):
     heeded: list[str]  # the others that are not ignored
 
 
-class Observer:
+class StateReader:
     def __init__(self, database: str, volatile: Collection[str], ignore: Collection[str]) -> None:
         self.database, self.volatile, self.ignore = database, volatile, ignore
         self.remembered: dict[tuple[object, ...], State] = {}
@@ -121,7 +121,7 @@ class Observer:
     def _other(self, file: str) -> str | None:
         return None if file == self.database else file
 
-    def _sources(self, database: sqlite3.Connection, schema: str, file: str) -> dict[Part, tables.Source]:
+    def _sources(self, database: sqlite3.Connection, schema: str, file: str) -> dict[Part, tables.TableQuery]:
         return tables.sources(database, schema, self._other(file), self.volatile, self.ignore)
 
     def _compare(self, file: str, new: str, old: str) -> State:

@@ -30,7 +30,7 @@ SHADOW_TABLES = {
 }
 
 
-class Source(NamedTuple):
+class TableQuery(NamedTuple):
     """How to read one part."""
 
     sql: str
@@ -64,18 +64,18 @@ def sources(
     file: str | None,
     volatile: Collection[str],
     ignore: Collection[str],
-) -> dict[Part, Source]:
+) -> dict[Part, TableQuery]:
     stand_in_for_collations(database, schema)
     counted = f"FROM {schema}.sqlite_master WHERE name NOT LIKE 'sqlite!_%' ESCAPE '!'"
     tables = database.execute(f"SELECT name, sql, rootpage {counted} AND type = 'table'").fetchall()
     ignored = [quote(name, "'") for name, _, _ in tables if str(Part(file, name)) in ignore]
     version = database.execute(f"PRAGMA {schema}.user_version").fetchone()[0]
     found = {
-        Part(file, SCHEMA_TABLE, PartKind.SCHEMA): Source(
+        Part(file, SCHEMA_TABLE, PartKind.SCHEMA): TableQuery(
             f"(SELECT type, name, sql {counted} AND tbl_name NOT IN ({', '.join(ignored)}))",
             Table(("type", "name", "sql"), primary_key=(0, 1)),
         ),
-        Part(file, SCHEMA_TABLE, PartKind.USER_VERSION): Source(
+        Part(file, SCHEMA_TABLE, PartKind.USER_VERSION): TableQuery(
             f"(SELECT {version} AS value)", Table(("value",))
         ),
     }
@@ -106,7 +106,7 @@ def _source(
     sql: str,
     volatile: Collection[str],
     module: str | None = None,
-) -> Source:
+) -> TableQuery:
     table = f"{schema}.{quote(part.name)}"
     about = _columns(database.cursor(), schema, part.name)
     if module and module.startswith("fts"):  # here the rowid is content: the document's id
@@ -121,7 +121,7 @@ def _source(
     elif re.search(r"(?i)WITHOUT\s+ROWID[\s\w,]*$", sql) and "COLLATE" not in sql.upper():
         identity = tuple(columns[n] for n in primary_key)
     ordinary = module is None
-    return Source(
+    return TableQuery(
         table, Table(columns, primary_key, declared, clocked, ordinary), identity if ordinary else ()
     )
 
@@ -152,7 +152,7 @@ def stand_in_for_collations(database: sqlite3.Connection, schema: str) -> None:
                 database.create_collation(quoted or bare, lambda a, b: (a > b) - (a < b))
 
 
-def _search_index(database: sqlite3.Connection, schema: str, name: str, module: str) -> Source:
+def _search_index(database: sqlite3.Connection, schema: str, name: str, module: str) -> TableQuery:
     """The words of a full-text table that holds no content. Its rows would show another table's."""
     view = quote(f"{schema} {name}")
     reader = f"fts5vocab({schema}, {quote(name)}, instance)"
@@ -160,4 +160,4 @@ def _search_index(database: sqlite3.Connection, schema: str, name: str, module: 
         reader = f"fts4aux({schema}, {quote(name)})"
     database.execute(f"CREATE VIRTUAL TABLE temp.{view} USING {reader}")
     columns = [c[0] for c in database.execute(f"SELECT * FROM temp.{view} LIMIT 0").description]
-    return Source(f"temp.{view}", Table(tuple(columns)))
+    return TableQuery(f"temp.{view}", Table(tuple(columns)))

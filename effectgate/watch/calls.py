@@ -7,26 +7,26 @@ from typing import NamedTuple
 
 from effectgate.model.case import ANY_REPLY, Case
 from effectgate.model.finding import Doubt, Judgement, Result
-from effectgate.model.outcome import Ending, Outcome, Sighting
+from effectgate.model.outcome import CallSummary, Ending, Outcome
 from effectgate.model.state import SCHEMA_TABLE, UNCHANGED
 from effectgate.model.statement import ENDINGS, verb
 from effectgate.model.trial import Trial
 from effectgate.model.verdicts import Cause, Gate
-from effectgate.watch.protocol import HIDDEN_COMMITS, LOST_THREAD, Test, Unswept, ending_with
+from effectgate.watch.protocol import HIDDEN_COMMITS, LOST_THREAD, RunningTest, Unswept, ending_with
 
 MANY = 2  # a loop that runs twice can tear wherever a longer one can
 
 
-class Visit(NamedTuple):
+class WatchedCall(NamedTuple):
     """One call that a test has made."""
 
-    test: Test
+    test: RunningTest
     label: str
     name: str  # as a case
-    tried: Sighting | None = None  # in the first clean run, if that got to its end
+    tried: CallSummary | None = None  # in the first clean run, if that got to its end
     pattern: Hashable = None  # None if it writes nothing
     result: Result | None = None  # None if it needed no sweep
-    real: Sighting | None = None
+    real: CallSummary | None = None
 
     @property
     def is_swept(self) -> bool:
@@ -35,7 +35,7 @@ class Visit(NamedTuple):
     def as_a_case(self, positive: bool) -> Case:
         return Case(self.name, positive, {}, {}, ANY_REPLY, None, None)
 
-    def with_doubt(self, reason: str, cause: Cause, first: Outcome | None = None) -> "Visit":
+    def with_doubt(self, reason: str, cause: Cause, first: Outcome | None = None) -> "WatchedCall":
         """In place of any findings, which would rest on a trial that is no standard."""
         case = self.as_a_case(positive=True)
         clean = self.result.clean if self.result else Trial(first or Outcome(Ending.STOPPED), UNCHANGED, {})
@@ -44,7 +44,7 @@ class Visit(NamedTuple):
         return self._replace(result=Result(case, clean, Judgement(Gate.FAULTS, trials, doubts=doubts)))
 
 
-def after_the_first_run(visit: Visit, first: Outcome, lost_threads: int) -> Visit:
+def after_the_first_run(visit: WatchedCall, first: Outcome, lost_threads: int) -> WatchedCall:
     """With a result, if the call can't be swept."""
     if first.ended is Ending.TIMED_OUT and lost_threads:
         return visit.with_doubt(
@@ -54,7 +54,7 @@ def after_the_first_run(visit: Visit, first: Outcome, lost_threads: int) -> Visi
         return visit.with_doubt(
             f"a trial timed out after {first.timeout:g} s; raise --timeout", Cause.DIFFERS, first
         )
-    if not (tried := first.sighting):
+    if not (tried := first.summary):
         return visit.with_doubt("the process of a clean trial ended with no reply", Cause.DIFFERS, first)
     if first.raised:
         tried = tried._replace(ending=ending_with(first.raised.names[0]))
@@ -99,7 +99,7 @@ def pattern_of(first: Trial, ignore: Collection[str]) -> Hashable:
     )
 
 
-def after_the_real_call(visit: Visit, real: Sighting, ignore: Collection[str]) -> Visit:
+def after_the_real_call(visit: WatchedCall, real: CallSummary, ignore: Collection[str]) -> WatchedCall:
     visit, tables = visit._replace(real=real), real.tables.difference(ignore)
     if not (tried := visit.tried):  # no trial could be run, which is no loss if there was nothing to sweep
         return visit if tables else visit._replace(result=None)

@@ -13,35 +13,35 @@ from typing import IO, NamedTuple
 
 from effectgate.launch import PACKAGE
 from effectgate.model.errors import CannotRun
-from effectgate.runner.cleanup import Janitor, kill
+from effectgate.runner.cleanup import Cleaner, kill
 from effectgate.runner.worker_handle import WATCH
-from effectgate.watch.protocol import NOT_FORKED, Message, at_the_door
+from effectgate.watch.protocol import NOT_FORKED, AgentMessage, with_address
 
 GRACE = 10  # seconds that the tests get to tidy up after Ctrl-C
 
 
-class Command:
-    def __init__(self, words: Sequence[str], functions: Sequence[str], folder: str, janitor: Janitor) -> None:
-        self.folder, self.janitor, self.is_interrupted = folder, janitor, False
-        self.door = socket.socket(socket.AF_UNIX)
-        at_the_door(folder, self.door.bind)
-        self.door.listen(socket.SOMAXCONN)
+class WatchedCommand:
+    def __init__(self, words: Sequence[str], functions: Sequence[str], folder: str, cleaner: Cleaner) -> None:
+        self.folder, self.cleaner, self.is_interrupted = folder, cleaner, False
+        self.listener = socket.socket(socket.AF_UNIX)
+        with_address(folder, self.listener.bind)
+        self.listener.listen(socket.SOMAXCONN)
         paths = filter(None, [os.path.join(PACKAGE, "watch", "startup"), os.environ.get("PYTHONPATH")])
         variables = {"PYTHONPATH": os.pathsep.join(paths), WATCH: f"{' '.join(functions)};{folder}"}
         try:
             # In a session of its own, so that it gets each request to stop just once, and from here.
             self.process = subprocess.Popen(words, env=os.environ | variables, start_new_session=True)
         except OSError as error:
-            self.door.close()
+            self.listener.close()
             raise CannotRun(f"{words[0]} can't be started: {error.strerror}; check the command") from None
-        janitor.note(self.process.pid, is_running=True)
+        cleaner.note(self.process.pid, is_running=True)
 
-    def messages(self) -> Iterator[tuple[Message, socket.socket]]:
+    def messages(self) -> Iterator[tuple[AgentMessage, socket.socket]]:
         """Each with its connection, until the command has ended."""
         while True:
             has_ended = self.process.poll() is not None
-            if select.select([self.door], [], [], 0 if has_ended else 0.02)[0]:
-                with self.door.accept()[0] as channel, channel.makefile("rb") as stream:
+            if select.select([self.listener], [], [], 0 if has_ended else 0.02)[0]:
+                with self.listener.accept()[0] as channel, channel.makefile("rb") as stream:
                     try:
                         message = pickle.load(stream)
                     except (EOFError, pickle.UnpicklingError, OSError):  # its process was stopped
@@ -62,18 +62,18 @@ class Command:
                 os.killpg(self.process.pid, signal.SIGINT)
 
     def stop(self) -> None:
-        self.door.close()  # so that any call goes straight on
+        self.listener.close()  # so that any call goes straight on
         self.interrupt()
         if self.process.returncode is None:
             with suppress(subprocess.TimeoutExpired):
                 self.process.wait(GRACE)
             kill(self.process.pid)
             self.process.wait()
-        self.janitor.note(self.process.pid, is_running=False)
+        self.cleaner.note(self.process.pid, is_running=False)
 
 
 class Fork(NamedTuple):
-    """A worker that a sweeper has forked, and will reap."""
+    """A worker that a fork server has forked, and will reap."""
 
     pid: int
     stdin: IO[bytes]
@@ -83,7 +83,7 @@ class Fork(NamedTuple):
         pass
 
 
-class Sweeper:
+class ForkServer:
     def __init__(self, pid: int, channel: socket.socket, timeout: float) -> None:
         self.pid, self.channel, self.asking = pid, channel, threading.Lock()
         channel.settimeout(timeout)
@@ -108,7 +108,7 @@ class Sweeper:
         raise CannotRun(f"{NOT_FORKED}: {answer or 'the fork ended at once'}")
 
     def dismiss(self) -> None:
-        """The real call goes on once the sweeper has gone."""
+        """The real call goes on once the fork server has gone."""
         with suppress(OSError):
             self.channel.shutdown(socket.SHUT_WR)
             try:

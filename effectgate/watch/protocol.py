@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from pickle import dumps
 from typing import NamedTuple
 
-from effectgate.model.outcome import Sighting
+from effectgate.model.outcome import CallSummary
 
 HIDDEN_COMMITS = (
     "the call's writes are left to a transaction that it does not end, as under a fixture that rolls back; "
@@ -17,7 +17,7 @@ NOT_FORKED = "the tests' process could not be forked for a trial"
 LOST_THREAD = "the call waits for a thread or a task, or hands work to it, and none survives the fork"
 
 
-class Test(NamedTuple):
+class RunningTest(NamedTuple):
     """The test that makes a call, and how to run it alone."""
 
     name: str
@@ -26,31 +26,33 @@ class Test(NamedTuple):
     added: tuple[str, ...] = ()  # and putting these at its end
 
 
-class Source(NamedTuple):
+class DatabaseName(NamedTuple):
     """A database that the tests have."""
 
     name: str  # an absolute path, or what tells it from the others in memory
     in_memory: bool = False
 
 
-class Arrival(NamedTuple):
-    """A call waits to be swept. The connection that brings this leads on to its sweeper."""
+class CallBegins(NamedTuple):
+    """A call waits to be swept. The connection that brings this leads on to its fork server."""
 
     caller: int  # the id of its process, which makes one call at a time
-    sweeper: int
-    test: Test
+    server: int
+    test: RunningTest
     label: str
-    images: Mapping[Source, bytes]  # of the databases whose file, if any, does not hold all that they do
+    images: Mapping[
+        DatabaseName, bytes
+    ]  # of the databases whose file, if any, does not hold all that they do
     other_threads: int
     ignore: tuple[str, ...]  # tables that a framework keeps for itself
 
 
-class Departure(NamedTuple):
+class CallEnded(NamedTuple):
     """The real call is over."""
 
     caller: int
-    sighting: Sighting
-    failure: str = ""  # why no Arrival came before this, if none did
+    summary: CallSummary
+    failure: str = ""  # why no CallBegins came before this, if none did
 
 
 class Writer(NamedTuple):
@@ -60,7 +62,7 @@ class Writer(NamedTuple):
 class Unswept(NamedTuple):
     """Rows were changed by code that no trial runs."""
 
-    test: Test
+    test: RunningTest
     label: str
     tables: frozenset[str] | None  # of a thread or a task; None for a call that overlaps another
 
@@ -70,19 +72,19 @@ class Hooked(NamedTuple):
     problem: str | None
 
 
-Message = Arrival | Departure | Writer | Unswept | Hooked
+AgentMessage = CallBegins | CallEnded | Writer | Unswept | Hooked
 
 
 def ending_with(exception: str) -> str:
-    """For a Sighting. A trial's and the real call's are compared."""
+    """For a CallSummary. A trial's and the real call's are compared."""
     return f"the exception {exception}"
 
 
-def at_the_door(folder: str, act: Callable[[str], object]) -> None:
+def with_address(folder: str, act: Callable[[str], object]) -> None:
     """Bind or connect. An address holds only 107 bytes, and the folder's path may be longer."""
     descriptor = posix.open(folder, posix.O_RDONLY)
     try:
-        act(f"/proc/self/fd/{descriptor}/door")
+        act(f"/proc/self/fd/{descriptor}/socket")
     finally:
         posix.close(descriptor)
 
@@ -91,18 +93,18 @@ def connect(folder: str) -> _socket.socket:
     channel = _socket.socket(_socket.AF_UNIX)
     try:
         channel.settimeout(None)  # whatever default the tests have set
-        at_the_door(folder, channel.connect)
+        with_address(folder, channel.connect)
     except OSError:
         channel.close()
         raise
     return channel
 
 
-def send(channel: _socket.socket, message: Message) -> None:
+def send(channel: _socket.socket, message: AgentMessage) -> None:
     channel.sendall(dumps(message), _socket.MSG_NOSIGNAL)
 
 
-def tell(folder: str, message: Message) -> None:
+def tell(folder: str, message: AgentMessage) -> None:
     try:
         with closing(connect(folder)) as channel:
             send(channel, message)

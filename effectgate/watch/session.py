@@ -9,14 +9,23 @@ from typing import NamedTuple
 from effectgate.gates.pipeline import Interrupted
 from effectgate.model.errors import WATCH_NEEDS, CannotRun
 from effectgate.model.finding import Report
-from effectgate.model.outcome import Sighting
+from effectgate.model.outcome import CallSummary
 from effectgate.model.trial import TrialName
 from effectgate.model.verdicts import Cause, Gate
 from effectgate.runner.runner import workplace
-from effectgate.watch.calls import Visit, after_the_real_call, doubt_about
-from effectgate.watch.command import Command, Sweeper
+from effectgate.watch.calls import WatchedCall, after_the_real_call, doubt_about
+from effectgate.watch.command import ForkServer, WatchedCommand
 from effectgate.watch.one_call import Visitor
-from effectgate.watch.protocol import NOT_FORKED, Arrival, Departure, Hooked, Message, Test, Unswept, Writer
+from effectgate.watch.protocol import (
+    NOT_FORKED,
+    AgentMessage,
+    CallBegins,
+    CallEnded,
+    Hooked,
+    RunningTest,
+    Unswept,
+    Writer,
+)
 from effectgate.watch.summary import results_of
 from effectgate.worker.protocol import Remarks
 
@@ -40,11 +49,11 @@ class Plan(NamedTuple):
 
 def run(plan: Plan, again: Sequence[str], progress: Callable[[TrialName], None], remarks: Remarks) -> Report:
     """`again` are the words that start this run again, less its command."""
-    with workplace() as (folder, janitor, at_the_end):
-        visitor = Visitor(folder, janitor, plan.ignore, plan.jobs, plan.timeout, progress, remarks)
-        command = Command(plan.command, plan.functions, folder, janitor)
+    with workplace() as (folder, cleaner, at_the_end):
+        visitor = Visitor(folder, cleaner, plan.ignore, plan.jobs, plan.timeout, progress, remarks)
+        command = WatchedCommand(plan.command, plan.functions, folder, cleaner)
         at_the_end.append(command.stop)
-        record = Record(plan, again, visitor, command.interrupt)
+        record = Session(plan, again, visitor, command.interrupt)
         try:
             for message, channel in command.messages():
                 record.hear(message, channel)
@@ -55,7 +64,7 @@ def run(plan: Plan, again: Sequence[str], progress: Callable[[TrialName], None],
         if too_old and not record.visits:
             raise CannotRun(f"{WATCH_NEEDS}, and the command runs an older one: {too_old}")
         for caller in list(record.running):
-            record.hear_of_the_end(caller, Sighting("the end of its process", frozenset("?")))
+            record.hear_of_the_end(caller, CallSummary("the end of its process", frozenset("?")))
         errors = [f"--function {name}: {problem}" for name, problem in record.hooked.items() if problem]
         if failure := command.mark("failure"):
             errors.insert(0, f"a fault in effectgate itself: {failure}")
@@ -65,14 +74,14 @@ def run(plan: Plan, again: Sequence[str], progress: Callable[[TrialName], None],
         return record.report([*record.notes(), *notes], next(iter(errors), None))
 
 
-class Record:
+class Session:
     """Of all that the watched processes have said."""
 
     def __init__(
         self, plan: Plan, again: Sequence[str], visitor: Visitor, interrupt: Callable[[], None]
     ) -> None:
         self.plan, self.again, self.visitor, self.interrupt = plan, again, visitor, interrupt
-        self.visits: list[Visit] = []
+        self.visits: list[WatchedCall] = []
         self.running: dict[int, int] = {}  # by process: the index of the visit whose real call is under way
         self.swept: set[Hashable] = set()
         self.unswept: set[str] = set()
@@ -80,49 +89,49 @@ class Record:
         self.writers: dict[str, None] = {}
         self.hooked: dict[str, str | None] = {}
 
-    def hear(self, message: Message, channel: socket) -> None:
+    def hear(self, message: AgentMessage, channel: socket) -> None:
         match message:
-            case Arrival():
-                self._visit(message, Sweeper(message.sweeper, channel, self.plan.timeout))
-            case Departure(caller, sighting, failure):
+            case CallBegins():
+                self._visit(message, ForkServer(message.server, channel, self.plan.timeout))
+            case CallEnded(caller, summary, failure):
                 if caller not in self.running:  # such as for want of memory
-                    unseen = Visit(Test("a test"), "", f"call {len(self.visits) + 1}")
+                    unseen = WatchedCall(RunningTest("a test"), "", f"call {len(self.visits) + 1}")
                     self._add(caller, unseen.with_doubt(f"{NOT_FORKED}: {failure}", Cause.OTHER))
-                self.hear_of_the_end(caller, sighting)
+                self.hear_of_the_end(caller, summary)
             case Unswept(test, label):
                 if label not in self.unswept and (reason := doubt_about(message, self.visitor.ignore)):
                     # A call of its own, since nothing shows which one has caused it.
                     self.unswept.add(label)
-                    visit = Visit(test, label, self._name(test, label))
+                    visit = WatchedCall(test, label, self._name(test, label))
                     self.visits.append(visit.with_doubt(reason, Cause.THREAD))
             case Writer(function):
                 self.writers[function] = None
             case Hooked(function, problem):
                 self.hooked[function] = problem
 
-    def _name(self, test: Test, label: str) -> str:
+    def _name(self, test: RunningTest, label: str) -> str:
         self.names[name := f"{test.name} {label}"] += 1
         return name if self.names[name] == 1 else f"{name} #{self.names[name]}"
 
-    def _visit(self, arrival: Arrival, sweeper: Sweeper) -> None:
+    def _visit(self, arrival: CallBegins, server: ForkServer) -> None:
         name = self._name(arrival.test, arrival.label)
         ignore = dict.fromkeys([*self.visitor.ignore, *arrival.ignore])
         self.visitor = self.visitor._replace(ignore=list(ignore))
         try:
-            visit = self.visitor.visit(arrival, name, sweeper.launch, self.swept)
+            visit = self.visitor.visit(arrival, name, server.launch, self.swept)
         except KeyboardInterrupt:
             self.interrupt()  # now, since in the real call a callback of SQLite's could swallow it
             raise
         finally:
-            sweeper.dismiss()
+            server.dismiss()
         self._add(arrival.caller, visit)
 
-    def _add(self, caller: int, visit: Visit) -> None:
+    def _add(self, caller: int, visit: WatchedCall) -> None:
         self.running[caller] = len(self.visits)
         self.visits.append(visit)
         self.swept.add(visit.pattern)
 
-    def hear_of_the_end(self, caller: int, real: Sighting) -> None:
+    def hear_of_the_end(self, caller: int, real: CallSummary) -> None:
         index = self.running.pop(caller)
         before = self.visits[index]
         self.visits[index] = after = after_the_real_call(before, real, self.visitor.ignore)
@@ -146,7 +155,7 @@ class Record:
             yield f"these functions wrote to a database; to sweep their calls, add: {flags}"
 
     def report(self, notes: Sequence[str], error: str | None) -> Report:
-        shown, census = results_of(self.visits)
+        shown, calls = results_of(self.visits)
         results = [
             result._replace(test=test.name, command=[*self.again, "--", *narrowed(self.plan.command, test)])
             for test, result in shown
@@ -159,12 +168,12 @@ class Record:
             for function in self.plan.functions
             if function not in self.hooked
         ]
-        doubts += ["no call was swept, so nothing is known"] * (not census.swept)
-        census = census._replace(doubt=next(iter(doubts), None), error=error)
-        return Report("watch", Gate.FAULTS, results, masked, self.visitor.ignore, notes, census)
+        doubts += ["no call was swept, so nothing is known"] * (not calls.swept)
+        calls = calls._replace(doubt=next(iter(doubts), None), error=error)
+        return Report("watch", Gate.FAULTS, results, masked, self.visitor.ignore, notes, calls)
 
 
-def narrowed(command: Sequence[str], test: Test) -> list[str]:
+def narrowed(command: Sequence[str], test: RunningTest) -> list[str]:
     """To that one test, if the command is its runner's own. Any other runs it too, among the rest."""
     words = list(command)
     if not any(os.path.basename(word) in test.runners for word in words):

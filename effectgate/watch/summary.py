@@ -5,30 +5,30 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
 
 from effectgate.judge import faults
-from effectgate.judge.baseline import Standards
+from effectgate.judge.baseline import Baseline
 from effectgate.judge.blame import commits_to_blame
 from effectgate.judge.claims import Claim
-from effectgate.model.finding import WORST, Census, Doubt, Finding, Judgement, Result
+from effectgate.model.finding import WORST, CallCounts, Doubt, Finding, Judgement, Result
 from effectgate.model.history import Attempt, History
 from effectgate.model.state import SCHEMA_TABLE, Part, PartKind
 from effectgate.model.statement import Statement
 from effectgate.model.trial import Trial
 from effectgate.model.verdicts import Cause, Gate, Verdict
 from effectgate.suite.reader import Suite
-from effectgate.watch.calls import Visit
-from effectgate.watch.protocol import Test
+from effectgate.watch.calls import WatchedCall
+from effectgate.watch.protocol import RunningTest
 
 FIRST_USE = "first-use"
 MAY_BE_REPEATED = re.compile(r"(?i)\bIF\s+NOT\s+EXISTS\b")
 
 
-def judge(history: History, standards: Standards, suite: Suite) -> Judgement:
+def judge(history: History, baseline: Baseline, suite: Suite) -> Judgement:
     def stack_of(signature: faults.Signature, attempt: Attempt) -> Hashable:
         committed = commits_to_blame(attempt.trial.outcome.statements, attempt.trial.state)
         is_first_use = _is_first_use(attempt.trial.state.changes, signature.claim, history.clean)
         return is_first_use, _stack(signature.verdict, committed, history.clean)
 
-    judgement = faults.judge(history, standards, suite, stack_of)
+    judgement = faults.judge(history, baseline, suite, stack_of)
     judgement = judgement._replace(
         findings=list(map(_with_one_commit, judgement.findings)),
         doubts=list(map(without_the_suite, judgement.doubts)),
@@ -57,7 +57,7 @@ def _unjudged_as(finding: Finding, clean: Trial) -> str | None:
     """The word under which it is only counted, if it is."""
     if finding.verdict not in WORST:
         return str(finding.verdict)
-    kept = finding.aftermath.kept if finding.aftermath and finding.verdict is Verdict.TORN else ()
+    kept = finding.evidence.kept if finding.evidence and finding.verdict is Verdict.TORN else ()
     return FIRST_USE if _is_first_use(kept, finding.claims_success, clean) else None
 
 
@@ -70,8 +70,8 @@ def _unjudged_in(result: Result) -> set[str]:
 
 
 def _with_one_commit(finding: Finding) -> Finding:
-    left = finding.aftermath and finding.aftermath._replace(committed=finding.aftermath.committed[-1:])
-    return finding._replace(aftermath=left, hint=None)
+    left = finding.evidence and finding.evidence._replace(committed=finding.evidence.committed[-1:])
+    return finding._replace(evidence=left, hint=None)
 
 
 def without_the_suite(doubt: Doubt) -> Doubt:
@@ -84,14 +84,14 @@ def without_the_suite(doubt: Doubt) -> Doubt:
     )
 
 
-def results_of(visits: Sequence[Visit]) -> tuple[list[tuple[Test, Result]], Census]:
+def results_of(visits: Sequence[WatchedCall]) -> tuple[list[tuple[RunningTest, Result]], CallCounts]:
     """Each stack is reported once, with the first call that shows it. That finding names the others."""
     results = [(visit.test, visit.result) for visit in visits if visit.result]
     callers: dict[Hashable, list[str]] = {}
     unjudged, causes = Counter[str](), Counter[str]()
 
     def stack_of(finding: Finding, result: Result) -> Hashable:
-        return _stack(finding.verdict, finding.aftermath.committed if finding.aftermath else (), result.clean)
+        return _stack(finding.verdict, finding.evidence.committed if finding.evidence else (), result.clean)
 
     shown = []
     for test, result in results:
@@ -113,7 +113,7 @@ def results_of(visits: Sequence[Visit]) -> tuple[list[tuple[Test, Result]], Cens
         findings = [f._replace(also=callers[stack_of(f, result)][1:]) for f in result.judgement.findings]
         return result._replace(judgement=result.judgement._replace(findings=findings))
 
-    census = Census(
+    calls = CallCounts(
         calls=len(visits),
         swept=sum(visit.is_swept for visit in visits),
         repeats=sum(visit.pattern is not None and not visit.result for visit in visits),
@@ -122,4 +122,4 @@ def results_of(visits: Sequence[Visit]) -> tuple[list[tuple[Test, Result]], Cens
         unjudged=dict(sorted(unjudged.items())),
         causes=dict(sorted(causes.items())),
     )
-    return [(test, with_the_others(result)) for test, result in shown], census
+    return [(test, with_the_others(result)) for test, result in shown], calls

@@ -13,14 +13,14 @@ from typing import Any
 from effectgate.worker import replies
 from effectgate.worker.places import Places
 from effectgate.worker.sql.log import Log
-from effectgate.worker.sql.recorder import Probe
+from effectgate.worker.sql.recorder import Recorder
 
 
 class Background:
     """Given time to wait, it notes the daemon threads and the tasks, and the statements that they run."""
 
-    def __init__(self, probe: Probe, seconds: float = 0) -> None:
-        self.probe, self.seconds = probe, seconds
+    def __init__(self, recorder: Recorder, seconds: float = 0) -> None:
+        self.recorder, self.seconds = recorder, seconds
         self.names: list[str] = []
         self.log = Log()
 
@@ -29,7 +29,7 @@ class Background:
         if self.seconds and (tasks := asyncio.all_tasks() - {asyncio.current_task()}):
             self.names += sorted(getattr(task.get_coro(), "__qualname__", "a task") for task in tasks)
             began = time.monotonic()
-            with self.probe.recording_into(self.log):
+            with self.recorder.recording_into(self.log):
                 await asyncio.wait(tasks, timeout=self.seconds)
             self.seconds = max(self.seconds - (time.monotonic() - began), 0.01)
 
@@ -44,7 +44,7 @@ class Background:
             daemons = [t for t in threading.enumerate() if t.daemon and type(t).__name__ != "_DummyThread"]
             self.names += [thread.name for thread in daemons]
             deadline = time.monotonic() + self.seconds
-            with self.probe.recording_into(self.log):
+            with self.recorder.recording_into(self.log):
                 for thread in daemons:
                     thread.join(max(deadline - time.monotonic(), 0))
 

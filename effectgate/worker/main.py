@@ -25,7 +25,7 @@ from effectgate.worker import output, replies, stacks
 from effectgate.worker.call import Background, Caller
 from effectgate.worker.encoding import encode, safely
 from effectgate.worker.faults import sleeps
-from effectgate.worker.faults.hooks import Interference, Pauses, Turns
+from effectgate.worker.faults.hooks import Hooks, Pauses, Turns
 from effectgate.worker.faults.injections import Reach
 from effectgate.worker.guards import c_openers, windows
 from effectgate.worker.guards.audit import Guard, remedy_for, stopped
@@ -41,18 +41,18 @@ from effectgate.worker.protocol import (
     DeniedAt,
     Exited,
     Go,
-    Greeting,
     Import,
     Leave,
     Message,
     Refusal,
     Remarks,
     Waiting,
+    WorkerSettings,
 )
 from effectgate.worker.setup import Setups, observer
 from effectgate.worker.sql import connections, disk_space
 from effectgate.worker.sql.drivers import SQLITE3
-from effectgate.worker.sql.recorder import Probe
+from effectgate.worker.sql.recorder import Recorder
 
 MAX_ERROR_LENGTH = 1000
 
@@ -61,8 +61,8 @@ class Worker:
     def __init__(self, orders: BinaryIO, messages: BinaryIO, line: int | None) -> None:
         """`line` is a socket to the supervisor of its system calls, on a Linux that can have one."""
         self.orders, self.messages, self.sending = orders, messages, threading.RLock()
-        greeting: Greeting = pickle.load(orders)
-        self.program, folder, temporary, self.forks, is_supervised = greeting
+        settings: WorkerSettings = pickle.load(orders)
+        self.program, folder, temporary, self.forks, is_supervised = settings
         self.path = os.path.join(folder, self.program.database)
         self.loaded: Loaded | None = None
         self.random_state: Any = None
@@ -75,10 +75,10 @@ class Worker:
             vars(sys.modules["tempfile"])["tempdir"] = None
         SQLITE3.keep_temporary_files_in(temporary)  # once, and not in each fork
         self.guard = Guard(folder, temporary, self.program.allow, self.refuse)
-        self.probe = self.settle_in(folder)
-        self.setups = Setups(self.program, self.path, self.loader, self.caller, self.probe)
+        self.recorder = self.settle_in(folder)
+        self.setups = Setups(self.program, self.path, self.loader, self.caller, self.recorder)
         stacks.install()
-        self.outside = Outside(self.program.outside, self.probe, self.loader)
+        self.outside = Outside(self.program.outside, self.recorder, self.loader)
         self.outside.install()
         self.confinement = confine(
             (folder, temporary), self.program.allow, line if is_supervised else None, self.say_where
@@ -88,20 +88,20 @@ class Worker:
             self.send(Remarks.of(notes=[self.confinement.note]))
         self.guard.install()
 
-    def settle_in(self, folder: str) -> Probe:
+    def settle_in(self, folder: str) -> Recorder:
         """Make this new process ready for the user's import."""
         os.chdir(folder)
         os.environ["EFFECTGATE_DATABASE"] = self.path
         sys.argv = [self.program.function.source]
         if "subprocess" in self.program.allow:
             windows.end_children_with_this_process()
-        probe = Probe(self.guard, self.places.current, self.give_up)
-        probe.looks_for_interrupts = self.program.interrupts
-        connections.install(connections.opener_for(probe))
-        c_openers.install(probe)
+        recorder = Recorder(self.guard, self.places.current, self.give_up)
+        recorder.looks_for_interrupts = self.program.interrupts
+        connections.install(connections.opener_for(recorder))
+        c_openers.install(recorder)
         sleeps.install()
         self.loader.make_way_for_the_project()
-        return probe
+        return recorder
 
     def serve(self) -> None:
         while True:
@@ -109,7 +109,7 @@ class Worker:
             if isinstance(order, Import):
                 can_fork = self.import_for_forking(order.libraries)
                 self.tell_of_secrets()  # once, and not in each fork
-                self.send(Waiting(can_fork=can_fork, has_opened_a_database=bool(self.probe.databases)))
+                self.send(Waiting(can_fork=can_fork, has_opened_a_database=bool(self.recorder.databases)))
             elif isinstance(order, Script):  # plain SQL leaves nothing behind in this process
                 self.setups.run_script(order)
                 self.send(Waiting())
@@ -170,7 +170,7 @@ class Worker:
 
     def detach(self) -> None:
         """A process that the user's code forks is no part of the trial."""
-        self.probe.recording, self.probe.interference = False, Interference()
+        self.recorder.recording, self.recorder.hooks = False, Hooks()
         output.silence(self.orders.fileno(), self.messages.fileno())
 
     def import_for_forking(self, libraries: tuple[str, ...]) -> bool:
@@ -178,16 +178,16 @@ class Worker:
         untouched = random.getstate()
         self.loaded = self.loader.load_all(self.program)
         self.places.enter(self.loaded.function)  # once, so that each fork already knows its file
-        earlier = len(self.probe.watches)
+        earlier = len(self.recorder.tracers)
         for name in libraries:
             importlib.import_module(name)
-        if any(watch.durable for watch in self.probe.watches[earlier:]):
+        if any(tracer.durable for tracer in self.recorder.tracers[earlier:]):
             return False
         if random.getstate() != untouched:  # a fork would forget the code's own seed
             self.random_state = random.getstate()
-        if self.probe.has_connection():
+        if self.recorder.has_connection():
             gc.collect()  # it may only have been dropped
-        return self.forks and not self.probe.has_connection() and threading.active_count() == 1
+        return self.forks and not self.recorder.has_connection() and threading.active_count() == 1
 
     def set_up(self, setup: Function) -> None:
         self.setups.run_function(setup)
@@ -208,23 +208,23 @@ class Worker:
         is_the_first = call.is_explained or call.explores  # a later trial would find the same secrets
         if is_the_first:  # now too, since a call that times out says no more
             self.tell_of_secrets()
-        interference = Pauses(call.pause) if call.pause else Interference()
+        hooks = Pauses(call.pause) if call.pause else Hooks()
         if call.fault:
-            interference = call.fault.kind.injection(call.fault, Reach(self.probe.databases, self.die))
+            hooks = call.fault.kind.injection(call.fault, Reach(self.recorder.databases, self.die))
         if call.waits:
             length = self.wait(0)
             if call.takes_turns:
-                interference = Turns(length, self.wait)
+                hooks = Turns(length, self.wait)
         observe = None
-        if call.observed_tables is not None and first and connections.is_watched(first[0]):
+        if call.observed_tables is not None and first and connections.is_traced(first[0]):
             observe = observer(first[0], call.observed_tables)
 
         received, raised, traceback = None, None, ""
-        background = Background(self.probe, call.lingers)
+        background = Background(self.recorder, call.lingers)
         self.places.keeps_stacks = call.is_explained
         if not call.is_explained:
             output.stop()
-        self.probe.start(interference)
+        self.recorder.start(hooks)
         try:
             received = self.caller.call(loaded.function, first, call.arguments, background)
         except BaseException as error:
@@ -234,25 +234,25 @@ class Worker:
             elif call.is_explained:
                 traceback = output.traceback_of(error)
         background.end_threads()
-        self.probe.stop()  # first, since even repr() of a reply can run statements
+        self.recorder.stop()  # first, since even repr() of a reply can run statements
 
         observation = observe() if observe else None
         ended = Ending.RETURNED if received else Ending.RAISED
         reply = encode(received.reply) if received and not raised else None
         read = received.read(loaded.success) if received else Reading()
         del received
-        left_open = self.probe.lasting_transactions()
+        left_open = self.recorder.lasting_transactions()
         opened_by = left_open[0] if left_open else None
-        outcome = self.outcome(ended, interference)._replace(
+        outcome = self.outcome(ended, hooks)._replace(
             reply=reply,
             raised=raised,
             libraries=lazy.libraries(),
             traceback=traceback,
             reading=read,
             left_open=bool(left_open),
-            unwatched_driver=self.probe.unwatched.driver,
+            other_driver=self.recorder.other_drivers.driver,
             opened_by=opened_by.frozen() if opened_by else None,
-            dropped_a_transaction=self.probe.has_dropped_a_transaction(),
+            dropped_a_transaction=self.recorder.has_dropped_a_transaction(),
             observation=observation,
             still_running=tuple(background.names),
             late_statements=background.log.frozen(),
@@ -282,19 +282,19 @@ class Worker:
         ]
         return Raised(tuple(names), text, self.places.of(error))
 
-    def outcome(self, ended: Ending, interference: Interference) -> Outcome:
+    def outcome(self, ended: Ending, hooks: Hooks) -> Outcome:
         return Outcome(
             ended,
-            statements=self.probe.log.frozen(),
-            statement_count=self.probe.log.count,
-            inner_rows=self.probe.log.inner_rows,
-            fault_fired=interference.fired,
-            file_changes=dict(self.probe.log.file_changes),
+            statements=self.recorder.log.frozen(),
+            statement_count=self.recorder.log.count,
+            inner_rows=self.recorder.log.inner_rows,
+            fault_fired=hooks.fired,
+            file_changes=dict(self.recorder.log.file_changes),
         )
 
     def die(self) -> NoReturn:
         with self.sending:
-            self.send(self.outcome(Ending.KILLED, self.probe.interference))
+            self.send(self.outcome(Ending.KILLED, self.recorder.hooks))
             os.kill(os.getpid(), signal.SIGTERM if sys.platform == "win32" else signal.SIGKILL)
             os._exit(2)
 

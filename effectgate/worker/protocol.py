@@ -14,7 +14,7 @@ from effectgate.worker.faults.injections import Fault
 BEGINNING = b"effectgate worker\n"
 
 
-class Greeting(NamedTuple):
+class WorkerSettings(NamedTuple):
     program: Program
     folder: str
     temporary: str

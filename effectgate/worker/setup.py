@@ -15,7 +15,7 @@ from effectgate.worker.call import Background, Caller
 from effectgate.worker.encoding import encode
 from effectgate.worker.loader import Loaded, Loader
 from effectgate.worker.sql import connections
-from effectgate.worker.sql.recorder import Probe
+from effectgate.worker.sql.recorder import Recorder
 
 
 class Setups(NamedTuple):
@@ -23,16 +23,16 @@ class Setups(NamedTuple):
     path: str  # of the database
     loader: Loader
     caller: Caller
-    probe: Probe
+    recorder: Recorder
 
     def run_function(self, setup: Function) -> None:
-        function, background = self.loader.load(setup), Background(self.probe)
+        function, background = self.loader.load(setup), Background(self.recorder)
         try:
             self.caller.call(function, [self.path], {}, background)
         except BaseException as error:
             raise self.loader.failure(f"{setup.label}: setup", error) from None
         background.end_threads()
-        if self.probe.open_transactions():
+        if self.recorder.open_transactions():
             raise CannotRun(f"{setup.label}: setup left a transaction open; commit it")
 
     def run_script(self, script: Script) -> None:
@@ -47,7 +47,7 @@ class Setups(NamedTuple):
                     raise CannotRun(f"{place}: setup failed: {error}; correct this SQL") from None
             if connection.in_transaction:
                 raise CannotRun(f"{place}: setup left a transaction open; add a COMMIT")
-        self.probe.databases.clear()  # the code may open this one through another driver
+        self.recorder.databases.clear()  # the code may open this one through another driver
 
     def first_arguments(self, loaded: Loaded) -> list[Any]:
         prepared = self._prepare(loaded)
@@ -63,7 +63,7 @@ class Setups(NamedTuple):
             prepared = self.caller.prepare(loaded.before, self.path)
         except BaseException as error:
             raise self.loader.failure(what, error) from None
-        if self.probe.lasting_transactions():
+        if self.recorder.lasting_transactions():
             raise CannotRun(f"{what} left a transaction open; commit it")
         return prepared
 
@@ -92,22 +92,24 @@ def connect_with(path: str, settings: Settings) -> sqlite3.Connection:
 
 def observer(connection: sqlite3.Connection, tables: tuple[str, ...]) -> Callable[[], Observation]:
     """Read the settings now. The result reads the rest once the call is over."""
-    watch = connections.watch_of(connection)
-    driver = watch.driver
+    tracer = connections.tracer_of(connection)
+    driver = tracer.driver
 
     def rows() -> dict[str, Listing]:
         found = {}
         for table in tables:
-            with watch.unseen(), suppress(driver.Error, ValueError):
+            with tracer.unseen(), suppress(driver.Error, ValueError):
                 found[table] = listing(driver.Cursor(connection), table)
         return found
 
     settings: dict[str, Any] = {
         "isolation_level": connection.isolation_level,
-        "autocommit": watch.autocommit if isinstance(watch.autocommit, bool) else "legacy",
+        "autocommit": tracer.autocommit if isinstance(tracer.autocommit, bool) else "legacy",
     }
     for name in ("foreign_keys", "journal_mode", "synchronous"):
-        with watch.unseen(), suppress(driver.Error):
+        with tracer.unseen(), suppress(driver.Error):
             settings[name] = encode(driver.Cursor(connection).execute(f"PRAGMA {name}").fetchone()[0])
-    watch.rows_after_error = rows
-    return lambda: Observation(settings, watch.connection() is not None and connection.in_transaction, rows())
+    tracer.rows_after_error = rows
+    return lambda: Observation(
+        settings, tracer.connection() is not None and connection.in_transaction, rows()
+    )

@@ -17,7 +17,7 @@ Leaves = Mapping[replies.Path, Cell | Masked]
 Links = Mapping[str, int]  # for each token of a state, a number that stands for the places where it occurs
 
 
-class Place(NamedTuple):
+class Site(NamedTuple):
     part: Part | None  # None for the reply
     name: str  # of a column, or of the innermost key
 
@@ -26,14 +26,14 @@ class Place(NamedTuple):
 
 
 class Masks:
-    def __init__(self, variations: Mapping[Place, Variation]) -> None:
+    def __init__(self, variations: Mapping[Site, Variation]) -> None:
         self.variations = variations
-        self.parts = {place.part for place in variations}
+        self.parts = {site.part for site in variations}
         self.remembered: dict[StateKey, tuple[StateKey, Links]] = {}
 
     @property
     def columns(self) -> list[str]:
-        return [str(place) for place in self.variations if place.part]
+        return [str(site) for site in self.variations if site.part]
 
     def key(self, state: State) -> StateKey:
         """Equal for states that differ only by chance."""
@@ -76,16 +76,16 @@ class Masks:
         return {path: _relinked(cell, link) for path, cell in leaves[caller].items()}
 
     def _leaves(self, value: Json) -> Leaves:
-        return {path: self._mask(_place_in_reply(path), cell) for path, cell in replies.leaves(value).items()}
+        return {path: self._mask(_site_in_reply(path), cell) for path, cell in replies.leaves(value).items()}
 
-    def _mask(self, place: Place, cell: Cell) -> Cell | Masked:
-        return self.variations[place].mask(cell) if place in self.variations else cell
+    def _mask(self, site: Site, cell: Cell) -> Cell | Masked:
+        return self.variations[site].mask(cell) if site in self.variations else cell
 
     def _masked(self, part: Part, change: Change, row: Row) -> MaskedRow:
         columns = change.table.columns
         if part not in self.parts or len(row) != len(columns):
             return row
-        return tuple(self._mask(Place(part, name), cell) for name, cell in zip(columns, row))
+        return tuple(self._mask(Site(part, name), cell) for name, cell in zip(columns, row))
 
     def _compared(self, state: State) -> tuple[StateKey, Links]:
         if (key := state.key) not in self.remembered:
@@ -119,56 +119,56 @@ def learn_masks(
     """Each group has runs that should be equal. `others` ran under faults. `held` are the start's words."""
     seen = [[_cells(run) for run in runs] for runs in groups]
     columns = _columns(groups)
-    faulted: list[Mapping[Place, set[Cell]]] = []
+    faulted: list[Mapping[Site, set[Cell]]] = []
     variations = {}
-    for place in dict.fromkeys(place for runs in seen for cells in runs for place in cells):
-        column = columns.get(place, Column())
-        values = [[cells.get(place, set()) for cells in runs] for runs in seen]
+    for site in dict.fromkeys(site for runs in seen for cells in runs for site in cells):
+        column = columns.get(site, Column())
+        values = [[cells.get(site, set()) for cells in runs] for runs in seen]
         if (
             column.is_volatile
             or column.is_clocked
             or any(some != runs[0] for runs in values for some in runs)
         ):
             faulted = faulted or list(map(_cells, others))
-            variation = Variation(column, values, held, [c.get(place, set()) for c in faulted], clock)
+            variation = Variation(column, values, held, [c.get(site, set()) for c in faulted], clock)
             if variation.masks_anything:
-                variations[place] = variation
+                variations[site] = variation
     return Masks(variations)
 
 
-def _columns(groups: Sequence[Sequence[Run]]) -> dict[Place, Column]:
+def _columns(groups: Sequence[Sequence[Run]]) -> dict[Site, Column]:
     """What an import or "before" writes anew is no value of the start's, even if some runs share it."""
-    columns: dict[Place, Column] = {}
-    olds: dict[Place, list[list[set[Cell]]]] = defaultdict(list)  # by group and run
+    columns: dict[Site, Column] = {}
+    olds: dict[Site, list[list[set[Cell]]]] = defaultdict(list)  # by group and run
     for runs in groups:
         for part, change in runs[0].state.changes.items():
             table, removed = change.table, [run.state.changes.get(part, change).removed for run in runs]
             for n, name in enumerate(table.columns):
-                columns[Place(part, name)] = Column(n in table.volatile, n in table.clocked)
-                olds[Place(part, name)].append(
+                columns[Site(part, name)] = Column(n in table.volatile, n in table.clocked)
+                olds[Site(part, name)].append(
                     [{row[n] for row in each.rows if n < len(row)} for each in removed]
                 )
-    for place, by_group in olds.items():
+    for site, by_group in olds.items():
         seen = {cell for runs in by_group for cells in runs for cell in cells}
         anew = {cell for runs in by_group for cell in set.union(*runs) - set.intersection(*runs)}
-        columns[place] = columns[place]._replace(unchanged=seen - anew)
+        columns[site] = columns[site]._replace(unchanged=seen - anew)
     return columns
 
 
-def _cells(run: Run) -> Mapping[Place, set[Cell]]:
+def _cells(run: Run) -> Mapping[Site, set[Cell]]:
     found = defaultdict(set)
     for part, change in run.state.changes.items():
         for row in (*change.removed.rows, *change.added.rows) if change.is_listed else ():
             for name, cell in zip(change.table.columns, row):
-                found[Place(part, name)].add(cell)
+                found[Site(part, name)].add(cell)
     for outcome in filter(None, run.outcomes):
         for path, cell in replies.leaves(outcome.reading.value).items():
-            found[_place_in_reply(path)].add(cell)
+            found[_site_in_reply(path)].add(cell)
     return found
 
 
-def _place_in_reply(path: replies.Path) -> Place:
-    return Place(None, next((key for key in reversed(path) if isinstance(key, str)), ""))
+def _site_in_reply(path: replies.Path) -> Site:
+    return Site(None, next((key for key in reversed(path) if isinstance(key, str)), ""))
 
 
 def _names(cells: Iterable[Cell | Masked]) -> Iterator[str]:

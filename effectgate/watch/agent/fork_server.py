@@ -1,4 +1,4 @@
-"""The sweeper is a fork of the tests' process, just as a call begins. It forks the workers for that call."""
+"""The fork server is a copy of the tests' process, made as a call begins. It forks that call's workers."""
 
 import _socket
 import gc
@@ -15,29 +15,29 @@ from io import BufferedReader, BufferedWriter, FileIO
 from typing import Any, BinaryIO, NamedTuple, NoReturn
 
 from effectgate.model.errors import CannotRun, own_fault_in_one_line
-from effectgate.model.outcome import Ending, Outcome, Sighting
+from effectgate.model.outcome import CallSummary, Ending, Outcome
 from effectgate.model.statement import Place
 from effectgate.model.verdicts import Cause
 from effectgate.watch.agent import call_secrets, descriptors, frameworks, lost_threads
 from effectgate.watch.agent.frameworks import Entrance
-from effectgate.watch.agent.real_connections import Resident
-from effectgate.watch.agent.redirect import Mover, can_move
-from effectgate.watch.protocol import LOST_THREAD, Source
+from effectgate.watch.agent.real_connections import RealRecorder
+from effectgate.watch.agent.redirect import Redirector, can_move
+from effectgate.watch.protocol import LOST_THREAD, DatabaseName
 from effectgate.worker import replies, stacks
 from effectgate.worker.call import needs_a_loop
-from effectgate.worker.faults.hooks import Interference
+from effectgate.worker.faults.hooks import Hooks
 from effectgate.worker.loader import Loaded
 from effectgate.worker.main import Worker, serve
 from effectgate.worker.patch.functions import AnyFunction, is_async
 from effectgate.worker.patch.no_warnings import fork
 from effectgate.worker.protocol import Call, Remarks, Waiting
-from effectgate.worker.sql.recorder import Probe
+from effectgate.worker.sql.recorder import Recorder
 
 
-class Paused(NamedTuple):
+class PausedCall(NamedTuple):
     """A call that is about to be made."""
 
-    probe: Resident
+    recorder: RealRecorder
     entrance: Entrance
     function: AnyFunction
     args: tuple[Any, ...]
@@ -46,7 +46,7 @@ class Paused(NamedTuple):
     random_state: Any = None  # a fork would forget the tests' seed
 
 
-def serve_forks(channel: _socket.socket, paused: Paused, folder: str) -> NoReturn:
+def serve_forks(channel: _socket.socket, paused: PausedCall, folder: str) -> NoReturn:
     """Fork a worker for each set of pipes that arrives, until the main process hangs up."""
     workers, pipes = [], []
     try:
@@ -86,7 +86,7 @@ def _undo_the_runners_hooks() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
-def _become_a_worker(pipes: Sequence[int], paused: Paused, shared: Sequence[int]) -> NoReturn:
+def _become_a_worker(pipes: Sequence[int], paused: PausedCall, shared: Sequence[int]) -> NoReturn:
     try:
         posix.setsid()
         for number, pipe in enumerate(pipes[:3]):
@@ -95,28 +95,33 @@ def _become_a_worker(pipes: Sequence[int], paused: Paused, shared: Sequence[int]
         line = next(iter(pipes[3:]), None)
         # Not through `open` or `os`: if a mock of those breaks the worker, it must be able to say so.
         orders, messages = BufferedReader(FileIO(posix.dup(0))), BufferedWriter(FileIO(posix.dup(1), "w"))
-        serve(messages, lambda: Double(orders, messages, line, paused, shared))
+        serve(messages, lambda: ForkedWorker(orders, messages, line, paused, shared))
     finally:
         posix._exit(2)
 
 
-class Double(Worker):
+class ForkedWorker(Worker):
     """It has the tests' code, fixtures and mocks, and makes their call on private databases."""
 
     def __init__(
-        self, orders: BinaryIO, messages: BinaryIO, line: int | None, paused: Paused, shared: Sequence[int]
+        self,
+        orders: BinaryIO,
+        messages: BinaryIO,
+        line: int | None,
+        paused: PausedCall,
+        shared: Sequence[int],
     ) -> None:
         self.paused, self.shared, self.ending = paused, shared, ""
         super().__init__(orders, messages, line)
         self.random_state = paused.random_state
 
-    def settle_in(self, folder: str) -> Probe:
+    def settle_in(self, folder: str) -> Recorder:
         self.places.max_lines = None  # findings are told apart by their whole stack
         for name in self.paused.own_modules:
             if top := sys.modules.get(name.partition(".")[0]):
                 self.places.add_own(getattr(top, "__path__", None) or [top.__file__ or ""])
-        self.paused.probe.start_over(self.guard, self.places.current, self.give_up)
-        return self.paused.probe
+        self.paused.recorder.start_over(self.guard, self.places.current, self.give_up)
+        return self.paused.recorder
 
     def import_for_forking(self, libraries: tuple[str, ...]) -> bool:
         return True
@@ -127,15 +132,15 @@ class Double(Worker):
 
     def call(self, call: Call) -> None:
         paused = self.paused
-        if driver := paused.probe.unwatched.driver:
+        if driver := paused.recorder.other_drivers.driver:
             raise CannotRun(f"the tests use {driver}, whose statements can't be seen", cause=Cause.DRIVER)
         if call.explores:
             given = paused.function, paused.args, paused.kwargs, paused.entrance in frameworks.ENTRANCES
             self.send(Remarks.of(secrets=call_secrets.secrets_of_the_call(*given)))
-            paused.probe.where = self._place_in_a_first_run
+            paused.recorder.where = self._place_in_a_first_run
         descriptors.replace(self.shared, self.guard.temporary)
-        mover = Mover(paused.probe, self._fetch if call.explores else self._refuse_to_fetch)
-        mover.move_all(set_free=frameworks.leave_djangos_test_case())
+        redirector = Redirector(paused.recorder, self._fetch if call.explores else self._refuse_to_fetch)
+        redirector.move_all(set_free=frameworks.leave_djangos_test_case())
         frameworks.restart_threads()
         paused.entrance.ready(*paused.args, **paused.kwargs)
         lost_threads.install(lambda: self.give_up(CannotRun(LOST_THREAD, cause=Cause.THREAD)))
@@ -173,14 +178,14 @@ class Double(Worker):
         vars(called)["__wrapped__"] = function
         return called
 
-    def outcome(self, ended: Ending, interference: Interference) -> Outcome:
-        is_unfinished = any(watch.pending and watch.is_left_open() for watch in self.probe.watches)
-        sighting = Sighting(self.ending, frozenset(self.paused.probe.tables or ()), is_unfinished)
-        return super().outcome(ended, interference)._replace(sighting=sighting)
+    def outcome(self, ended: Ending, hooks: Hooks) -> Outcome:
+        is_unfinished = any(tracer.pending and tracer.is_left_open() for tracer in self.recorder.tracers)
+        summary = CallSummary(self.ending, frozenset(self.paused.recorder.tables or ()), is_unfinished)
+        return super().outcome(ended, hooks)._replace(summary=summary)
 
-    def _fetch(self, source: Source) -> None:
+    def _fetch(self, source: DatabaseName) -> None:
         """The main process copies it, since closing a file here would drop this process's locks on it."""
         self.ask(Waiting(database=source.name))
 
-    def _refuse_to_fetch(self, source: Source) -> None:
+    def _refuse_to_fetch(self, source: DatabaseName) -> None:
         self.refuse(f"open a database that the first clean run did not: {source.name}", "")

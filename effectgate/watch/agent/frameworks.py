@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from effectgate.model.errors import CannotRun
 from effectgate.model.verdicts import Cause
-from effectgate.watch.protocol import HIDDEN_COMMITS, Test
+from effectgate.watch.protocol import HIDDEN_COMMITS, RunningTest
 from effectgate.worker.patch.imports import finish_import, replace_in
 from effectgate.worker.stacks import module_of
 
@@ -190,15 +190,17 @@ def own_tables() -> tuple[str, ...]:
     return ("django_session",) if _djangos_database() else ()
 
 
-def running_test(frames: Iterator[FrameType]) -> Test | None:
+def running_test(frames: Iterator[FrameType]) -> RunningTest | None:
     """From the outermost frame inwards, since pytest also runs unittest's tests."""
     for frame in reversed(list(frames)):
         where = module_of(frame), frame.f_code.co_name
         if where == ("_pytest.runner", "call_and_report"):
             item = frame.f_locals["item"]
             name = item.config.cwd_relative_nodeid(item.nodeid)
-            return Test(name, ("pytest", "py.test"), tuple(item.config.option.file_or_dir), (name,))
+            return RunningTest(name, ("pytest", "py.test"), tuple(item.config.option.file_or_dir), (name,))
         if where == ("unittest.case", "run"):
             name = frame.f_locals["self"].id()
-            return Test(name, ("unittest", "manage.py", "django-admin", "django"), (), ("-k", f"*{name}"))
+            return RunningTest(
+                name, ("unittest", "manage.py", "django-admin", "django"), (), ("-k", f"*{name}")
+            )
     return None

@@ -13,13 +13,13 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from effectgate.model.errors import own_fault_in_one_line
-from effectgate.model.outcome import Sighting
+from effectgate.model.outcome import CallSummary
 from effectgate.watch import protocol
 from effectgate.watch.agent import fork_server, frameworks, other_threads, writers
-from effectgate.watch.agent.fork_server import Paused
+from effectgate.watch.agent.fork_server import PausedCall
 from effectgate.watch.agent.frameworks import Entrance
-from effectgate.watch.agent.real_connections import Resident
-from effectgate.watch.protocol import Arrival, Departure, Hooked, Test, Unswept, ending_with
+from effectgate.watch.agent.real_connections import RealRecorder
+from effectgate.watch.protocol import CallBegins, CallEnded, Hooked, RunningTest, Unswept, ending_with
 from effectgate.worker import stacks
 from effectgate.worker.faults import sleeps
 from effectgate.worker.guards import c_openers
@@ -30,16 +30,16 @@ from effectgate.worker.patch.no_warnings import fork
 
 def install(folder: str, functions: Sequence[str]) -> None:
     """Before any connection is opened."""
-    probe = Resident()
-    probe.install()
-    c_openers.install(probe)
-    probe.guard.allow = ("files", "network", "subprocess")  # until a trial has a guard of its own
+    recorder = RealRecorder()
+    recorder.install()
+    c_openers.install(recorder)
+    recorder.guard.allow = ("files", "network", "subprocess")  # until a trial has a guard of its own
     sleeps.install()
     frameworks.install()
     other_threads.install()
-    probe.on_other_write = writers.Writers(folder).note
-    calls = Calls(folder, probe, [function.partition(":")[0] for function in functions])
-    probe.on_background_write = calls.note_unswept
+    recorder.on_other_write = writers.Writers(folder).note
+    calls = Calls(folder, recorder, [function.partition(":")[0] for function in functions])
+    recorder.on_background_write = calls.note_unswept
     for entrance in list(map(_entrance_for, functions)) or frameworks.ENTRANCES:
         replace_in(entrance.module, functools.partial(calls.hook, entrance))
 
@@ -58,8 +58,8 @@ def _kind_of(reply: object) -> str:
 
 
 class Calls:
-    def __init__(self, folder: str, probe: Resident, own_modules: Sequence[str]) -> None:
-        self.folder, self.probe, self.own_modules = folder, probe, own_modules
+    def __init__(self, folder: str, recorder: RealRecorder, own_modules: Sequence[str]) -> None:
+        self.folder, self.recorder, self.own_modules = folder, recorder, own_modules
         self.one_at_a_time = threading.Lock()  # so only the outermost, even across threads
         self.unswept: set[object] = set()
 
@@ -86,7 +86,9 @@ class Calls:
 
     def _stand_in(self, entrance: Entrance, function: AnyFunction) -> AnyFunction:
         def real_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> RealCall:
-            return RealCall(self, Paused(self.probe, entrance, function, args, kwargs, self.own_modules))
+            return RealCall(
+                self, PausedCall(self.recorder, entrance, function, args, kwargs, self.own_modules)
+            )
 
         async def awaited(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
@@ -108,17 +110,17 @@ class Calls:
 class RealCall:
     """Not a @contextmanager, which writes to the exception that passes through it."""
 
-    def __init__(self, calls: Calls, paused: Paused) -> None:
-        self.calls, self.folder, self.probe, self.paused = calls, calls.folder, calls.probe, paused
+    def __init__(self, calls: Calls, paused: PausedCall) -> None:
+        self.calls, self.folder, self.recorder, self.paused = calls, calls.folder, calls.recorder, paused
         self.caller, self.ending, self.failure = posix.getpid(), "", ""
 
     def __enter__(self) -> "RealCall":
         self.is_outermost = self.calls.one_at_a_time.acquire(blocking=False)
         self.overlaps = not self.is_outermost and not other_threads.is_part_of_the_call()
-        self.writes_before = self.probe.writes
+        self.writes_before = self.recorder.writes
         if self.is_outermost:
             other_threads.begin_a_call()
-            self.probe.tables = set()
+            self.recorder.tables = set()
             try:
                 self._wait_for_the_sweep()
             except Exception as error:  # the real call is made all the same
@@ -134,17 +136,17 @@ class RealCall:
         return reply
 
     def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
-        if self.overlaps and self.probe.writes != self.writes_before:
+        if self.overlaps and self.recorder.writes != self.writes_before:
             self.calls.note_unswept(_label(self.paused), None)
         if not self.is_outermost:
             return
         other_threads.end_the_call()
-        tables, self.probe.tables = frozenset(self.probe.tables or ()), None
-        if driver := self.probe.unwatched.driver:
+        tables, self.recorder.tables = frozenset(self.recorder.tables or ()), None
+        if driver := self.recorder.other_drivers.driver:
             tables |= {driver}  # it may have written to any
         ending = ending_with(raised.__name__) if raised else self.ending
         if self.caller == posix.getpid():  # and not a process that the call has forked
-            protocol.tell(self.folder, Departure(self.caller, Sighting(ending, tables), self.failure))
+            protocol.tell(self.folder, CallEnded(self.caller, CallSummary(ending, tables), self.failure))
         self.calls.one_at_a_time.release()
 
     def _wait_for_the_sweep(self) -> None:
@@ -154,13 +156,13 @@ class RealCall:
             # If the fork raises, its child holds the channel too, and both ends would wait for ever.
             at_the_end.callback(channel.shutdown, _socket.SHUT_RDWR)
             at_the_end.callback(setitimer, ITIMER_REAL, *setitimer(ITIMER_REAL, 0))  # a test's time limit
-            test, label, images = _test(), _label(self.paused), self.probe.images()
+            test, label, images = _test(), _label(self.paused), self.recorder.images()
             threads, ignore = len(sys._current_frames()) - 1, frameworks.own_tables()
             paused = self.paused._replace(random_state=getstate())
             if not (child := fork()):
                 fork_server.serve_forks(channel, paused, self.folder)
             try:
-                protocol.send(channel, Arrival(self.caller, child, test, label, images, threads, ignore))
+                protocol.send(channel, CallBegins(self.caller, child, test, label, images, threads, ignore))
                 posix.waitpid(child, 0)
             except BaseException:  # such as Ctrl-C
                 with suppress(OSError):
@@ -170,18 +172,18 @@ class RealCall:
                 raise
 
 
-def _label(paused: Paused) -> str:
+def _label(paused: PausedCall) -> str:
     try:
         return paused.entrance.label(*paused.args, **paused.kwargs)
     except Exception:  # the real call is the one to complain of its arguments
         return paused.entrance.name
 
 
-def _test() -> Test:
+def _test() -> RunningTest:
     """No variable may hold this frame: that cycle would keep the test's objects alive."""
     main = threading.main_thread().ident or 0  # the call may be on another thread than its test
     return (
         frameworks.running_test(stacks.outwards(sys._getframe()))
         or frameworks.running_test(stacks.outwards(sys._current_frames().get(main)))
-        or Test(writers.line_of_a_script(stacks.outwards(sys._getframe())))
+        or RunningTest(writers.line_of_a_script(stacks.outwards(sys._getframe())))
     )

@@ -15,7 +15,7 @@ from effectgate.worker.places import PLUMBING
 from effectgate.worker.stacks import module_of
 
 
-class Origin(NamedTuple):
+class Ancestry(NamedTuple):
     """Of a thread or a task. Calls are numbered from 1."""
 
     started_by: int = 0  # the call, if it was one
@@ -24,7 +24,7 @@ class Origin(NamedTuple):
 
 calls_begun = _calls_ended = 0
 _works_for = ContextVar("effectgate", default=0)  # frameworks carry this to the threads that serve a call
-_origins: "weakref.WeakKeyDictionary[object, Origin]" = weakref.WeakKeyDictionary()
+_ancestries: "weakref.WeakKeyDictionary[object, Ancestry]" = weakref.WeakKeyDictionary()
 _driver_thread = threading.local()
 
 
@@ -33,22 +33,22 @@ def install() -> None:
 
     @functools.wraps(start)
     def noted_start(thread: threading.Thread) -> None:
-        _origins[thread] = _origin_of_a_child()
+        _ancestries[thread] = _ancestry_of_a_child()
         start(thread)
 
     threading.Thread.start = noted_start  # type: ignore[method-assign, assignment]
-    stacks.note_each_task(_origins, _origin_of_a_child)
+    stacks.note_each_task(_ancestries, _ancestry_of_a_child)
     stacks.tell_the_drivers_thread(_driver_thread, background_worker)
 
 
-def _origin() -> Origin:
-    return _origins.get(stacks.current_task() or current_thread(), Origin())
+def _ancestry() -> Ancestry:
+    return _ancestries.get(stacks.current_task() or current_thread(), Ancestry())
 
 
-def _origin_of_a_child() -> Origin:
+def _ancestry_of_a_child() -> Ancestry:
     if is_part_of_the_call():
-        return Origin(calls_begun, _calls_ended)
-    return _origin() if background_worker() else Origin(0, _calls_ended)
+        return Ancestry(calls_begun, _calls_ended)
+    return _ancestry() if background_worker() else Ancestry(0, _calls_ended)
 
 
 def begin_a_call() -> None:
@@ -63,14 +63,14 @@ def end_the_call() -> None:
 
 
 def is_part_of_the_call() -> bool:
-    return calls_begun > _calls_ended and calls_begun in (_works_for.get(), _origin().started_by)
+    return calls_begun > _calls_ended and calls_begun in (_works_for.get(), _ancestry().started_by)
 
 
 def background_worker() -> str | None:
     """The function that this thread or task runs, if it may be finishing a call's work on its own."""
     if hasattr(_driver_thread, "caller"):
         return _driver_thread.caller  # type: ignore[no-any-return]
-    if is_part_of_the_call() or _origin().calls_missed == calls_begun:
+    if is_part_of_the_call() or _ancestry().calls_missed == calls_begun:
         return None
     outermost = None
     # Below a task lie the event loop and whoever runs that.

@@ -18,13 +18,13 @@ from effectgate.model.state import SCHEMA_TABLE
 from effectgate.model.statement import Place
 from effectgate.model.verdicts import Cause
 from effectgate.watch.agent import other_threads
-from effectgate.watch.protocol import Source
+from effectgate.watch.protocol import DatabaseName
 from effectgate.worker.guards.audit import Guard, locate
 from effectgate.worker.patch.imports import replace_in
 from effectgate.worker.sql import connections
 from effectgate.worker.sql.drivers import SQLITE3, Driver
-from effectgate.worker.sql.recorder import Probe
-from effectgate.worker.sql.tracer import WRITES, Watch
+from effectgate.worker.sql.recorder import Recorder
+from effectgate.worker.sql.tracer import WRITES, Tracer
 
 # What a connection is told after it was opened, and keeps outside its database.
 SETTERS = (
@@ -74,22 +74,22 @@ def table_written(action: int, first: str | None, database: str | None) -> str |
     return SCHEMA_TABLE if action in CHANGES_THE_SCHEMA else None
 
 
-def source_of(database: Any) -> Source | None:
+def source_of(database: Any) -> DatabaseName | None:
     """None for a database in memory that no other connection can share."""
     name, in_memory, *_ = locate(database)
     if not in_memory and not name.startswith("/"):
         name = f"{posix.getcwd()}/{name}"
-    return Source(name, in_memory) if name else None
+    return DatabaseName(name, in_memory) if name else None
 
 
-class Resident(Probe):
-    """The probe of a watched process. It records no statement until a trial starts it over."""
+class RealRecorder(Recorder):
+    """The recorder of a watched process. It records no statement until a trial starts it over."""
 
     thaws = False  # the tests' garbage may own real files, and delete them as it is collected
 
     def __init__(self) -> None:
         super().__init__(Guard("/", "/", (), _go_on), Place, _go_on)
-        self.bystanders: weakref.WeakValueDictionary[int, Bystander] = weakref.WeakValueDictionary()
+        self.real_tracers: weakref.WeakValueDictionary[int, RealTracer] = weakref.WeakValueDictionary()
         self.numbers = count(1)
         self.writes = 0
         self.tables: set[str] | None = None  # that the running call has tried to write to
@@ -103,7 +103,7 @@ class Resident(Probe):
 
     def _open_for_real(
         self, driver: Driver, connection: Any, database: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Watch:
+    ) -> Tracer:
         checks_the_thread = False
         if driver is SQLITE3:
             # A connection that a lifespan has opened on its own thread must be copied from the test's.
@@ -114,15 +114,15 @@ class Resident(Probe):
                 checks_the_thread = kwargs.get("check_same_thread", True)
                 kwargs = kwargs | {"check_same_thread": False}
         driver.Connection.__init__(connection, database, *args, **kwargs)
-        bystander = Bystander(self, driver, connection, database, (args, kwargs), checks_the_thread)
-        self.bystanders[bystander.number] = bystander
-        return bystander
+        tracer = RealTracer(self, driver, connection, database, (args, kwargs), checks_the_thread)
+        self.real_tracers[tracer.number] = tracer
+        return tracer
 
-    def images(self) -> dict[Source, bytes]:
+    def images(self) -> dict[DatabaseName, bytes]:
         """Call it as a call begins. Each open connection gets its `obstacle`, if it has one."""
-        images: dict[Source, bytes] = {}
-        for bystander in list(self.bystanders.values()):
-            bystander.add_image(images)
+        images: dict[DatabaseName, bytes] = {}
+        for tracer in list(self.real_tracers.values()):
+            tracer.add_image(images)
         return images
 
 
@@ -130,15 +130,15 @@ def _go_on(*_: object) -> Any:
     """Outside a trial nothing is refused."""
 
 
-class Gatekeeper:
+class ConnectionLock:
     """A connection's lock, which also does sqlite3's check of the thread."""
 
-    def __init__(self, bystander: "Bystander", checks_the_thread: bool) -> None:
-        self.lock, self.bystander = threading.RLock(), weakref.proxy(bystander)
+    def __init__(self, tracer: "RealTracer", checks_the_thread: bool) -> None:
+        self.lock, self.tracer = threading.RLock(), weakref.proxy(tracer)
         self.owner = get_ident() if checks_the_thread else None
 
     def __enter__(self) -> None:
-        self.bystander.stop_a_trial()
+        self.tracer.stop_a_trial()
         if self.owner not in (None, get_ident()):
             raise sqlite3.ProgrammingError(
                 "SQLite objects created in a thread can only be used in that same thread. The object was "
@@ -150,24 +150,24 @@ class Gatekeeper:
         self.lock.release()
 
 
-class Bystander(Watch):
+class RealTracer(Tracer):
     """It adds no statement, and fails none."""
 
-    probe: Resident
+    recorder: RealRecorder
 
     def __init__(
         self,
-        probe: Resident,
+        recorder: RealRecorder,
         driver: Driver,
         connection: sqlite3.Connection,
         database: Any,
         arguments: tuple[tuple[Any, ...], dict[str, Any]],
         checks_the_thread: bool,
     ) -> None:
-        super().__init__(probe, driver, connection, None)
-        probe.watches.remove(self)
-        self.lock = self.gatekeeper = Gatekeeper(self, checks_the_thread)
-        self.database, self.arguments, self.number = database, arguments, next(probe.numbers)
+        super().__init__(recorder, driver, connection, None)
+        recorder.tracers.remove(self)
+        self.lock = self.real_lock = ConnectionLock(self, checks_the_thread)
+        self.database, self.arguments, self.number = database, arguments, next(recorder.numbers)
         self.source = source_of(database) or self._unshared()
         # A database in memory that the call makes is scratch paper.
         self.scratch_of = other_threads.calls_begun if self.source == self._unshared() else None
@@ -179,8 +179,8 @@ class Bystander(Watch):
         self.obstacle: Obstacle | None = None
         self.is_off_limits = False  # in a trial, if it could not be copied
 
-    def _unshared(self) -> Source:
-        return Source(f"connection {self.number}", in_memory=True)
+    def _unshared(self) -> DatabaseName:
+        return DatabaseName(f"connection {self.number}", in_memory=True)
 
     def remember(self, method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if method.__name__ == "deserialize":
@@ -193,7 +193,7 @@ class Bystander(Watch):
 
     def stop_a_trial(self) -> None:
         if self.is_off_limits and self.obstacle:
-            self.probe.give_up(CannotRun(self.obstacle.reason, cause=self.obstacle.cause))
+            self.recorder.give_up(CannotRun(self.obstacle.reason, cause=self.obstacle.cause))
 
     def authorize(self, action: int, first: str | None, *rest: str | None) -> int:
         self.stop_a_trial()
@@ -205,7 +205,7 @@ class Bystander(Watch):
             self._note_pragma(str(first).lower(), rest[0])
         elif table := table_written(action, first, rest[1]):
             self.tables.add(table)
-            if (tables := self.probe.tables) is not None and self.scratch_of != other_threads.calls_begun:
+            if (tables := self.recorder.tables) is not None and self.scratch_of != other_threads.calls_begun:
                 tables.add(table)
         users = self.users_authorizer
         return users(action, first, *rest) if users else sqlite3.SQLITE_OK
@@ -252,11 +252,11 @@ class Bystander(Watch):
 
     def _look_after(self, method: str, connection: sqlite3.Connection, worker: str | None) -> None:
         if connection.total_changes != self.changes_before:
-            self.probe.writes += 1
+            self.recorder.writes += 1
             if worker:
-                self.probe.on_background_write(worker, frozenset(self.tables))
-            if self.probe.tables is None:
-                self.probe.on_other_write()
+                self.recorder.on_background_write(worker, frozenset(self.tables))
+            if self.recorder.tables is None:
+                self.recorder.on_other_write()
         self.changes_before = connection.total_changes
         # With autocommit=False the next transaction has begun already.
         has_ended = (
@@ -266,7 +266,7 @@ class Bystander(Watch):
             self.committed_changes, self.has_changed_the_schema = connection.total_changes, False
             self.open_savepoints = []
 
-    def add_image(self, images: dict[Source, bytes]) -> None:
+    def add_image(self, images: dict[DatabaseName, bytes]) -> None:
         """Here and not in a trial, where SQLite could act on the real file without its locks."""
         self.obstacle = None if self.driver is SQLITE3 else ANOTHER_DRIVERS
         if self.obstacle or (connection := self.connection()) is None:
@@ -274,7 +274,7 @@ class Bystander(Watch):
         has_written = connection.total_changes != self.committed_changes or self.has_changed_the_schema
         # Reading a file would take a lock that an idle transaction then keeps.
         needs_one = self.source.in_memory or (connection.in_transaction and has_written)
-        if not self.gatekeeper.lock.acquire(timeout=LOCK_WAIT):
+        if not self.real_lock.lock.acquire(timeout=LOCK_WAIT):
             self.obstacle = IN_USE
             return
         try:
@@ -287,7 +287,7 @@ class Bystander(Watch):
         except sqlite3.Error as error:
             self.obstacle = Obstacle(Cause.OTHER, f"its database could not be copied: {error}")
         finally:
-            self.gatekeeper.lock.release()
+            self.real_lock.lock.release()
 
     def _has_extras(self, connection: sqlite3.Connection) -> bool:
         has_attached = _last_number(connection, "PRAGMA database_list") > 1
@@ -309,8 +309,8 @@ def _remember_settings(module: ModuleType) -> dict[str, object]:
         @functools.wraps(native)
         def set_and_remember(connection: Any, *args: Any, **kwargs: Any) -> Any:
             result = method(connection, *args, **kwargs)
-            if isinstance(watch := connections.watch_of(connection), Bystander):
-                watch.remember(native, args, kwargs)
+            if isinstance(tracer := connections.tracer_of(connection), RealTracer):
+                tracer.remember(native, args, kwargs)
             return result
 
         return set_and_remember

@@ -18,33 +18,33 @@ from effectgate.snapshot.files import is_within
 from effectgate.snapshot.tables import quote
 from effectgate.watch.agent.real_connections import (
     SAVEPOINT,
-    Bystander,
     Obstacle,
-    Resident,
+    RealRecorder,
+    RealTracer,
     source_of,
     table_written,
 )
-from effectgate.watch.protocol import HIDDEN_COMMITS, Source
+from effectgate.watch.protocol import HIDDEN_COMMITS, DatabaseName
 from effectgate.worker.guards.audit import locate
 from effectgate.worker.sql import connections
 from effectgate.worker.sql.drivers import SQLITE3, Driver
-from effectgate.worker.sql.tracer import Watch
+from effectgate.worker.sql.tracer import Tracer
 
 CANNOT_MOVE = Obstacle(Cause.DRIVER, "this Python can't move a connection without closing the test's own")
 KEPT_ATTRIBUTES = ("row_factory", "text_factory", "isolation_level")
 
 
-def private_name(source: Source) -> str:
+def private_name(source: DatabaseName) -> str:
     """In a trial's folder. Reports show it if a call changes two databases."""
     whole = source.name if source.in_memory else os.path.realpath(source.name)
     short = "memory" if source.in_memory else os.path.basename(whole)[-60:]
     return f"{short}~{zlib.crc32(os.fsencode(whole)):08x}"
 
 
-class Moved(Watch):
+class TrialTracer(Tracer):
     """A trial's connection."""
 
-    probe: Resident
+    recorder: RealRecorder
     # The test had a transaction open. Here there is none, so its outermost savepoints commit for real.
     stands_for_a_transaction = False
     outermost: str | None = None  # savepoint
@@ -52,20 +52,20 @@ class Moved(Watch):
 
     def _note_action(self, action: int, first: str | None, *rest: str | None) -> None:
         super()._note_action(action, first, *rest)
-        if self.probe.tables is not None and (table := table_written(action, first, rest[1])):
-            self.probe.tables.add(table)
+        if self.recorder.tables is not None and (table := table_written(action, first, rest[1])):
+            self.recorder.tables.add(table)
 
     def _attach(self, name: str) -> None:
-        if (source := source_of(name)) and not _is_temporary(source, self.probe):
+        if (source := source_of(name)) and not _is_temporary(source, self.recorder):
             reason = "the call attaches a database, which a trial can't lead to a copy"
-            self.probe.give_up(CannotRun(reason, cause=Cause.TEMP_OR_ATTACH))
+            self.recorder.give_up(CannotRun(reason, cause=Cause.TEMP_OR_ATTACH))
 
     def _record(self, sql: str) -> Draft | None:
         statement = super()._record(sql)
         if statement and self.stands_for_a_transaction:
             found, word = SAVEPOINT.match(sql), verb(sql)
             if statement.writes and not statement.in_transaction:  # for real, this would not commit
-                self.probe.give_up(CannotRun(HIDDEN_COMMITS, cause=Cause.FIXTURE))
+                self.recorder.give_up(CannotRun(HIDDEN_COMMITS, cause=Cause.FIXTURE))
             if found and not statement.in_transaction:
                 self.outermost = found[2]
             self.is_rolled_back = word == "ROLLBACK" and bool(found) and found[2] == self.outermost  # type: ignore[index]
@@ -80,42 +80,42 @@ class Moved(Watch):
         return super().request(method, target, *args, **kwargs)
 
 
-class Mover:
-    def __init__(self, probe: Resident, fetch: Callable[[Source], None]) -> None:
-        self.probe, self.fetch = probe, fetch
-        self.open_privately = connections.opener_for(probe, Moved)
+class Redirector:
+    def __init__(self, recorder: RealRecorder, fetch: Callable[[DatabaseName], None]) -> None:
+        self.recorder, self.fetch = recorder, fetch
+        self.open_privately = connections.opener_for(recorder, TrialTracer)
         self.kept_alive: list[object] = []  # closing a real handle would delete the test's journal
 
     def move_all(self, set_free: Collection[object]) -> None:
         """`set_free` are connections whose transaction was only the test runner's, and is forgotten."""
-        self.probe.opener = self._open
-        for bystander in list(self.probe.bystanders.values()):
-            if (connection := bystander.connection()) is not None:
+        self.recorder.opener = self._open
+        for tracer in list(self.recorder.real_tracers.values()):
+            if (connection := tracer.connection()) is not None:
                 self.kept_alive.append(connection)
-                bystander.obstacle = bystander.obstacle or self._move(bystander, connection, set_free)
-                bystander.is_off_limits = True
+                tracer.obstacle = tracer.obstacle or self._move(tracer, connection, set_free)
+                tracer.is_off_limits = True
 
     def _open(
         self, driver: Driver, connection: Any, database: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Watch:
+    ) -> Tracer:
         if source := source_of(database):
             database = self._redirected(database, source)
         return self.open_privately(driver, connection, database, args, kwargs)
 
-    def _private(self, source: Source) -> str:
-        return os.path.join(self.probe.guard.folder, private_name(source))
+    def _private(self, source: DatabaseName) -> str:
+        return os.path.join(self.recorder.guard.folder, private_name(source))
 
-    def _redirected(self, database: Any, source: Source) -> Any:
+    def _redirected(self, database: Any, source: DatabaseName) -> Any:
         private = self._private(source)
         if not _exists(private):
-            if source.in_memory or _is_temporary(source, self.probe):
+            if source.in_memory or _is_temporary(source, self.recorder):
                 return database  # the call's own scratch paper
             if _exists(source.name):
                 self.fetch(source)
         location = locate(database)
         return files.uri(private, "mode=ro") if location.read_only or location.immutable else private
 
-    def _move(self, old: Bystander, connection: Any, set_free: Collection[object]) -> Obstacle | None:
+    def _move(self, old: RealTracer, connection: Any, set_free: Collection[object]) -> Obstacle | None:
         if not can_move():
             return CANNOT_MOVE
         was_in_a_transaction = connection.in_transaction and not any(connection is c for c in set_free)
@@ -137,9 +137,9 @@ class Mover:
         SQLITE3.Connection.set_authorizer(connection, None)
         SQLITE3.Connection.set_trace_callback(connection, None)
 
-        watch = self.open_privately(SQLITE3, connection, target, args, kwargs)
-        assert isinstance(watch, Moved)
-        vars(connection).update(own, _effectgate_watch=watch)  # a second __init__ empties it
+        tracer = self.open_privately(SQLITE3, connection, target, args, kwargs)
+        assert isinstance(tracer, TrialTracer)
+        vars(connection).update(own, _effectgate_tracer=tracer)  # a second __init__ empties it
         for setting in old.settings.values():
             setting(connection)
         execute = SQLITE3.Cursor(connection).execute
@@ -148,16 +148,16 @@ class Mover:
             execute(f"PRAGMA {name} = {quote(value)}").fetchall()
         for name, value in attributes.items():
             setattr(connection, name, value)
-        watch.stands_for_a_transaction = was_in_a_transaction
+        tracer.stands_for_a_transaction = was_in_a_transaction
         if was_in_a_transaction and old.open_savepoints:
-            watch.outermost = old.open_savepoints[-1]
-            execute(f"SAVEPOINT {watch.outermost}")
-        watch.users_trace, watch.users_authorizer = old.users_trace, old.users_authorizer
+            tracer.outermost = old.open_savepoints[-1]
+            execute(f"SAVEPOINT {tracer.outermost}")
+        tracer.users_trace, tracer.users_authorizer = old.users_trace, old.users_authorizer
         return None
 
 
-def _is_temporary(source: Source, probe: Resident) -> bool:
-    return is_within(os.path.realpath(source.name), probe.guard.temporary)
+def _is_temporary(source: DatabaseName, recorder: RealRecorder) -> bool:
+    return is_within(os.path.realpath(source.name), recorder.guard.temporary)
 
 
 def _exists(path: str) -> bool:

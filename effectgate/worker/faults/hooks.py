@@ -21,7 +21,7 @@ class Denial(NamedTuple):
     failure: Failure
 
 
-class Interference:
+class Hooks:
     """As it stands, this is the clean run."""
 
     fired = False
@@ -56,7 +56,7 @@ class Interference:
         """The call is over."""
 
 
-class Pauses(Interference):
+class Pauses(Hooks):
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
 
@@ -64,7 +64,7 @@ class Pauses(Interference):
         time.sleep(self.seconds)
 
 
-class Turns(Interference):
+class Turns(Hooks):
     """One caller of a race. `wait` hands the turn back, and returns the next one's length."""
 
     skips_busy_timeout = True

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from effectgate.model.program import Program
 from effectgate.model.statement import ENDINGS, Draft, Statement, verb
 from effectgate.worker.faults import interrupts, sleeps
-from effectgate.worker.faults.hooks import Denial, Failure, Interference
+from effectgate.worker.faults.hooks import Denial, Failure, Hooks
 from effectgate.worker.sql.drivers import SQLITE3, Driver
 
 if sys.platform != "win32":
@@ -26,7 +26,7 @@ class Reach(NamedTuple):
     die: Callable[[], None]
 
 
-class Injection(Interference):
+class Injection(Hooks):
     """A fault at work in one call. It sets `fired` when the call gets to its statement."""
 
     def __init__(self, fault: "Fault", reach: Reach) -> None:

@@ -10,28 +10,28 @@ from typing import Any, NamedTuple
 from effectgate.worker.guards.audit import WRITE_FLAGS
 from effectgate.worker.patch.functions import replace
 from effectgate.worker.patch.imports import replace_in
-from effectgate.worker.sql.recorder import Probe
+from effectgate.worker.sql.recorder import Recorder
 
 
-class Opener(NamedTuple):
+class GuardedOpener(NamedTuple):
     module: str
     name: str  # of a function, or a class's method
     lifted_by: str | None  # in the suite's "allow"
-    check: Callable[..., object]  # gets the probe, then the opener's own arguments
+    check: Callable[..., object]  # gets the recorder, then the opener's own arguments
 
 
-def install(probe: Probe) -> None:
-    in_force = [opener for opener in OPENERS if opener.lifted_by not in probe.guard.allow]
+def install(recorder: Recorder) -> None:
+    in_force = [opener for opener in OPENERS if opener.lifted_by not in recorder.guard.allow]
     for module in dict.fromkeys(opener.module for opener in in_force):
-        replace_in(module, functools.partial(_guarded, probe, [o for o in in_force if o.module == module]))
+        replace_in(module, functools.partial(_guarded, recorder, [o for o in in_force if o.module == module]))
 
 
-def _guarded(probe: Probe, openers: list[Opener], module: ModuleType) -> dict[str, object]:
+def _guarded(recorder: Recorder, openers: list[GuardedOpener], module: ModuleType) -> dict[str, object]:
     replacements: dict[str, object] = {}
     for opener in openers:
         name, _, method = opener.name.partition(".")
         original: Any = replacements.get(name) or getattr(module, name)
-        check = functools.partial(opener.check, probe)
+        check = functools.partial(opener.check, recorder)
         if method and type(getattr(held := getattr(original, method), "__func__", held)) is FunctionType:
             replace(original, method, functools.partial(_checked, check=check))
         elif method:  # a class that is written in C can't be changed
@@ -75,58 +75,60 @@ def _stand_in_for(real: type) -> type:
     return stand_in
 
 
-def _apsw(probe: Probe, /, *args: Any, **kwargs: Any) -> None:
-    probe.unwatched.opening_apsw(*args, **kwargs)
+def _apsw(recorder: Recorder, /, *args: Any, **kwargs: Any) -> None:
+    recorder.other_drivers.opening_apsw(*args, **kwargs)
 
 
 def _opens_a_database(driver: str) -> Callable[..., object]:
-    return lambda probe, /, database, *_, **__: probe.unwatched.opening(driver, database)
+    return lambda recorder, /, database, *_, **__: recorder.other_drivers.opening(driver, database)
 
 
-def _dbm(probe: Probe, path: Any, flag: str = "r", *_: object) -> None:
+def _dbm(recorder: Recorder, path: Any, flag: str = "r", *_: object) -> None:
     if not flag.startswith("r"):
-        probe.guard.file(path)
+        recorder.guard.file(path)
 
 
-def _new_file(probe: Probe, /, path: Any, *_: object, dir_fd: int | None = None, **__: object) -> None:
-    probe.guard.file(path, dir_fd)
+def _new_file(recorder: Recorder, /, path: Any, *_: object, dir_fd: int | None = None, **__: object) -> None:
+    recorder.guard.file(path, dir_fd)
 
 
-def _open(probe: Probe, /, path: Any, flags: int, mode: int = 0, *, dir_fd: int | None = None) -> None:
+def _open(recorder: Recorder, /, path: Any, flags: int, mode: int = 0, *, dir_fd: int | None = None) -> None:
     if dir_fd is not None and flags & WRITE_FLAGS:  # this has an audit event, which leaves dir_fd out
-        probe.guard.file(path, dir_fd)
+        recorder.guard.file(path, dir_fd)
 
 
-def _fork_exec(probe: Probe, command: list[Any], *_: object) -> None:
-    probe.guard.process(os.fsdecode(command[0]))
+def _fork_exec(recorder: Recorder, command: list[Any], *_: object) -> None:
+    recorder.guard.process(os.fsdecode(command[0]))
 
 
 def _connects(to: str) -> Callable[..., None]:
     """The arguments are not shown, since they may hold a password."""
-    return lambda probe, /, *_, **__: probe.guard.network(f"connect or send to {to}")
+    return lambda recorder, /, *_, **__: recorder.guard.network(f"connect or send to {to}")
 
 
 POSTGRESQL, MYSQL, ANY_SERVER = map(_connects, ("PostgreSQL", "MySQL", "a server, through asyncio"))
 OPENERS = (
-    Opener("apsw", "Connection.__init__", None, _apsw),
-    Opener("cysqlite._cysqlite", "connect", None, _opens_a_database("cysqlite")),
-    Opener("libsql.libsql", "connect", None, _opens_a_database("libsql")),
-    Opener("_dbm", "open", "files", _dbm),
-    Opener("_gdbm", "open", "files", _dbm),
-    Opener("posix", "mkfifo", "files", _new_file),
-    Opener("posix", "mknod", "files", _new_file),
-    Opener("posix", "open", "files", _open),
-    Opener("_posixsubprocess", "fork_exec", "subprocess", _fork_exec),  # multiprocessing calls it directly
-    Opener("psycopg.connection", "Connection.connect", "network", POSTGRESQL),
-    Opener("psycopg.connection_async", "AsyncConnection.connect", "network", POSTGRESQL),
-    Opener("psycopg.pq", "PGconn.connect", "network", POSTGRESQL),
-    Opener("psycopg.pq", "PGconn.connect_start", "network", POSTGRESQL),
-    Opener("psycopg.pq", "PGconn.ping", "network", POSTGRESQL),
-    Opener("psycopg2._psycopg", "_connect", "network", POSTGRESQL),
-    Opener("psycopg2._psycopg", "connection.__init__", "network", POSTGRESQL),
-    Opener("MySQLdb._mysql", "connect", "network", MYSQL),
-    Opener("MySQLdb._mysql", "connection.__init__", "network", MYSQL),
-    Opener("asyncio.windows_events", "IocpProactor.connect", "network", ANY_SERVER),
-    Opener("asyncio.windows_events", "IocpProactor.connect_pipe", "network", ANY_SERVER),
-    Opener("asyncio.windows_events", "IocpProactor.sendto", "network", ANY_SERVER),
+    GuardedOpener("apsw", "Connection.__init__", None, _apsw),
+    GuardedOpener("cysqlite._cysqlite", "connect", None, _opens_a_database("cysqlite")),
+    GuardedOpener("libsql.libsql", "connect", None, _opens_a_database("libsql")),
+    GuardedOpener("_dbm", "open", "files", _dbm),
+    GuardedOpener("_gdbm", "open", "files", _dbm),
+    GuardedOpener("posix", "mkfifo", "files", _new_file),
+    GuardedOpener("posix", "mknod", "files", _new_file),
+    GuardedOpener("posix", "open", "files", _open),
+    GuardedOpener(
+        "_posixsubprocess", "fork_exec", "subprocess", _fork_exec
+    ),  # multiprocessing calls it directly
+    GuardedOpener("psycopg.connection", "Connection.connect", "network", POSTGRESQL),
+    GuardedOpener("psycopg.connection_async", "AsyncConnection.connect", "network", POSTGRESQL),
+    GuardedOpener("psycopg.pq", "PGconn.connect", "network", POSTGRESQL),
+    GuardedOpener("psycopg.pq", "PGconn.connect_start", "network", POSTGRESQL),
+    GuardedOpener("psycopg.pq", "PGconn.ping", "network", POSTGRESQL),
+    GuardedOpener("psycopg2._psycopg", "_connect", "network", POSTGRESQL),
+    GuardedOpener("psycopg2._psycopg", "connection.__init__", "network", POSTGRESQL),
+    GuardedOpener("MySQLdb._mysql", "connect", "network", MYSQL),
+    GuardedOpener("MySQLdb._mysql", "connection.__init__", "network", MYSQL),
+    GuardedOpener("asyncio.windows_events", "IocpProactor.connect", "network", ANY_SERVER),
+    GuardedOpener("asyncio.windows_events", "IocpProactor.connect_pipe", "network", ANY_SERVER),
+    GuardedOpener("asyncio.windows_events", "IocpProactor.sendto", "network", ANY_SERVER),
 )

@@ -9,7 +9,7 @@ from typing import Any
 from effectgate.worker.guards.audit import Guard
 
 
-class Unwatched:
+class OtherDrivers:
     def __init__(self, guard: Guard) -> None:
         self.guard = guard
         self.driver: str | None = None  # one that has opened a database of the state

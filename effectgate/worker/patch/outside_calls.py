@@ -14,7 +14,7 @@ from effectgate.model.errors import CannotRun
 from effectgate.worker.loader import Loader
 from effectgate.worker.patch.functions import replace
 from effectgate.worker.patch.imports import replace_in
-from effectgate.worker.sql.recorder import Probe
+from effectgate.worker.sql.recorder import Recorder
 
 MAX_WORDED_DEPTH = 4
 
@@ -28,8 +28,8 @@ class Fields(dict[str, Json]):
 
 
 class Outside:
-    def __init__(self, replies: Mapping[str, Json], probe: Probe, loader: Loader) -> None:
-        self.replies, self.probe, self.loader = replies, probe, loader
+    def __init__(self, replies: Mapping[str, Json], recorder: Recorder, loader: Loader) -> None:
+        self.replies, self.recorder, self.loader = replies, recorder, loader
         self.stand_ins: dict[str, object] = {}
 
     def install(self) -> None:
@@ -81,11 +81,13 @@ class Outside:
         return awaited if is_async else called
 
     def _call(self, name: str, arguments: object) -> Json:
-        if self.probe.recording:
-            with self.probe.interfering() as interference:
-                call = self.probe.record(f"{name}(...)", self.probe.in_transaction(), None, outside=name)
+        if self.recorder.recording:
+            with self.recorder.using_hooks() as hooks:
+                call = self.recorder.record(
+                    f"{name}(...)", self.recorder.in_transaction(), None, outside=name
+                )
                 call.wording = hash(_worded(arguments))
-            interference.calling_out(call)
+            hooks.calling_out(call)
         return json.loads(json.dumps(self.replies[name]), object_hook=Fields)
 
 

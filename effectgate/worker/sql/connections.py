@@ -1,4 +1,4 @@
-"""What the user's code gets for a driver's classes. They tell the probe what SQLite does not: the errors."""
+"""Subclasses of a driver's Connection and Cursor. They report errors, which SQLite's callbacks don't."""
 
 import functools
 import sys
@@ -9,45 +9,45 @@ from typing import Any
 from effectgate.model.state import SCHEMA_TABLE
 from effectgate.worker.patch.imports import replace_in
 from effectgate.worker.sql.drivers import SQLITE3, Driver
-from effectgate.worker.sql.recorder import Probe
-from effectgate.worker.sql.tracer import Watch
+from effectgate.worker.sql.recorder import Recorder
+from effectgate.worker.sql.tracer import Tracer
 
 # Python's own, and the copies of it that bring another build of SQLite.
 DRIVERS = ("_sqlite3", "pysqlite3._sqlite3", "sqlean._sqlite3", "sqlcipher3._sqlite3")
 
 
 # It gets the driver, a new connection, and the arguments to open that with.
-Opener = Callable[[Driver, Any, Any, tuple[Any, ...], dict[str, Any]], Watch]
+Opener = Callable[[Driver, Any, Any, tuple[Any, ...], dict[str, Any]], Tracer]
 
 
 def install(opener: Opener) -> None:
     for name in DRIVERS:
-        replace_in(name, lambda module: _watched(opener, module))
+        replace_in(name, lambda module: _traced(opener, module))
 
 
-def opener_for(probe: Probe, kind: type[Watch] = Watch) -> Opener:
+def opener_for(recorder: Recorder, kind: type[Tracer] = Tracer) -> Opener:
     def opener(
         driver: Driver, connection: Any, database: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Watch:
-        path = probe.guard.database(database)  # first, since a drop-in raises no audit event
-        driver.keep_temporary_files_in(probe.guard.temporary)
+    ) -> Tracer:
+        path = recorder.guard.database(database)  # first, since a drop-in raises no audit event
+        driver.keep_temporary_files_in(recorder.guard.temporary)
         driver.Connection.__init__(connection, database, *args, **kwargs)
-        return kind(probe, driver, connection, path)
+        return kind(recorder, driver, connection, path)
 
     return opener
 
 
-def is_watched(target: object) -> bool:
-    return hasattr(type(target), "_effectgate_watch")
+def is_traced(target: object) -> bool:
+    return hasattr(type(target), "_effectgate_tracer")
 
 
-def watch_of(target: Any) -> Watch:
+def tracer_of(target: Any) -> Tracer:
     """For a connection, or one of its cursors."""
-    watch: Watch = (target if is_watched(target) else target.connection)._effectgate_watch
-    return watch
+    tracer: Tracer = (target if is_traced(target) else target.connection)._effectgate_tracer
+    return tracer
 
 
-def _watched(opener: Opener, module: ModuleType) -> dict[str, object]:
+def _traced(opener: Opener, module: ModuleType) -> dict[str, object]:
     """The classes are replaced too, so that a user's subclass lies above ours."""
     native = SQLITE3 if module.connect is SQLITE3.connect else Driver(module)
 
@@ -71,10 +71,10 @@ def _watched(opener: Opener, module: ModuleType) -> dict[str, object]:
         return execute
 
     class Connection(native.Connection):  # type: ignore[misc, name-defined]
-        _effectgate_watch: Watch | None = None
+        _effectgate_tracer: Tracer | None = None
 
         def __init__(self, database: Any, *args: Any, **kwargs: Any) -> None:
-            self._effectgate_watch = opener(native, self, database, args, kwargs)
+            self._effectgate_tracer = opener(native, self, database, args, kwargs)
 
         execute = on_new_cursor("execute")
         executemany = on_new_cursor("executemany")
@@ -86,26 +86,26 @@ def _watched(opener: Opener, module: ModuleType) -> dict[str, object]:
         def close(self) -> None:
             # With autocommit=False this runs a ROLLBACK, and SQL from that trace would crash Python.
             _unseen(native.Connection.close)(self)
-            watch_of(self).pending = frozenset()
+            tracer_of(self).pending = frozenset()
 
         def cursor(self, factory: Any = Cursor) -> Any:
             return super().cursor(factory)
 
         def set_trace_callback(self, trace_callback: Any) -> None:
-            watch_of(self).users_trace = trace_callback
+            tracer_of(self).users_trace = trace_callback
 
         def set_authorizer(self, authorizer_callback: Any) -> None:
-            watch_of(self).users_authorizer = authorizer_callback
-            super().set_authorizer(watch_of(self).authorize)  # to expire what the last one let by
+            tracer_of(self).users_authorizer = authorizer_callback
+            super().set_authorizer(tracer_of(self).authorize)  # to expire what the last one let by
 
         def backup(self, target: Any, **options: Any) -> None:
             # No statement shows this write, so it counts as one. It waits out any lock by itself.
-            watch = watch_of(target)
-            watch.tables, watch.authorizations = {SCHEMA_TABLE}, 0
-            watch.begin("backup()")
-            watch.probe.interference.lift()
+            tracer = tracer_of(target)
+            tracer.tables, tracer.authorizations = {SCHEMA_TABLE}, 0
+            tracer.begin("backup()")
+            tracer.recorder.hooks.lift()
             super().backup(target, **options)
-            watch.finish()
+            tracer.finish()
 
     for name, wrap in WRAPPED_IF_PRESENT.items():
         if hasattr(native.Connection, name):
@@ -128,12 +128,12 @@ def _watched(opener: Opener, module: ModuleType) -> dict[str, object]:
 
 
 def _requesting(method: Callable[..., Any]) -> Any:
-    return lambda self, *args, **kwargs: watch_of(self).request(method, self, *args, **kwargs)
+    return lambda self, *args, **kwargs: tracer_of(self).request(method, self, *args, **kwargs)
 
 
 def _unseen(method: Callable[..., Any]) -> Any:
     def run(self: Any, *args: Any, **kwargs: Any) -> Any:
-        with watch_of(self).lock, watch_of(self).unseen():
+        with tracer_of(self).lock, tracer_of(self).unseen():
             return method(self, *args, **kwargs)
 
     return run
@@ -141,14 +141,14 @@ def _unseen(method: Callable[..., Any]) -> Any:
 
 def _fetching(method: Callable[..., Any]) -> Any:
     def fetch(self: Any, *args: Any, **kwargs: Any) -> Any:
-        watch = watch_of(self)
-        with watch.lock:
+        tracer = tracer_of(self)
+        with tracer.lock:
             try:
-                return watch.in_sqlite(method, self, *args, **kwargs)
-            except watch.driver.DatabaseError as error:
-                with watch.probe.interfering():
-                    if watch.is_news(error):
-                        watch.fail(error, -1)
+                return tracer.in_sqlite(method, self, *args, **kwargs)
+            except tracer.driver.DatabaseError as error:
+                with tracer.recorder.using_hooks():
+                    if tracer.is_news(error):
+                        tracer.fail(error, -1)
                 raise
 
     return fetch
@@ -156,10 +156,10 @@ def _fetching(method: Callable[..., Any]) -> Any:
 
 def _opening_a_blob(method: Callable[..., Any]) -> Any:
     def blobopen(self: Any, table: str, *args: Any, **options: Any) -> Any:
-        watch = watch_of(self)
-        watch.tables, watch.authorizations = (set() if options.get("readonly") else {table}, 0)
-        watch.begin(f"blobopen({table!r})")
-        with watch.unseen():
+        tracer = tracer_of(self)
+        tracer.tables, tracer.authorizations = (set() if options.get("readonly") else {table}, 0)
+        tracer.begin(f"blobopen({table!r})")
+        with tracer.unseen():
             return method(self, table, *args, **options)
 
     return _requesting(blobopen)

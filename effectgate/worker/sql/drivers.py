@@ -1,4 +1,4 @@
-"""Each driver as it was before the probe replaced its classes, for connections that no trial may see."""
+"""Each driver as it was before the recorder replaced its classes, for connections that no trial may see."""
 
 import os
 import sqlite3

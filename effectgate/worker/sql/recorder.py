@@ -12,14 +12,14 @@ from typing import NoReturn, Protocol
 from effectgate.model.errors import CannotRun, own_fault
 from effectgate.model.statement import Draft, Place
 from effectgate.snapshot.files import is_within, relative
-from effectgate.worker.faults.hooks import Interference
+from effectgate.worker.faults.hooks import Hooks
 from effectgate.worker.guards.audit import Guard
-from effectgate.worker.guards.other_drivers import Unwatched
+from effectgate.worker.guards.other_drivers import OtherDrivers
 from effectgate.worker.sql.drivers import Driver
 from effectgate.worker.sql.log import Log
 
 
-class Watched(Protocol):
+class Traced(Protocol):
     """A connection, as its `tracing.Watch` knows it."""
 
     durable: bool
@@ -35,32 +35,32 @@ class Watched(Protocol):
 GiveUp = Callable[[CannotRun], NoReturn]
 
 
-class Probe:
+class Recorder:
     thaws = True  # what was made before the fork may be collected too
 
     def __init__(self, guard: Guard, where: Callable[[], Place], give_up: GiveUp) -> None:
-        self.unwatched = Unwatched(guard)
+        self.other_drivers = OtherDrivers(guard)
         self.start_over(guard, where, give_up)
 
     def start_over(self, guard: Guard, where: Callable[[], Place], give_up: GiveUp) -> None:
-        self.guard = self.unwatched.guard = guard
+        self.guard = self.other_drivers.guard = guard
         self.where, self.give_up = where, give_up
-        self.watches: list[Watched] = []
+        self.tracers: list[Traced] = []
         self.databases: dict[tuple[Driver, str], None] = {}  # in the order they were opened
-        self.interference = Interference()
+        self.hooks = Hooks()
         self.recording = self.looks_for_interrupts = False
         self.log = Log()
         self.lock = threading.RLock()
         guard.on_file_change = self.record_file_change
 
     def has_connection(self) -> bool:
-        is_watching = any(watch.connection() is not None for watch in self.watches)
-        return is_watching or bool(self.unwatched.in_transaction())
+        is_watching = any(tracer.connection() is not None for tracer in self.tracers)
+        return is_watching or bool(self.other_drivers.in_transaction())
 
     def open_transactions(self) -> list[Draft | None]:
         """For each one that is left open, the statement that began it, if that was seen."""
-        watched = [watch.opened_by for watch in self.watches if watch.is_left_open()]
-        return watched + [None for is_open in self.unwatched.in_transaction() if is_open]
+        watched = [tracer.opened_by for tracer in self.tracers if tracer.is_left_open()]
+        return watched + [None for is_open in self.other_drivers.in_transaction() if is_open]
 
     def lasting_transactions(self) -> list[Draft | None]:
         if not self.open_transactions():
@@ -71,17 +71,19 @@ class Probe:
         return self.open_transactions()
 
     def has_dropped_a_transaction(self) -> bool:
-        return any(watch.durable and watch.pending and watch.reference() is None for watch in self.watches)
+        return any(
+            tracer.durable and tracer.pending and tracer.reference() is None for tracer in self.tracers
+        )
 
-    def start(self, interference: Interference) -> None:
-        self.interference, self.recording = interference, True
+    def start(self, hooks: Hooks) -> None:
+        self.hooks, self.recording = hooks, True
 
     def stop(self) -> None:
         self.recording = False
-        for watch in self.watches:
-            watch.finish()  # such as the COMMIT that setting isolation_level runs
-        self.interference.lift()
-        self.interference = Interference()
+        for tracer in self.tracers:
+            tracer.finish()  # such as the COMMIT that setting isolation_level runs
+        self.hooks.lift()
+        self.hooks = Hooks()
 
     @contextmanager
     def recording_into(self, aside: Log) -> Iterator[None]:
@@ -94,15 +96,15 @@ class Probe:
                 self.log = own
 
     @contextmanager
-    def interfering(self) -> Iterator[Interference]:
+    def using_hooks(self) -> Iterator[Hooks]:
         """SQLite would swallow an exception in our callbacks, and a trial that saw nothing would pass."""
         try:
-            yield self.interference
+            yield self.hooks
         except Exception as error:
             self.give_up(own_fault(error))
 
     def in_transaction(self) -> bool:
-        connections = [watch.connection() for watch in self.watches if watch.durable]
+        connections = [tracer.connection() for tracer in self.tracers if tracer.durable]
         return any(connection is not None and connection.in_transaction for connection in connections)
 
     def record_file_change(self, path: str) -> None:
@@ -113,6 +115,6 @@ class Probe:
         with self.lock:
             statement = self.log.draft(sql, in_transaction, batch, self.where)
             statement.outside = outside
-            self.interference.starting(statement)
+            self.hooks.starting(statement)
             self.log.add(statement)
         return statement

@@ -26,12 +26,12 @@ from effectgate.model.statement import (
     verb,
 )
 from effectgate.worker.faults import interrupts, sleeps
-from effectgate.worker.faults.hooks import Failure, Interference
+from effectgate.worker.faults.hooks import Failure, Hooks
 from effectgate.worker.guards.audit import Guard
 from effectgate.worker.sql import disk_space
 from effectgate.worker.sql.drivers import SQLITE3, Driver
 from effectgate.worker.sql.large_values import LargeValues
-from effectgate.worker.sql.recorder import Probe
+from effectgate.worker.sql.recorder import Recorder
 
 WRITES = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
 BOUNDARIES = (sqlite3.SQLITE_TRANSACTION, sqlite3.SQLITE_SAVEPOINT)
@@ -39,13 +39,13 @@ BOUNDARIES = (sqlite3.SQLITE_TRANSACTION, sqlite3.SQLITE_SAVEPOINT)
 UNCOUNTED_WRITES = re.compile(r"(?is)^blobopen|^backup|\bRETURNING\b")
 
 
-class Watch:
-    """What the probe knows of one connection. A connection that the code drops must still die."""
+class Tracer:
+    """What the recorder knows of one connection. A connection that the code drops must still die."""
 
     def __init__(
-        self, probe: Probe, driver: Driver, connection: sqlite3.Connection, path: str | None
+        self, recorder: Recorder, driver: Driver, connection: sqlite3.Connection, path: str | None
     ) -> None:
-        self.probe, self.driver, self.reference = probe, driver, weakref.ref(connection)
+        self.recorder, self.driver, self.reference = recorder, driver, weakref.ref(connection)
         # Two threads on one connection would deadlock between SQLite's mutex and the GIL.
         self.lock: AbstractContextManager[object] = threading.RLock()
         self.users_trace: Callable[[str], object] | None = None
@@ -72,7 +72,7 @@ class Watch:
         self._note_database(path)
         driver.Connection.set_authorizer(connection, self.authorize)
         driver.Connection.set_trace_callback(connection, self._trace)
-        self.probe.watches.append(self)
+        self.recorder.tracers.append(self)
 
     def connection(self) -> sqlite3.Connection | None:
         """The connection, unless it is closed or gone."""
@@ -90,7 +90,7 @@ class Watch:
             return True
         # The lock tells a real write from a CREATE ... IF NOT EXISTS that had nothing to do.
         return bool(self.pending) and any(
-            driver.is_write_locked(path) for driver, path in self.probe.databases
+            driver.is_write_locked(path) for driver, path in self.recorder.databases
         )
 
     @contextmanager
@@ -104,21 +104,21 @@ class Watch:
 
     def _attach(self, name: str) -> None:
         self.has_attached = True
-        self._note_database(self.probe.guard.database(name))
+        self._note_database(self.recorder.guard.database(name))
 
     def _note_database(self, path: str | None) -> None:
         """None stands for one that is no part of the state."""
         if path:
             self.durable = True
-            self.probe.databases[self.driver, path] = None
+            self.recorder.databases[self.driver, path] = None
 
     def authorize(self, action: int, first: str | None, *rest: str | None) -> int:
         if self.quiet:
             return sqlite3.SQLITE_OK
-        with self.probe.interfering() as interference:
+        with self.recorder.using_hooks() as hooks:
             self._note_action(action, first, *rest)
             ends = action in BOUNDARIES and first != "BEGIN"
-            if denial := interference.denial(self.probe.log.count + 1, self.authorizations, ends):
+            if denial := hooks.denial(self.recorder.log.count + 1, self.authorizations, ends):
                 statement = self._record(denial.sql)
                 self.denied = (statement, denial.failure) if statement else None
                 return sqlite3.SQLITE_DENY
@@ -140,7 +140,7 @@ class Watch:
     def _trace(self, sql: str) -> None:
         if self.quiet:
             return
-        with self.probe.interfering():
+        with self.recorder.using_hooks():
             # A trigger repeats the outer SQL, and a statement inside another arrives as a comment.
             is_new = self.compiled or not (sql == self.last_sql or self.large.were_bound)
             self.compiled = False
@@ -149,13 +149,13 @@ class Watch:
                 if word != "BEGIN":
                     self.large.restore()
                 if word == "ATTACH":
-                    self._attach(_attached_name(sql, self.probe.guard))
+                    self._attach(_attached_name(sql, self.recorder.guard))
                 self.begin(sql)
         if self.users_trace:
             self.users_trace(sql)
 
     def begin(self, sql: str) -> None:
-        with self.probe.interfering():
+        with self.recorder.using_hooks():
             if self._record(sql):
                 self.skip_busy_timeout()
                 self._expire_statements()
@@ -173,11 +173,11 @@ class Watch:
         authorizations, tables, reads = self.authorizations, self.tables, self.reads
         self.authorizations, self.tables, self.reads = 0, set(), set()
         self.autocommit = getattr(connection, "autocommit", None)
-        if connection is None or not self.probe.recording:
+        if connection is None or not self.recorder.recording:
             return None
         word = verb(sql)
         # A virtual table may run reads of its own before the first row.
-        statement = self.probe.record(sql, connection.in_transaction, self.batch and (self.batch, word))
+        statement = self.recorder.record(sql, connection.in_transaction, self.batch and (self.batch, word))
         # With autocommit=False, BEGIN is the second half of commit(), and can't really fail.
         if not (word == "BEGIN" and self.autocommit is False):
             statement.authorizations = authorizations
@@ -185,7 +185,7 @@ class Watch:
         statement.touches_database = not (reads_no_table or STAYS_IN_THE_CONNECTION.match(sql))
         statement.on_disk, statement.reads = self.durable, frozenset(reads)
         self.has_the_write_lock &= statement.in_transaction
-        is_alone = self.durable and not self.has_attached and len(self.probe.databases) == 1
+        is_alone = self.durable and not self.has_attached and len(self.recorder.databases) == 1
         statement.has_the_write_lock = self.has_the_write_lock and is_alone
         if word == "BEGIN":  # Python compiles a write before its implicit BEGIN
             self.tables = tables
@@ -199,14 +199,14 @@ class Watch:
         if not statement.in_transaction:
             self.opened_by = statement
         if self.is_interruptible and not self.started:
-            statement.can_be_interrupted = not interrupts.is_a_rollback(self.probe.log.drafts)
+            statement.can_be_interrupted = not interrupts.is_a_rollback(self.recorder.log.drafts)
         self.started[1:] = [statement]
         self.running, self.changes_before = statement, connection.total_changes
         return statement
 
     def skip_busy_timeout(self) -> None:
         # Each time, since the code may set a timeout of its own at any point.
-        if self.probe.interference.skips_busy_timeout and (connection := self.connection()):
+        if self.recorder.hooks.skips_busy_timeout and (connection := self.connection()):
             with self.unseen(), suppress(self.driver.Error):
                 self.driver.Cursor(connection).execute("PRAGMA busy_timeout = 0").fetchall()
 
@@ -247,20 +247,20 @@ class Watch:
         with self.lock:
             self.started, self.last_sql, self.compiled, self.denied = [], "", False, None
             self.tables, self.reads = set(), set()  # they may hold what a virtual table ran for the last one
-            with self.probe.interfering() as interference:
-                interference.moving_on()
+            with self.recorder.using_hooks() as hooks:
+                hooks.moving_on()
             self.skip_busy_timeout()
-            if self.probe.looks_for_interrupts and self.probe.recording:
+            if self.recorder.looks_for_interrupts and self.recorder.recording:
                 self._ask(name)
             outer, self.batch = self.batch, object() if name == "executemany" else None
             try:
-                if self.has_cached and self.probe.recording:
+                if self.has_cached and self.recorder.recording:
                     self._expire_statements()
                 if name == "executemany" and len(args) == 2 and type(args[1]) not in (list, tuple):
-                    args = args[0], _drawn_outside_sqlite(iter(args[1]), self.probe.interference)
+                    args = args[0], _drawn_outside_sqlite(iter(args[1]), self.recorder.hooks)
                 return self.in_sqlite(method, target, *self._bound(name, args), **kwargs)
             except self.driver.DatabaseError as error:
-                with self.probe.interfering():
+                with self.recorder.using_hooks():
                     if self.is_news(error):
                         if not self.denied and (self.compiled or not self.started):  # it was never traced
                             self.begin(args[0] if name.startswith("execute") and args else name)
@@ -271,38 +271,38 @@ class Watch:
                 self.batch = outer  # what feeds an executemany may run statements too
                 self.large.restore()
                 self.large.were_bound = self.is_interruptible = False
-                with self.probe.interfering():
+                with self.recorder.using_hooks():
                     self.finish()
 
     def in_sqlite(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        interference = self.probe.interference
-        interference.entering_sqlite()
+        hooks = self.recorder.hooks
+        hooks.entering_sqlite()
         try:
             return method(*args, **kwargs)
         finally:
-            interference.leaving_sqlite()
+            hooks.leaving_sqlite()
 
     def _ask(self, method: str) -> None:
         """An interrupt is raised here, since the trace callback would swallow it."""
-        with self.probe.interfering() as interference:
+        with self.recorder.using_hooks() as hooks:
             connection = self.connection()
             can_arrive = connection is not None and interrupts.can_arrive(method, connection.in_transaction)
         if can_arrive:
-            interference.asking(self.probe.log.count + 1)
+            hooks.asking(self.recorder.log.count + 1)
         self.is_interruptible = can_arrive
 
     def _bound(self, method: str, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """The same arguments. Only the expiry tells a trigger's trace from one that lacks its values."""
-        can_hide = self.driver is SQLITE3 and SQLITE3.can_expire_statements and self.probe.recording
+        can_hide = self.driver is SQLITE3 and SQLITE3.can_expire_statements and self.recorder.recording
         if not can_hide or self.users_trace or len(args) != 2:
             return args
         binding = functools.partial(self.large.binding, self.reference())
         return args[0], map(binding, args[1]) if method == "executemany" else binding(args[1])
 
     def fail(self, error: sqlite3.Error, which: int) -> None:
-        if disk_space.sqlite_ran_out(error, self.probe.interference.fired, self._max_pages):
-            self.probe.give_up(no_room(f"SQLite says: {error}"))
-        if not self.started or not self.probe.recording:
+        if disk_space.sqlite_ran_out(error, self.recorder.hooks.fired, self._max_pages):
+            self.recorder.give_up(no_room(f"SQLite says: {error}"))
+        if not self.started or not self.recorder.recording:
             return
         statement = self.started[which]
         if self.denied:
@@ -311,7 +311,7 @@ class Watch:
             self._imitate(failure, error)
         statement.error, statement.commits = f"{type(error).__name__}: {error}", frozenset()
         if isinstance(error, self.driver.OperationalError):
-            self.probe.interference.failed(statement)
+            self.recorder.hooks.failed(statement)
         if statement.under_fault:
             sleeps.skip_next()
         if self.rows_after_error:
@@ -336,16 +336,16 @@ class Watch:
         return not noted
 
 
-def _drawn_outside_sqlite(rows: Iterator[Any], interference: Interference) -> Iterator[Any]:
+def _drawn_outside_sqlite(rows: Iterator[Any], hooks: Hooks) -> Iterator[Any]:
     """A generator that feeds an executemany is the user's code, and may write files."""
     while True:
-        interference.leaving_sqlite()
+        hooks.leaving_sqlite()
         try:
             row = next(rows)
         except StopIteration:
             return
         finally:
-            interference.entering_sqlite()
+            hooks.entering_sqlite()
         yield row
 
 
