@@ -7,7 +7,8 @@ from unittest import mock
 
 from support import ATOMIC, KIT, SCHEMA, TORN, ProjectTest, findings, linux_only
 
-from effectgate.worker.faults.injections import KINDS
+from effectgate.model.faults import KINDS
+from effectgate.worker.faults.injections import lacking
 
 AUTOCOMMIT = {"isolation_level": None}
 needs_312 = unittest.skipIf(sys.version_info < (3, 12), "autocommit came with Python 3.12")
@@ -236,8 +237,8 @@ class KindsTest(ProjectTest):
         shop = KIT / "examples" / "shop"
         arguments = ["--suite", shop / "suite.json", "--cases", "in-stock", "--json"]
         arguments += ["--implementation", shop / "shop.py:place_order_in_two_steps"]
-        for kind in [kind for kind in KINDS if not kind.lacking() and not kind.key]:
-            with self.subTest(kind.name), mock.patch("effectgate.gates.sweep.KINDS", [kind]):
+        for kind in [kind for kind in KINDS if not lacking(kind) and not kind.key]:
+            with self.subTest(kind.name), mock.patch("effectgate.suite.reader.KINDS", [kind]):
                 (finding,) = findings(json.loads(self.command(*arguments).stdout))
                 self.assertEqual((finding["verdict"], finding["faults"]), ("torn", [kind.column]))
                 self.assertRegex(finding["trial"], f"^in-stock/{kind.name}(-held)?/")
@@ -246,10 +247,13 @@ class KindsTest(ProjectTest):
         """Added as docs/design.md says, and then left as the only one."""
         self.copy_tool()
         self.project(TORN)
-        with open(self.folder / "effectgate" / "worker" / "faults.py", "a", encoding="utf-8") as file:
-            file.write(
-                f"class New(Disk):\n def apply(self): return {apply}\nKINDS = (Kind('new', 'own', New),)"
-            )
+        for name, code in {
+            "model/faults.py": "KINDS = (Kind('new', 'own', can_be_held=True),)",
+            "worker/faults/injections.py": f"class New(Disk):\n def apply(self): return {apply}\n"
+            "INJECTIONS['new'] = New",
+        }.items():
+            with open(self.folder / "effectgate" / name, "a", encoding="utf-8") as file:
+                file.write(code)
         return self.python("-m", "effectgate", "run", "--suite", "suite.json")
 
     @linux_only

@@ -59,7 +59,7 @@ class ExecutemanyTest(ProjectTest):
             with self.subTest(code):
                 self.project(code)
                 cut = self.report(1)
-                with mock.patch("effectgate.worker.faults.injections.Kind.aims_at", every_row):
+                with mock.patch("effectgate.model.faults.Kind.aims_at", every_row):
                     full = self.report(1)
                 self.assertLess(cut["trials"], full["trials"])
                 self.assertEqual(entries(cut), entries(full))
@@ -116,7 +116,7 @@ def act(db):
     work(db, heavy)
 {TORN.replace("act(db)", "work(db, heavy)")}"""
         self.project(code, **suite)
-        with mock.patch("effectgate.gates.preload.with_libraries", lambda lab, _: lab):
+        with mock.patch("effectgate.gates.preload.with_libraries", lambda runner, _: runner):
             plain = self.report(1)
         self.assertEqual(
             (entries(report := self.report(1)), report["trials"]), (entries(plain), plain["trials"])

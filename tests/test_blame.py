@@ -2,7 +2,7 @@
 
 import unittest
 
-from values import SUITE, TABLE, history, state
+from values import TABLE, history, state
 
 from effectgate.judge.baseline import learn
 from effectgate.judge.blame import missing_from
@@ -15,7 +15,7 @@ KEYED = Table(("id", "n"), primary_key=(0,), ordinary=True)
 def missing(left, meant, table=KEYED):
     """Each state is its removed rows and its added ones."""
     left, meant = (state(*added, removed=removed, table=table) for removed, added in (left, meant))
-    masks = learn([history(after=meant)], SUITE).masks["yes"]
+    masks = learn([history(after=meant)]).masks["yes"]
     return list(phrases.changes(missing_from(left, meant, masks)))
 
 

@@ -7,9 +7,10 @@ import unittest
 import uuid
 from typing import NamedTuple
 
-from values import AFTER, BEFORE, NEGATIVE, POSITIVE, RAISES, SUITE, history, returns
+from values import AFTER, BEFORE, NEGATIVE, POSITIVE, RAISES, history, returns
 
 from effectgate.judge.baseline import learn
+from effectgate.report.advice import reason_for
 
 
 class Response:
@@ -23,7 +24,7 @@ class Response:
 def learned(clean, again=None, refusal=None):
     histories = [history(clean=returns(clean), again=(returns(again or clean), AFTER))]
     histories += [history(case=NEGATIVE, clean=returns(refusal), after=BEFORE)] if refusal else []
-    return learn(histories, SUITE).claims
+    return learn(histories).claims
 
 
 def claims(replies, *clean, **more):
@@ -86,7 +87,7 @@ class TableTest(unittest.TestCase):
 
 class QuestionTest(unittest.TestCase):
     def question(self, clean, unclear):
-        return learned(clean).question(returns(unclear), POSITIVE._replace(request={"sku": "tea"}))
+        return reason_for(learned(clean).question(returns(unclear), POSITIVE), POSITIVE)
 
     def test_it_shows_both_replies_and_what_tells_them_apart(self):
         text = self.question(Response(302, location="/thanks"), Response(302, location="/form"))

@@ -22,12 +22,12 @@ from values import (
     words,
 )
 
+from effectgate.model.faults import KINDS
 from effectgate.model.history import Play
 from effectgate.model.outcome import Ending, Outcome
 from effectgate.model.statement import Place, Statement
 from effectgate.model.trial import Schedule
 from effectgate.snapshot.lost_files import matches
-from effectgate.worker.faults.injections import KINDS
 
 MAIL = Statement(2, "send(...)", Place(("app.py:2",)), outside="send", wording=1)
 ELSEWHERE = Place(("app.py:9",))

@@ -11,10 +11,9 @@ from values import (
     NEGATIVE,
     NO,
     OK,
+    POLICY,
     POSITIVE,
-    PROGRAM,
     RAISES,
-    SUITE,
     TABLE,
     WRITE,
     T,
@@ -32,6 +31,8 @@ from effectgate.judge import known
 from effectgate.judge.blame import commits_to_blame
 from effectgate.judge.clean import judge_effects, judge_response
 from effectgate.judge.escapes import Work
+from effectgate.model.doubt import Cause, because
+from effectgate.model.faults import KINDS
 from effectgate.model.finding import Finding, Judgement, Result
 from effectgate.model.history import Play
 from effectgate.model.outcome import Ending, Outcome
@@ -40,7 +41,6 @@ from effectgate.model.state import Listing, Part, PartKind, row_of
 from effectgate.model.statement import Statement
 from effectgate.model.trial import Clean, Schedule, Start, Trial
 from effectgate.model.verdicts import Gate, Status, Verdict
-from effectgate.worker.faults.injections import KINDS
 
 START = Start("", "", True, {T: TABLE}, {})
 
@@ -48,22 +48,22 @@ START = Start("", "", True, {T: TABLE}, {})
 class CleanRunTest(unittest.TestCase):
     def test_success_tells_true_from_1_and_1_from_1_point_0(self):
         success = {"ok": True, "body": {"count": 1}}
-        suite = SUITE._replace(program=PROGRAM._replace(success=success))
+        policy = POLICY._replace(success=success)
         replies = [
             {"ok": ok, "body": {"count": count, "more": 0}} for ok, count in ((True, 1), (1, 1), (True, 1.0))
         ]
         runs = [trial(returns(reply, success), AFTER) for reply in replies]
-        found = [words(judge_effects(POSITIVE, run, suite, START, Work())) for run in runs]
+        found = [words(judge_effects(POSITIVE, run, policy, START, Work())) for run in runs]
         self.assertEqual(found, [[], ["applied"], ["applied"]])
 
     def test_a_refusal_may_be_a_success_only_if_the_case_says_so(self):
         success = {"ok": True}
-        suite, run = (
-            SUITE._replace(program=PROGRAM._replace(success=success)),
+        policy, run = (
+            POLICY._replace(success=success),
             trial(returns(success, success), BEFORE),
         )
         cases = (NEGATIVE, NEGATIVE._replace(response=success))
-        found = [words(judge_response(case, run, suite, START)) for case in cases]
+        found = [words(judge_response(case, run, policy, START)) for case in cases]
         self.assertEqual(found, [["wrong-response"], []])
 
     def test_a_column_that_defaults_to_the_clock_masks_only_the_current_time(self):
@@ -71,31 +71,31 @@ class CleanRunTest(unittest.TestCase):
         start = START._replace(tables={T: TABLE._replace(clocked=(0,))})
         for value, expected in (("2027-01-15 08:00:03", []), ("2027-01-15 08:01:00", ["wrong-state"])):
             run = Trial(OK, state(value), {"t": Listing(1, (row_of([value]),))}, clock=CLOCK)
-            self.assertEqual(words(judge_effects(case, run, SUITE, start, Work())), expected)
+            self.assertEqual(words(judge_effects(case, run, POLICY, start, Work())), expected)
 
     def test_a_literal_is_not_taken_for_a_placeholder_unless_the_suite_says_so(self):
         case, token = POSITIVE._replace(state={"t": (row_of(["pending"]),)}), "3f9a1c77d2e04b65"
         run = Trial(OK, state(token), {"t": Listing(1, (row_of([token]),))})
-        (finding,) = judge_effects(case, run, SUITE, START, Work()).findings
+        (finding,) = judge_effects(case, run, POLICY, START, Work()).findings
         self.assertIn('"volatile": ["t.x"]', finding.hint)
 
     def test_a_literal_row_has_a_type(self):
         case = POSITIVE._replace(state={"t": (row_of([1]),)})
         for value, expected in ((1, []), (1.0, ["wrong-state"]), ("1", ["wrong-state"])):
             run = Trial(OK, state(value), {"t": Listing(1, (row_of([value]),))})
-            self.assertEqual(words(judge_effects(case, run, SUITE, START, Work())), expected)
+            self.assertEqual(words(judge_effects(case, run, POLICY, START, Work())), expected)
 
     def test_a_table_is_not_taken_for_the_index_that_is_spelled_like_it(self):
         case, found = POSITIVE._replace(state={"t": ()}), {"t": Listing(0, ())}
         index, lookalike = Part(None, "t", PartKind.SEARCH_INDEX), Part(None, "t (index)")
         runs = [Trial(OK, state(1, part=part), found) for part in (index, lookalike)]
         self.assertEqual(
-            [words(judge_effects(case, run, SUITE, START, Work())) for run in runs], [[], ["wrong-state"]]
+            [words(judge_effects(case, run, POLICY, START, Work())) for run in runs], [[], ["wrong-state"]]
         )
 
     def test_a_timeout_is_a_doubt_and_no_finding(self):
         judgement = judge_response(
-            POSITIVE, trial(Outcome(Ending.TIMED_OUT, timeout=2), BEFORE), SUITE, START
+            POSITIVE, trial(Outcome(Ending.TIMED_OUT, timeout=2), BEFORE), POLICY, START
         )
         self.assertEqual((words(judgement), reasons(judgement)[:28]), ([], "the call timed out after 2 s"))
 
@@ -235,8 +235,11 @@ class RaceTest(unittest.TestCase):
         self.assertEqual(words(self.judge((OK, OK), self.BOTH._replace(damage=("bad page",)))), ["race"])
 
     def test_a_schedule_that_could_not_be_finished_is_no_pass(self):
-        judgement = self.judge((KILLED, KILLED), BEFORE, trouble="a caller died")
-        self.assertEqual((words(judgement), reasons(judgement)), ([], "with yes: a caller died"))
+        judgement = self.judge((KILLED, KILLED), BEFORE, trouble=because(Cause.DIED, 3))
+        self.assertEqual(
+            (words(judgement), reasons(judgement)),
+            ([], "with yes: the process ended with status 3 and no reply; let it raise an exception instead"),
+        )
 
     def test_serial_runs_that_differ_are_no_standard(self):
         judgement = self.judge((OK, OK), AFTER, serial=(self.SERIAL, self.SERIAL._replace(state=state(1, 2))))
@@ -254,8 +257,8 @@ class KnownTest(unittest.TestCase):
 
     def accept(self, findings, entry, reached=Gate.FAULTS):
         result = Result(POSITIVE, trial(OK, AFTER), Judgement(reached, findings=findings))
-        suite = SUITE._replace(known=(entry,))
-        (result,) = known.with_stale_entries([known.accept(result, suite)], suite)
+        policy = POLICY._replace(known=(entry,))
+        (result,) = known.with_stale_entries([known.accept(result, policy)], 1, policy)
         return result.status, [str(f.verdict) for f in result.judgement.findings if not f.known]
 
     def test_an_entry_accepts_only_its_verdict(self):
@@ -273,7 +276,7 @@ class KnownTest(unittest.TestCase):
     def test_a_tear_that_may_claim_success_needs_an_entry_that_says_so(self):
         tears = [
             self.TEAR._replace(claims_success=True),
-            self.TEAR._replace(claims_success=None, question="?"),
+            self.TEAR._replace(claims_success=None, question=because(Cause.UNCLEAR_REPLY, "?")),
         ]
         statuses = [
             self.accept([self.TEAR, tear], self.ENTRY._replace(claims_success=stated))[0]

@@ -10,12 +10,12 @@ from unittest import mock
 from support import ATOMIC, KIT, SCHEMA, ProjectTest, rows
 
 from effectgate.model.errors import CannotRun
+from effectgate.model.faults import KINDS
 from effectgate.model.trial import Clean, Faulted, Raced, Schedule
 from effectgate.suite import trial_names
 from effectgate.suite.fields import MAX_BYTES
 from effectgate.suite.reader import load
 from effectgate.suite.sql_script import split
-from effectgate.worker.faults.injections import KINDS
 
 
 def one(**keys):

@@ -4,18 +4,20 @@ import sys
 import unittest
 
 from support import KIT, ProjectTest
-from values import AFTER, BETWEEN, KILLED, OK, POSITIVE, SUITE, WRITE, history, returns, state, trial
+from values import AFTER, BETWEEN, KILLED, OK, WRITE, history, judged, returns, state, trial
 from watching import can_watch
 
-from effectgate.judge.baseline import learn
+from effectgate.model.case import Case, Expected, Origin
 from effectgate.model.finding import Result
 from effectgate.model.outcome import CallSummary
 from effectgate.model.statement import Place
-from effectgate.watch import protocol
+from effectgate.report.advice import causes_in
 from effectgate.watch.calls import WatchedCall, after_the_first_run, after_the_real_call, pattern_of
-from effectgate.watch.summary import judge, results_of
+from effectgate.watch.session import POLICY
+from effectgate.watch.summary import report_on
 
-VISIT = WatchedCall(protocol.RunningTest("test"), "act", "test act")
+CASE = Case("test act", Expected.EITHER, Origin("act", "test"))
+CALL = WatchedCall(CASE)
 WROTE = CallSummary("HTTP 200", frozenset("t"))
 
 
@@ -25,14 +27,14 @@ def commit(*lines):
 
 def swept(name, *torn_trials):
     """Each trial is given as the commits that it made."""
-    case = POSITIVE._replace(id=name)
+    case = CASE._replace(id=name)
     made = history(*((KILLED._replace(statements=commits), BETWEEN) for commits in torn_trials), case=case)
-    result = Result(case, made.clean, judge(made, learn([made], SUITE), SUITE))
-    return VISIT._replace(name=name, tried=WROTE, pattern=name, result=result)
+    result = Result(case, made.clean, judged(made, POLICY)._replace(trials=9))
+    return CALL._replace(case=case, tried=WROTE, pattern=name, result=result)
 
 
 def blamed(*calls):
-    findings = [f for _, result in results_of(calls)[0] for f in result.judgement.findings]
+    findings = [f for result in report_on(calls, POLICY).results for f in result.judgement.findings]
     return [(f.evidence.committed[0].place.shown(9), list(f.also)) for f in findings]
 
 
@@ -49,8 +51,8 @@ class FindingsTest(unittest.TestCase):
     def test_a_stack_is_reported_once_and_its_other_calls_are_no_pass(self):
         calls = swept("one", (commit("a:1"),)), swept("two", (commit("a:1"),))
         self.assertEqual(blamed(*calls), [("a:1", ["two"])])
-        shown, census = results_of(calls)
-        self.assertEqual(([result.case.id for _, result in shown], census.swept), (["one"], 2))
+        report = report_on(calls, POLICY)
+        self.assertEqual(([result.case.id for result in report.results], report.calls.swept), (["one"], 2))
 
 
 class VisitsTest(unittest.TestCase):
@@ -72,10 +74,10 @@ class VisitsTest(unittest.TestCase):
         self.assertEqual(len(blamed(after_the_real_call(visit, WROTE, ()))), 1)
         for real in (WROTE._replace(ending="HTTP 302"), WROTE._replace(tables=frozenset("tu"))):
             after = after_the_real_call(visit, real, ())
-            self.assertEqual((blamed(after), results_of([after])[1].causes), ([], {"differs": 1}))
+            self.assertEqual((blamed(after), causes_in(report_on([after], POLICY))), ([], {"differs": 1}))
 
     def test_a_trial_may_write_more_as_in_on_commit(self):
-        visit = after_the_first_run(VISIT, OK._replace(summary=WROTE._replace(tables=frozenset("tu"))), 0)
+        visit = after_the_first_run(CALL, OK._replace(summary=WROTE._replace(tables=frozenset("tu"))), 0)
         self.assertIsNone(after_the_real_call(visit, WROTE, ()).result)
 
 

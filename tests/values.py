@@ -2,26 +2,26 @@
 
 import support  # noqa: F401
 
-from effectgate.judge import faults, races
+from effectgate.judge import races
 from effectgate.judge.baseline import learn
-from effectgate.model.case import ANY_REPLY, Case
+from effectgate.judge.faults import judge_faults
+from effectgate.model.case import Case, Expected, Origin
+from effectgate.model.faults import KINDS, Fault
 from effectgate.model.history import Attempt, History, Pair, Play, RaceHistory
 from effectgate.model.outcome import Ending, Outcome, Raised
-from effectgate.model.program import Function, Program
+from effectgate.model.policy import Policy
 from effectgate.model.state import UNCHANGED, Change, Listing, Part, State, Table, row_of
 from effectgate.model.statement import Place, Statement
 from effectgate.model.trial import Schedule, Trial
 from effectgate.model.words import Clock
-from effectgate.suite.reader import Suite
-from effectgate.worker.faults.injections import KINDS, Fault
+from effectgate.report.advice import reason_for
 from effectgate.worker.replies import receive
 
 T, TABLE = Part(None, "t"), Table(("x",), ordinary=True)
 WRITE = Statement(1, "INSERT", Place(("app.py:1",)), writes=frozenset("tu"), commits=frozenset("t"))
-POSITIVE = Case("yes", True, {}, {}, ANY_REPLY, None, None)
-NEGATIVE = POSITIVE._replace(id="no", positive=False)
-PROGRAM = Program(Function("", "act", "app.py:act"), "connection", None, "app.db", frozenset(), (), None)
-SUITE = Suite("suite.json", PROGRAM, None, {}, (), (), (), (POSITIVE,))
+POSITIVE = Case("yes", Expected.ACCEPTED, Origin("app.py:act"))
+NEGATIVE = POSITIVE._replace(id="no", expects=Expected.REJECTED)
+POLICY = Policy()
 NOW = 1_800_000_000  # 2027-01-15 08:00:00 UTC
 CLOCK = Clock(NOW, NOW + 5)
 
@@ -60,9 +60,9 @@ def history(*attempts, case=POSITIVE, clean=OK, after=AFTER, again=None):
     return History(case, trial(clean, after), True, repeats=(trial(*again or (clean, after)),), attempts=made)
 
 
-def judged(swept):
+def judged(swept, policy=POLICY):
     """At the faults gate. A negative case is beside a positive one that replies "ok"."""
-    return faults.judge(swept, learn([swept, *[history()] * (not swept.case.positive)], SUITE), SUITE)
+    return judge_faults(swept, learn([swept, *[history()] * (not swept.case.positive)]), policy)
 
 
 def judged_race(outcomes, left, serial, alone=None, trouble=None, excused=(), **more):
@@ -70,8 +70,8 @@ def judged_race(outcomes, left, serial, alone=None, trouble=None, excused=(), **
     alone = alone or (history(),) * 2
     play = Play(Schedule(0, (1,)), (0, 1), outcomes, left, trouble)
     raced = RaceHistory(Pair(alone), serial, (play,), **more)
-    return races.judge(
-        raced, races.SerialRuns(raced, learn(alone, SUITE).claims, {"yes": set(excused)}), SUITE
+    return races.judge_race(
+        raced, races.SerialRuns(raced, learn(alone).claims, {"yes": set(excused)}), POLICY
     )
 
 
@@ -80,4 +80,4 @@ def words(judgement):
 
 
 def reasons(judgement):
-    return " ".join(doubt.reason for doubt in judgement.doubts)
+    return " ".join(reason_for(doubt, POSITIVE) for doubt in judgement.doubts)

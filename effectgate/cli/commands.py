@@ -1,34 +1,33 @@
 """The commands: `effectgate run`, `effectgate watch` and `effectgate reproduce`."""
 
-import functools
 import os
 import runpy
 import shutil
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from typing import NamedTuple
 
 from effectgate import __version__
 from effectgate.cli import options, terminal
-from effectgate.gates import keep, pipeline
+from effectgate.cli.options import Options
+from effectgate.gates.pipeline import Interrupted
+from effectgate.gates.suite_run import check_suite
 from effectgate.launch import KIT, PACKAGE, SHIPPED_KIT
 from effectgate.model.errors import CannotRun, own_fault
-from effectgate.model.finding import Report, Result
+from effectgate.model.finding import Report
+from effectgate.model.outcome import Remarks
 from effectgate.model.verdicts import Gate, Status
 from effectgate.redact.search import secrets_in
 from effectgate.report.json import as_json, write_json
 from effectgate.report.junit import write_junit, write_junit_error
 from effectgate.report.secrets import hidden_in_error, hidden_in_report
-from effectgate.report.text import Command, as_text, flag
-from effectgate.runner.runner import opened
+from effectgate.report.text import as_text, flag
+from effectgate.runner.workspace import Workspace
 from effectgate.suite import trial_names
 from effectgate.suite.name_checks import select
 from effectgate.suite.reader import load
-from effectgate.worker.protocol import Remarks
 
 PASSED, FINDING, CANNOT_RUN, INCONCLUSIVE, INTERRUPTED = 0, 1, 2, 3, 130
-CASES_PER_WORKER = 8  # fewer single calls do not repay another import
 HELP = """\
 examples:
   effectgate reproduce
@@ -51,7 +50,7 @@ def main() -> int:
     if command == "run":
         return run_command(arguments)
     if command == "watch":
-        return watch_command(arguments)
+        return _carry_out(lambda: options.parse_watch(arguments))
     if command == "reproduce":
         return int(
             runpy.run_path(os.path.join(KIT, "reproduce.py"))["main"](arguments, "effectgate reproduce")
@@ -60,84 +59,74 @@ def main() -> int:
     return CANNOT_RUN
 
 
-class Task(NamedTuple):
-    """What a command's arguments ask for."""
-
-    check: Callable[[terminal.Progress, Remarks], Report]
-    show: Callable[[Report], None]
-    again: Command
-    junit: str | None
-    shows_all: bool = False  # that the code has printed, after an error
-    shows_progress: bool = True  # under watch, the tests show their own
-
-
 def run_command(arguments: Sequence[str], script: str | None = None) -> int:
     """`effectgate run`, or the `script` that has handed its arguments over."""
-
-    def task() -> Task:
-        given = options.parse(arguments, "python3 run_cases.py" if script else "effectgate run")
-        flags = [("suite", given.suite), ("implementation", given.implementation)]
-        again = _start_of("run", script) + _words_for(flags, given.timeout)
-
-        def show(report: Report) -> None:
-            terminal.show(as_json(report) if given.json else as_text(report, again, terminal.wants_colour()))
-
-        return Task(functools.partial(check, given), show, again, given.junit, shows_all=bool(given.only))
-
-    return _carry_out(task)
+    program = "python3 run_cases.py" if script else "effectgate run"
+    return _carry_out(lambda: options.parse_run(arguments, program), script)
 
 
-def watch_command(arguments: Sequence[str]) -> int:
-    def task() -> Task:
-        given = options.parse_watch(arguments)
-        from effectgate.watch import session
-
-        flags = [("function", name) for name in given.function] + [("ignore", name) for name in given.ignore]
-        again = _start_of("watch") + _words_for(flags, given.timeout)
-        plan = session.Plan(given.command, given.function, given.ignore, given.jobs, given.timeout)
-        if given.json:
-            write_json(given.json, None)  # or the report of an earlier run could stand for this one
-
-        def show(report: Report) -> None:
-            if given.json:
-                write_json(given.json, report)
-            terminal.show("\n" + as_text(report, again, terminal.wants_colour()))
-
-        def watch(progress: terminal.Progress, remarks: Remarks) -> Report:
-            return session.run(plan, again, progress.tick, remarks)
-
-        return Task(watch, show, again, given.junit, shows_progress=False)
-
-    return _carry_out(task)
-
-
-def _carry_out(read_the_arguments: Callable[[], Task]) -> int:
-    task, remarks = None, Remarks.of(secrets=secrets_in(dict(os.environ)))
+def _carry_out(parse: Callable[[], Options], script: str | None = None) -> int:
+    given, remarks = None, Remarks.of(secrets=secrets_in(dict(os.environ)))
     try:
         with terminal.interruptible():
-            task = read_the_arguments()
-            with closing(terminal.Progress(task.shows_progress)) as progress:
-                checked = task.check(progress, remarks)
+            given = parse()
+            again = _words_to_start_again(given, script)
+            if given.json:
+                write_json(given.json, None)  # or the report of an earlier run could stand for this one
+            with closing(terminal.Progress(is_shown=not given.command)) as progress:  # tests show their own
+                with Workspace(given.timeout, progress.tick, remarks) as workspace:
+                    checked = _check(given, again, workspace)
             report = _finished(checked, remarks)
-            if task.junit:
+            if given.junit:
                 seconds = [progress.seconds.get(result.case.id, 0) for result in checked.results]
-                write_junit(task.junit, report, task.again, seconds)
-            task.show(report)
+                write_junit(given.junit, report, again, seconds)
+            _show(report, given, again)
     except KeyboardInterrupt as interruption:
-        if task and isinstance(interruption, pipeline.Interrupted) and interruption.report.results:
-            task.show(_finished(interruption.report, remarks))
+        if given and isinstance(interruption, Interrupted) and interruption.report.results:
+            _show(_finished(interruption.report, remarks), given, again)
         print("interrupted", file=sys.stderr)
         status, lines = INTERRUPTED, ["interrupted"]
     except Exception as error:
         if not isinstance(error, CannotRun):
             error = CannotRun(str(error)) if isinstance(error, OSError) else own_fault(error)
-        shows_all = bool(task and task.shows_all)
+        shows_all = bool(given and given.only)
         status, lines = CANNOT_RUN, terminal.complain(hidden_in_error(error, remarks), shows_all)
     else:
         return _status_after(report)
-    if task and task.junit:
-        write_junit_error(task.junit, lines)
+    if given and given.junit:
+        write_junit_error(given.junit, lines)
     return status
+
+
+def _check(given: Options, again: Sequence[str], workspace: Workspace) -> Report:
+    if given.command:
+        from effectgate.watch import one_call, session  # here, since a suite has no use for them
+
+        checker = one_call.CallChecker(workspace, session.POLICY._replace(ignore=given.ignore), given.jobs)
+        return session.check_tests(given.command, given.function, again, checker)
+    suite, gate = load(given.suite, given.implementation), Gate(given.gate)
+    policy = suite.policy._replace(gate=gate, selected=set(select(suite, given.cases)))
+    if given.only:
+        policy = trial_names.replaying(trial_names.parse(given.only), suite, gate)
+    return check_suite(suite, policy, workspace, given.jobs, given.keep)
+
+
+def _show(report: Report, given: Options, again: Sequence[str]) -> None:
+    if given.json:
+        write_json(given.json, report)
+    if given.prints_json:
+        terminal.show(as_json(report))
+    else:
+        terminal.show("\n" * bool(given.command) + as_text(report, again, terminal.wants_colour()))
+
+
+def _words_to_start_again(given: Options, script: str | None) -> list[str]:
+    """For a `replay` line, which adds the trial or the test."""
+    flags = [("suite", given.suite), ("implementation", given.implementation)]
+    flags += [("function", name) for name in given.function] + [("ignore", name) for name in given.ignore]
+    flags += [("timeout", f"{given.timeout:g}")] * (given.timeout != options.DEFAULT_TIMEOUT)
+    start = _start_of("watch" if given.command else "run", script)
+    return [*start, *(word for name, value in flags if value for word in flag(name, value))]
 
 
 def _finished(report: Report, remarks: Remarks) -> Report:
@@ -154,32 +143,6 @@ def _status_after(report: Report) -> int:
     return INCONCLUSIVE if report.cases_that(Status.INCONCLUSIVE) or (calls and calls.doubt) else PASSED
 
 
-def check(given: options.Options, progress: terminal.Progress, remarks: Remarks) -> Report:
-    suite = load(given.suite, given.implementation)
-    remarks.secrets.update(secrets_in(suite))
-    plan = pipeline.Plan(select(suite, given.cases), given.gate)
-    if given.only:
-        plan = pipeline.plan_for(trial_names.parse(given.only), suite, given.gate)
-    if plan.gate.includes(Gate.FAULTS):
-        jobs = 1 if plan.only else min(given.jobs, 6 * len(plan.cases))
-        slots = max(2, jobs)  # the second clean run needs a slot of its own
-    else:
-        jobs = slots = min(given.jobs, 1 + len(plan.cases) // CASES_PER_WORKER)
-
-    latest: dict[str, Result] = {}
-    with opened(suite, jobs, slots, given.timeout, progress.tick, remarks) as prepared:
-        first = keep.trial(prepared, plan.only, given.keep) if given.keep and plan.only else prepared
-        try:
-            report = pipeline.run(first, plan, lambda result: latest.update({result.case.id: result}))
-            if given.keep and not plan.only:
-                keep.each_finding(prepared, report, given.keep)
-        except KeyboardInterrupt:
-            raise pipeline.Interrupted(pipeline.report_so_far(prepared, plan, latest)) from None
-        if given.keep and (note := keep.start(prepared, given.keep)):
-            return report._replace(notes=[*report.notes, note])
-        return report
-
-
 def _start_of(command: str, script: str | None = None) -> list[str]:
     """The words that start this command again from the same folder."""
     python, started = _python(), sys.argv[0]
@@ -190,12 +153,6 @@ def _start_of(command: str, script: str | None = None) -> list[str]:
     if started == os.path.join(PACKAGE, "launch.py") and KIT != SHIPPED_KIT:
         return [python, os.path.join(KIT, "run_cases.py")]  # -m might not find a download
     return [python, "-m", "effectgate", command]
-
-
-def _words_for(flags: Sequence[tuple[str, str | None]], timeout: float) -> list[str]:
-    """Those that were given."""
-    limit = f"{timeout:g}" if timeout != options.DEFAULT_TIMEOUT else None
-    return [word for name, value in (*flags, ("timeout", limit)) if value for word in flag(name, value)]
 
 
 def _python() -> str:

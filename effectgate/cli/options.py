@@ -5,7 +5,7 @@ import math
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 from effectgate.model.errors import WATCH_NEEDS, CannotRun
 from effectgate.model.verdicts import Gate
@@ -44,26 +44,20 @@ WATCH_EPILOG = "exit status: 0 passed, 1 a finding, 2 could not run or the comma
 
 
 class Options(NamedTuple):
-    suite: str | None
-    implementation: str | None
-    gate: Gate
-    cases: str
-    json: bool
-    junit: str | None
-    only: str | None
-    keep: str | None
     jobs: int
     timeout: float
-
-
-class WatchOptions(NamedTuple):
-    function: list[str]
-    ignore: list[str]
-    json: str | None
     junit: str | None
-    jobs: int
-    timeout: float
-    command: list[str]
+    suite: str | None = None  # this and the next six belong to `run`
+    implementation: str | None = None
+    gate: str = "faults"
+    cases: str = "all"
+    prints_json: bool = False
+    only: str | None = None
+    keep: str | None = None
+    function: Sequence[str] = ()  # this and the rest belong to `watch`
+    ignore: Sequence[str] = ()
+    json: str | None = None
+    command: Sequence[str] = ()
 
 
 class Parser(argparse.ArgumentParser):
@@ -80,7 +74,7 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise CannotRun(f"{message}; see --help")
 
-    def values(self, arguments: Sequence[str], limit: str) -> dict[str, Any]:
+    def options(self, arguments: Sequence[str], limit: str) -> Options:
         """With the options that both commands have."""
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         self.add_argument("--junit", metavar="FILE", help="also write JUnit XML")
@@ -94,7 +88,7 @@ class Parser(argparse.ArgumentParser):
             if value == "":
                 self.error(f"argument --{flag}: must not be empty")
         _check_target("junit", values["junit"], "JUnit report", junit.is_a_report)
-        return values
+        return Options(**values)
 
 
 def _check_target(flag: str, path: str | None, kind: str, is_a_report: Callable[[str], bool]) -> None:
@@ -111,7 +105,7 @@ def seconds(text: str) -> float:
     return float(text)
 
 
-def parse(arguments: Sequence[str], program: str) -> Options:
+def parse_run(arguments: Sequence[str], program: str) -> Options:
     parser = Parser(program, EXAMPLES, EPILOG)
     add = parser.add_argument
     add("--suite", metavar="FILE", help="default: the transfer experiment's cases.json")
@@ -120,24 +114,18 @@ def parse(arguments: Sequence[str], program: str) -> Options:
     add("--gate", metavar="GATE", choices=list(map(str, Gate)), default="faults", help="default: faults")
     which = "all (default), positive, negative, or ids with commas"
     add("--cases", metavar="WHICH", default="all", help=which)
-    add("--json", action="store_true", help="print one JSON object in place of text")
+    add("--json", dest="prints_json", action="store_true", help="print one JSON object in place of text")
     add("--only", metavar="TRIAL", help="replay one trial, named as in a report")
     add("--keep", metavar="DIR", help="save that trial's folder, or each finding's")
-    values = parser.values(
+    given = parser.options(
         arguments, "for one call (default: 10); the setup and the import get six times as long"
     )
-    values["gate"] = Gate(values["gate"])
-    given = Options(**values)
-    if (
-        given.keep
-        and os.path.lexists(given.keep)
-        and (not os.path.isdir(given.keep) or os.listdir(given.keep))
-    ):
+    if (keep := given.keep) and os.path.lexists(keep) and (not os.path.isdir(keep) or os.listdir(keep)):
         raise CannotRun(f"{given.keep} exists and is not an empty folder; choose another with --keep DIR")
     return given
 
 
-def parse_watch(arguments: Sequence[str]) -> WatchOptions:
+def parse_watch(arguments: Sequence[str]) -> Options:
     parser = Parser("effectgate watch", WATCH_EXAMPLES, WATCH_EPILOG)
     parser.usage = "%(prog)s [options] -- COMMAND..."
     add = parser.add_argument
@@ -146,7 +134,7 @@ def parse_watch(arguments: Sequence[str]) -> WatchOptions:
     add("--ignore", metavar="TABLE", action="append", default=[], help="leave a table out; may be repeated")
     add("--json", metavar="FILE", help="also write the report as JSON")
     add("command", nargs=argparse.REMAINDER, help="such as pytest, or python manage.py test")
-    given = WatchOptions(**parser.values(arguments, "for one call in a trial (default: 10)"))
+    given = parser.options(arguments, "for one call in a trial (default: 10)")
     if sys.platform != "linux" or sys.version_info < (3, 11):
         raise CannotRun(f"{WATCH_NEEDS}; here, write a suite for effectgate run")
     if not (command := given.command[given.command[:1] == ["--"] :]):

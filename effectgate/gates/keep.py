@@ -3,32 +3,21 @@
 import json
 import os
 
-from effectgate.gates import pipeline
+from effectgate.gates.pipeline import check
 from effectgate.model.finding import Report
-from effectgate.model.trial import TrialName
 from effectgate.runner import folders
 from effectgate.runner.runner import Runner
-from effectgate.runner.slots import Slot
 from effectgate.snapshot import files
+from effectgate.suite.reader import Suite
+from effectgate.suite.trial_names import replaying
 
 
-def trial(runner: Runner, kept: TrialName, folder: str) -> Runner:
-    """The runner, but one that also saves what the trial of that name leaves."""
-
-    def after_each(name: TrialName, slot: Slot) -> None:
-        if name == kept:
-            slot.save(folder)
-        runner.after_each(name, slot)
-
-    return runner._replace(after_each=after_each)
-
-
-def each_finding(runner: Runner, report: Report, folder: str) -> None:
+def each_finding(runner: Runner, suite: Suite, report: Report, folder: str) -> None:
     names = [finding.trial for result in report.results for finding in result.judgement.findings]
     for number, name in enumerate(dict.fromkeys(names), 1):
         plain = "".join(c if c.isalnum() else "-" for c in str(name))[:50]
-        keeping = trial(runner, name, os.path.join(folder, f"{number}-{plain}"))
-        pipeline.run(keeping, pipeline.plan_for(name, runner.suite, report.gate))
+        keeping = runner._replace(kept={name: os.path.join(folder, f"{number}-{plain}")})
+        check(keeping, suite.cases, replaying(name, suite, report.gate))
 
 
 def start(runner: Runner, folder: str) -> str | None:
@@ -40,7 +29,7 @@ def start(runner: Runner, folder: str) -> str | None:
         target += "_"
     folders.refill(target, source)
     # The suite's own paths start at its folder. On Windows none may lead from one drive to another.
-    path, base = os.path.realpath(target), runner.suite.program.folders[0]
+    path, base = os.path.realpath(target), runner.program.folders[0]
     if os.path.splitdrive(path)[0] == os.path.splitdrive(base)[0]:
         path = os.path.relpath(path, base)
     line = json.dumps(path.replace(os.sep, "/"), ensure_ascii=False)

@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 from effectgate.gates.schedules import MAX_PREEMPTIONS, Steps, step_of, unplayed
 from effectgate.gates.sweep import clean_run
-from effectgate.judge.blame import unjudgeable
+from effectgate.judge.blame import trouble_with, unjudgeable
 from effectgate.judge.claims import Claim, Claims
-from effectgate.judge.races import SerialRuns, doubt_about_serial, findings_in
+from effectgate.judge.races import SerialRuns, doubts_about_serial, findings_in
+from effectgate.model.doubt import Cause, because
 from effectgate.model.history import Pair, Play, RaceHistory
 from effectgate.model.outcome import Ending, Outcome
+from effectgate.model.policy import Policy
 from effectgate.model.state import UNCHANGED
 from effectgate.model.trial import Schedule, Trial
 from effectgate.runner.runner import Runner
@@ -26,6 +28,7 @@ BOUND = f"races: the search covers two callers and up to {MAX_PREEMPTIONS} preem
 
 class Search(NamedTuple):
     runner: Runner
+    policy: Policy
     claims: Claims
     excused: Mapping[str, set[Claim]]  # by case: the claims after a lock that are not judged
 
@@ -48,7 +51,7 @@ class Search(NamedTuple):
     def replay(self, pair: Pair, schedule: Schedule) -> tuple[RaceHistory, SerialRuns]:
         history = self._begun(pair)
         serial_runs = self._serial_runs(history)
-        if doubt_about_serial(history, serial_runs, self.runner.suite):
+        if doubts_about_serial(history, serial_runs, self.policy):
             return history, serial_runs
         play = _play(self.runner, self.runner.pool.slots[0], history.pair, schedule)
         history, serial_runs = self._confirmed(
@@ -62,8 +65,8 @@ class Search(NamedTuple):
     def _is_decided(self, history: RaceHistory, serial_runs: SerialRuns) -> bool:
         if history.stopped_at is not None or any(map(_is_troubled, history.plays)):
             return True
-        return bool(doubt_about_serial(history, serial_runs, self.runner.suite)) or not all(
-            is_listed for _, is_listed in findings_in(history, serial_runs, self.runner.suite)
+        return bool(doubts_about_serial(history, serial_runs, self.policy)) or not all(
+            is_listed for _, is_listed in findings_in(history, serial_runs, self.policy)
         )
 
     def _confirmed(
@@ -82,7 +85,7 @@ class Search(NamedTuple):
     def _begun(self, pair: Pair) -> RaceHistory:
         """With the runs that schedules are compared with."""
         history = RaceHistory(pair, serial=())
-        if self.runner.suite.program.before:
+        if self.runner.program.before:
             runs = self._run_alone(pair, [0, 1, 0, 1], slowly=False)
             a, b = (h._replace(clean=runs[n], repeats=(runs[n + 2],)) for n, h in enumerate(pair.alone))
             unpaired = tuple(each.clean for each in pair.alone)
@@ -100,7 +103,7 @@ class Search(NamedTuple):
 
     def _run_alone(self, pair: Pair, callers: Sequence[int], slowly: bool) -> list[Trial]:
         def run(slot: Slot, caller: int) -> Trial:
-            runner = self.runner._replace(caller=caller) if self.runner.suite.program.before else self.runner
+            runner = self.runner._replace(caller=caller) if self.runner.program.before else self.runner
             return clean_run(runner, slot, pair.alone[caller], slowly)
 
         return self.runner.pool.map(run, callers)
@@ -138,15 +141,15 @@ def _play(runner: Runner, slot: Slot, pair: Pair, schedule: Schedule) -> Play:
     ready = runner.get_ready_for(
         slot, [Call(case.arguments, takes_turns=True, waits=True) for case in pair.cases]
     )
-    deadline = time.monotonic() + 2 * runner.timeout
+    deadline = time.monotonic() + 2 * runner.workspace.timeout
     order: list[int] = []
     ended: dict[int, Outcome] = {}
     caller, trouble = schedule.first, None
     for _ in range(MAX_TURNS):
         length = sys.maxsize if ended else _turn_length(pair, schedule, caller, len(order))
-        answer = ready.workers[caller].ask(Go(length), runner.timeout)
+        answer = ready.workers[caller].ask(Go(length), runner.workspace.timeout)
         if isinstance(answer, Outcome):
-            ended[caller], count, trouble = answer, answer.statement_count, _trouble_with(answer)
+            ended[caller], count, trouble = answer, answer.statement_count, trouble_with(answer, UNCHANGED)
         else:
             count = answer.statements_run
         order += [caller] * (count - order.count(caller))
@@ -156,18 +159,12 @@ def _play(runner: Runner, slot: Slot, pair: Pair, schedule: Schedule) -> Play:
             caller = 1 - caller
     if len(ended) < 2:
         slot.close()
-        trouble = trouble or "the callers keep retrying; roll back before a retry, or bound the retries"
+        trouble = trouble or because(Cause.ENDLESS_RETRIES)
     outcomes = [ended.get(caller, Outcome(Ending.KILLED)) for caller in (0, 1)]
     state = runner.look(slot, ready)
-    runner.after_each(pair.name_of(schedule), slot)
+    runner.finish(pair.name_of(schedule), slot)
     trouble = trouble or unjudgeable(outcomes[0], state)
     return Play(schedule, tuple(order), outcomes, state, trouble, runner.reader.clock())
-
-
-def _trouble_with(outcome: Outcome) -> str | None:
-    if outcome.ended is Ending.DIED:
-        return f"a caller died with status {outcome.exit_status}; let it raise"
-    return unjudgeable(outcome, UNCHANGED)
 
 
 def _turn_length(pair: Pair, schedule: Schedule, caller: int, steps_so_far: int) -> int:

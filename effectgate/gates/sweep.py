@@ -5,17 +5,17 @@ from collections.abc import Callable, Sequence
 
 from effectgate.gates.targets import FaultRunner
 from effectgate.judge.baseline import Baseline, doubts_about, learn, relearn
-from effectgate.judge.claims import Claims
 from effectgate.judge.fault_trial import judge_trial
 from effectgate.judge.replies import leaves
 from effectgate.model.errors import CannotRun
+from effectgate.model.faults import Kind
 from effectgate.model.history import Attempt, History
-from effectgate.model.trial import EACH_IMPORT_WRITES, Clean, Faulted, Trial, TrialName
+from effectgate.model.policy import Policy
+from effectgate.model.trial import Clean, Faulted, Trial
 from effectgate.model.words import blurred, words_in
 from effectgate.runner.runner import Runner
 from effectgate.runner.slots import Slot
-from effectgate.runner.start import wait_if_the_time_is_in
-from effectgate.worker.faults.injections import KINDS, Kind
+from effectgate.worker.faults.injections import lacking
 from effectgate.worker.protocol import Call
 from effectgate.worker.sql.log import MAX_RECORDED_STATEMENTS
 
@@ -25,90 +25,64 @@ CONFIRMATIONS = 6  # so that even a coin toss in the code rarely passes for a fi
 SLOWED_BY = 0.06
 
 
-def notes_on_faults() -> list[str]:
-    return [f"the {kind.name} fault was not run: {reason}" for kind in KINDS if (reason := kind.lacking())]
-
-
 def sweep(
     runner: Runner,
     chosen: Sequence[History],
     examples: Sequence[History],
-    only: TrialName | None,
+    policy: Policy,
     when_swept: Callable[[History, Baseline], object],
-) -> list[History]:
-    """Add this gate's trials to the chosen cases, then to those that only show a success or a refusal."""
-    kinds = [kind for kind in KINDS if kind.is_asked_for(runner.suite.program) and not kind.lacking()]
-    if runner.suite.program.retried and runner.start.changes_with_each_import:
-        raise CannotRun(f'"retried" needs a second import, and {EACH_IMPORT_WRITES}')
+) -> dict[str, History]:
+    """Add this gate's trials to the chosen cases. The `examples` only show a success or a rejection."""
+    kinds, only = [kind for kind in policy.faults if not lacking(kind)], policy.only
+    if policy.is_retried and runner.start.changes_with_each_import:
+        problem = 'each import changes the database anew; move that to "setup", or use "ignore"'
+        raise CannotRun(f'"retried" needs a second import, and {problem}')
     _refuse_if_too_large(chosen, kinds, replaying=only is not None)
     # With `success` in the suite, nothing is learned from repeating an example.
-    repeated, rest = ([*chosen], examples) if runner.suite.program.success else ([*chosen, *examples], ())
+    repeated, rest = ([*chosen], examples) if policy.success else ([*chosen, *examples], ())
     histories = _with_second_clean_runs(runner, repeated)
-    baseline = learn([*histories, *rest], runner.suite)
-    sound = [h for h in histories[: len(chosen)] if not doubts_about(h, baseline, runner.suite)]
-
-    def finish(slot: Slot, history: History, attempts: Sequence[Attempt]) -> History:
-        history, learned = _confirmed(runner, slot, history._replace(attempts=tuple(attempts)), baseline)
-        when_swept(history, learned)
-        return history
-
-    if isinstance(only, Faulted):
-        swept = [
-            finish(
-                runner.pool.slots[0], history, [FaultRunner(runner, history, baseline.claims).replay(only)]
-            )
-            for history in sound
-        ]
-    elif only:
-        swept = [history._replace(attempts=()) for history in sound]
-    else:
-        swept = _sweep_each(runner, sound, kinds, baseline.claims, finish)
-    done = {history.case.id: history for history in swept}
-    # A clock may have ticked meanwhile, and their replies are compared with those of every trial.
-    waiting = [history for history in histories if history.case.id not in done]
-    done |= {h.case.id: h for h in runner.pool.map(lambda slot, h: _repeated(runner, slot, h), waiting)}
-    return [*(done[history.case.id] for history in histories), *rest]
-
-
-def _sweep_each(
-    runner: Runner,
-    histories: Sequence[History],
-    kinds: Sequence[Kind],
-    claims: Claims,
-    finish: Callable[[Slot, History, Sequence[Attempt]], History],
-) -> list[History]:
-    """Whichever slot is the last to end a case's faults finishes that case, while the others go on."""
-    made: dict[str, dict[Kind, list[Attempt]]] = {history.case.id: {} for history in histories}
+    baseline = learn([*histories, *rest])
+    sound = [h for h in histories[: len(chosen)] if not doubts_about(h, baseline, policy)]
+    made: dict[str, dict[Kind, list[Attempt]]] = {history.case.id: {} for history in sound}
     counting = threading.Lock()
+    if only:
+        kinds = kinds[:1]  # one task for each case
 
     def work(slot: Slot, task: tuple[History, Kind]) -> History | None:
+        """The last slot to finish one of a case's faults also finishes the case, while the others go on."""
         history, kind = task
-        attempts, by_kind = FaultRunner(runner, history, claims).each(slot, kind), made[history.case.id]
+        faults, by_kind = FaultRunner(runner, history, baseline.claims, policy), made[history.case.id]
+        if only:
+            attempts = [faults.replay(slot, only)] if isinstance(only, Faulted) else []
+        else:
+            attempts = faults.each(slot, kind)
         with counting:
             by_kind[kind] = attempts
             if len(by_kind) < len(kinds):
                 return None
-        return finish(slot, history, [attempt for kind in kinds for attempt in by_kind[kind]])
+        history = history._replace(attempts=tuple(attempt for each in kinds for attempt in by_kind[each]))
+        history, learned = _confirmed(runner, slot, history, baseline)
+        when_swept(history, learned)
+        return history
 
-    tasks = [(history, kind) for history in histories for kind in kinds]
-    return [history for history in runner.pool.map(work, tasks) if history]
+    swept = runner.pool.map(work, [(history, kind) for history in sound for kind in kinds])
+    # A clock may have ticked meanwhile, and the other cases' replies are compared with those of every trial.
+    others = [history for history in histories if history.case.id not in made]
+    others = runner.pool.map(lambda slot, h: h.with_repeat(clean_run(runner, slot, h)), others)
+    return {history.case.id: history for history in (*histories, *rest, *swept, *others) if history}
 
 
 def _confirmed(runner: Runner, slot: Slot, history: History, baseline: Baseline) -> tuple[History, Baseline]:
     """A clock may have ticked since the first runs, so nothing is judged before new ones."""
     if not (attempts := history.attempts):
         return history, baseline
-    history = _repeated(runner, slot, history)
-    baseline = relearn(baseline, history, runner.suite)
+    history = history.with_repeat(clean_run(runner, slot, history))
+    baseline = relearn(baseline, history)
     if all(judge_trial(attempt, history, baseline).passes for attempt in attempts):
         return history, baseline
     for number in range(CONFIRMATIONS):
-        history = _repeated(runner, slot, history, slowly=number == 0)
-    return history, relearn(baseline, history, runner.suite)
-
-
-def _repeated(runner: Runner, slot: Slot, history: History, slowly: bool = False) -> History:
-    return history.with_repeat(clean_run(runner, slot, history, slowly))
+        history = history.with_repeat(clean_run(runner, slot, history, slowly=number == 0))
+    return history, relearn(baseline, history)
 
 
 def _refuse_if_too_large(chosen: Sequence[History], kinds: Sequence[Kind], replaying: bool) -> None:
@@ -145,6 +119,6 @@ def _with_second_clean_runs(runner: Runner, histories: Sequence[History]) -> lis
         return words_in(cell for row in rows for cell in row)
 
     words = [word for history in histories for word in written(history.clean)]
-    wait_if_the_time_is_in(words, runner.reader.clock())
+    runner.reader.wait_if_the_time_is_in(words)
     second = {case: trial for share in runner.pool.map(run_share, slots) for case, trial in share.items()}
     return [history._replace(repeats=(second[history.case.id],)) for history in histories]

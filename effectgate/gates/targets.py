@@ -9,22 +9,25 @@ from effectgate.judge.blame import commits_to_blame, neighbours_of_escapes
 from effectgate.judge.claims import Claims
 from effectgate.judge.fault_trial import claim_under
 from effectgate.model.errors import CannotRun
+from effectgate.model.faults import HELD_FAILURES, Fault, Kind
 from effectgate.model.history import Attempt, History, name_of
 from effectgate.model.outcome import ANSWERS, Ending, Outcome
+from effectgate.model.policy import Policy
 from effectgate.model.state import shortened
 from effectgate.model.statement import Statement
 from effectgate.model.trial import Faulted, Trial
 from effectgate.runner.runner import Runner
 from effectgate.runner.slots import Slot
-from effectgate.worker.faults.injections import HELD_FAILURES, Fault, Kind, any_statement
+from effectgate.worker.faults.injections import lacking
 from effectgate.worker.protocol import Call
 
 MAX_TIMEOUTS = 3
 
 
 class FaultRunner:
-    def __init__(self, runner: Runner, history: History, claims: Claims) -> None:
+    def __init__(self, runner: Runner, history: History, claims: Claims, policy: Policy) -> None:
         self.runner, self.case, self.plan, self.claims = runner, history.case, history.plan, claims
+        self.policy = policy
         self.planned, self.numbering = history.plan.outcome.by_number, Numbering(history.plan.outcome)
 
     def each(self, slot: Slot, kind: Kind) -> list[Attempt]:
@@ -47,11 +50,11 @@ class FaultRunner:
                 attempts.append(self._attempt(slot, Fault(kind, target)))
         return attempts
 
-    def replay(self, name: Faulted) -> Attempt:
+    def replay(self, slot: Slot, name: Faulted) -> Attempt:
         count, kind = self.plan.outcome.statement_count, name.kind
-        if reason := kind.lacking():
+        if reason := lacking(kind):
             raise CannotRun(f"--only: the {kind.name} fault can't be run: {reason}")
-        if not kind.is_asked_for(self.runner.suite.program):
+        if kind not in self.policy.faults:
             raise CannotRun(f'--only: the {kind.name} fault needs "{kind.key}" in the suite')
         if name.statement > count:
             raise CannotRun(f"--only: there is no statement {name.statement}; this case runs {count}")
@@ -63,11 +66,11 @@ class FaultRunner:
             raise CannotRun(
                 f"--only: no {kind.name} is aimed at {shortened(target.sql, 40)}; try another fault"
             )
-        return self._attempt(self.runner.pool.slots[0], Fault(kind, target, name.held), is_explained=True)
+        return self._attempt(slot, Fault(kind, target, name.held), is_explained=True)
 
     def _attempt(self, slot: Slot, fault: Fault, is_explained: bool = False) -> Attempt:
         def is_resent(outcome: Outcome) -> bool:
-            is_retried = self.runner.suite.program.retried and self.case.positive
+            is_retried = self.policy.is_retried and self.case.positive
             has_ended = outcome.ended in (*ANSWERS, Ending.KILLED)
             return is_retried and has_ended and not claim_under(fault.kind, outcome, self.claims)
 
@@ -97,7 +100,7 @@ class FaultRunner:
         by_position = {s.position: s for s in (*shown, *neighbours_of_escapes(trial))}
         kept = [by_position[position] for position in sorted(by_position)]
         shared = tuple(self.planned[s.number] if s == self.planned.get(s.number) else s for s in kept)
-        resend = trial.resend and self._trimmed(trial.resend, any_statement)
+        resend = trial.resend and self._trimmed(trial.resend, lambda _: True)
         return trial._replace(outcome=trial.outcome._replace(statements=shared), resend=resend)
 
 

@@ -2,15 +2,17 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
 
 from effectgate.judge.escapes import name_of, steps_of
 from effectgate.judge.masks.compare import Masks
+from effectgate.model.doubt import Cause, Doubt, because
 from effectgate.model.finding import Evidence, Replay
 from effectgate.model.outcome import Ending, Outcome
 from effectgate.model.state import MAX_LISTED_ROWS, Change, Listing, Part, PartKind, Row, State
 from effectgate.model.statement import Statement
 from effectgate.model.trial import Trial, TrialName
+from effectgate.model.verdicts import Verdict
 
 MAX_BLAMED = 5
 CALL_HINT = "Make the call after the commit and catch its error, or commit the intent first."
@@ -71,6 +73,15 @@ def commits_to_blame(statements: Sequence[Statement], state: State) -> list[Stat
     return commits
 
 
+def call_path(verdict: Verdict, committed: Sequence[Statement], clean: Trial) -> Hashable:
+    """Equal for two trials that blame the same commit, reached through the same lines.
+
+    The last commit made the torn state. Each earlier commit gets its own finding, from a kill just after it.
+    """
+    commits = committed[-1:] or commits_to_blame(clean.outcome.statements, clean.state)[:1]
+    return verdict, *((c.place.lines, c.place.application, c.place.innermost or c.commits) for c in commits)
+
+
 def setup_hint(state: State) -> str | None:
     return SETUP_HINT if {part.kind for part in state.changes} == {PartKind.SCHEMA} else None
 
@@ -105,20 +116,22 @@ def missing_from(left: State, meant: State, masks: Masks) -> dict[Part, Change]:
     return missing
 
 
-def unjudgeable(outcome: Outcome, state: State) -> str | None:
+def unjudgeable(outcome: Outcome, state: State) -> Doubt | None:
     """Why nothing can be concluded from a trial, if that is so."""
     if outcome.ended is Ending.TIMED_OUT:
-        return (
-            f"the call timed out after {outcome.timeout:g} s; raise --timeout, "
-            "or look for an endless wait or a thread that never ends"
-        )
-    if state.unreadable:
-        return f'the state could not be read ({state.unreadable[0]}); list that table under "ignore"'
-    return None
+        return because(Cause.TIMED_OUT, outcome.timeout)
+    return because(Cause.UNREADABLE, state.unreadable[0]) if state.unreadable else None
 
 
-def instability(one: State, other: State, masks: Masks, volatile: Sequence[str]) -> str:
-    """Why two runs without a fault differ by more than times and tokens, and what to add to the suite."""
+def trouble_with(outcome: Outcome, state: State) -> Doubt | None:
+    """The same for a trial with a fault or a second caller, which must also not end its own process."""
+    if outcome.ended is Ending.DIED:
+        return because(Cause.DIED, outcome.exit_status)
+    return unjudgeable(outcome, state)
+
+
+def instability(one: State, other: State, masks: Masks, volatile: Sequence[str]) -> Iterator[Doubt]:
+    """Where two clean runs differ by more than times and tokens."""
     columns, tables = [], []
     for part in sorted({part for part, _ in masks.key(one) ^ masks.key(other)}, key=str):
         first, second = one.changes.get(part), other.changes.get(part)
@@ -127,13 +140,10 @@ def instability(one: State, other: State, masks: Masks, volatile: Sequence[str])
         columns += varying
         if not varying:
             tables.append(str(part))
-    advice = []
     if columns:
-        remedy = "make the code repeatable or, if that value need not be checked"
-        advice.append(f"in {', '.join(columns)}; {remedy}, {paste_volatile(volatile, columns)}")
+        yield because(Cause.VALUES_VARY, ", ".join(columns), paste_volatile(volatile, columns))
     if tables:
-        advice.append(f'in the rows of {", ".join(tables)}; make the code repeatable, or use "ignore"')
-    return "clean runs differ " + ", and ".join(advice)
+        yield because(Cause.ROWS_VARY, ", ".join(tables))
 
 
 def paste_volatile(volatile: Sequence[str], more: Sequence[str]) -> str:

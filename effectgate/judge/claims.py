@@ -8,6 +8,7 @@ from typing import NamedTuple
 from effectgate.judge import replies
 from effectgate.judge.masks.compare import Leaves, Masks
 from effectgate.model.case import Case, Json
+from effectgate.model.doubt import Cause, Doubt, because
 from effectgate.model.outcome import EXIT, TYPE, Outcome, same
 
 MARKERS = ("ok", "success", "status")
@@ -32,7 +33,6 @@ class Example(NamedTuple):
 class Claims(NamedTuple):
     successes: Sequence[Example]  # of positive cases
     refusals: Sequence[Example]  # of negative ones
-    source: str  # where a function for `success` could go
 
     def of(self, outcome: Outcome) -> Claim:
         """The first rule that fits decides. When a new reply is misread, ask rather than add a rule."""
@@ -61,24 +61,16 @@ class Claims(NamedTuple):
                 elif not any(same(mark, other) for other in marks(self.refusals, key)):
                     yield True  # a value that a refusal has too marks nothing
 
-    def question(self, outcome: Outcome, case: Case) -> str:
-        """Both replies, and the `success` that would settle an unclear one."""
+    def question(self, outcome: Outcome, case: Case) -> Doubt:
+        """For an unclear reply: that reply, a success, and the `success` key that would tell them apart."""
         value = outcome.reading.value
         if not self.successes:
-            return f"it is unclear whether {replies.shown(value)} claims success"
-        clean = next((e for e in self.successes if e.case.id == case.id), self.successes[0])
-        function = f'"success": "{self.source}:succeeded", a function of the reply that returns True or False'
-        remedy = f"Put this in the suite: {function}"
-        if marks := self._constants():
-            unclear, theirs = replies.leaves(value), replies.leaves(clean.value)
-            telling = [path for path in marks if unclear.get(path) != theirs[path]]
-            mark = json.dumps(_only(clean.value, (telling or marks)[0]), ensure_ascii=False)
-            line = f'put this in the suite: "success": {mark}'
-            remedy = f"If it is a failure, {line}"
-            if not telling:
-                remedy = f"If it is a failure, add {function}. If a caller takes it for a success, {line}"
-        both = f"{replies.shown(value)} claims success, where a success is {replies.shown(clean.value)}"
-        return f"it is unclear whether {both}. {remedy}"
+            return because(Cause.UNCLEAR_REPLY, replies.shown(value))
+        clean = next((e for e in self.successes if e.case.id == case.id), self.successes[0]).value
+        marks, unclear, theirs = self._constants(), replies.leaves(value), replies.leaves(clean)
+        telling = [path for path in marks if unclear.get(path) != theirs[path]]
+        mark = json.dumps(_only(clean, (telling or marks)[0]), ensure_ascii=False) if marks else None
+        return because(Cause.UNCLEAR_REPLY, replies.shown(value), replies.shown(clean), mark, bool(telling))
 
     def _constants(self) -> list[replies.Path]:
         """What every success holds, and could mark one: no id, amount or echo of the request."""

@@ -4,20 +4,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from effectgate.judge.baseline import Baseline
-from effectgate.judge.blame import unjudgeable
+from effectgate.judge.blame import trouble_with
 from effectgate.judge.claims import Claim, Claims
 from effectgate.judge.masks.compare import Masks, stored_in
+from effectgate.model.doubt import Cause, Doubt, because
+from effectgate.model.faults import Kind
 from effectgate.model.history import Attempt, History, Run
 from effectgate.model.outcome import Ending, Outcome
 from effectgate.model.state import State
 from effectgate.model.trial import Trial
 from effectgate.model.verdicts import Verdict
-from effectgate.worker.faults.injections import Kind
-
-NOTHING_TO_COMPARE = (
-    '"before" writes again to each table that the call changes, so a repeat can\'t be judged; '
-    'let it add only what is absent, or move that to "setup"'
-)
 
 
 class TrialJudgement(NamedTuple):
@@ -34,7 +30,7 @@ def judge_trial(attempt: Attempt, history: History, baseline: Baseline) -> Trial
     outcome, resend = attempt.trial.outcome, attempt.trial.resend
     if attempt.trial.state.unreadable or not (outcome.fault_fired or outcome.ended is Ending.DIED):
         return TrialJudgement()
-    if resend and _trouble_with(resend):
+    if resend and trouble_with(resend.outcome, resend.state):
         return TrialJudgement()
     claim = claim_under(attempt.fault.kind, outcome, baseline.claims)
     answers = (True, False) if claim is None else (claim,)
@@ -67,24 +63,18 @@ def escaped(attempt: Attempt, history: History, baseline: Baseline) -> frozenset
     return frozenset() if left.damage else baseline.work.escaped(run, history.case, clean)
 
 
-def doubt_about(attempt: Attempt, history: History) -> str | None:
+def doubt_about(attempt: Attempt, history: History) -> Doubt | None:
     """Why a trial with no verdict is no pass, if that is so."""
-    trial = attempt.trial
-    if reason := _trouble_with(trial):
-        return reason
+    trial, resend = attempt.trial, attempt.trial.resend
+    if doubt := trouble_with(trial.outcome, trial.state):
+        return doubt
     if not trial.outcome.fault_fired:
-        return "the code took another path, so a fault missed its statement; make it repeatable"
-    if trial.resend and (reason := _trouble_with(trial.resend)):
-        return f"in the repeat, {reason}"
+        return because(Cause.MISSED_STATEMENT)
+    if resend and (doubt := trouble_with(resend.outcome, resend.state)):
+        return doubt._replace(is_of_the_repeat=True)
     if history.clean.state.changes and not left_and_meant(trial, history.clean)[1].changes:
-        return NOTHING_TO_COMPARE
+        return because(Cause.NOTHING_TO_COMPARE)
     return None
-
-
-def _trouble_with(trial: Trial) -> str | None:
-    if trial.outcome.ended is Ending.DIED:
-        return f"the process ended with status {trial.outcome.exit_status} and no reply; let it raise"
-    return unjudgeable(trial.outcome, trial.state)
 
 
 def _verdicts(attempt: Attempt, claims_success: bool, history: History, baseline: Baseline) -> list[Verdict]:

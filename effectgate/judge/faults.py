@@ -1,23 +1,31 @@
 """Judge a sweep: group the rulings on its trials into findings, and explain each."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+import re
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from effectgate.judge import fault_trial, replies
 from effectgate.judge.baseline import Baseline, doubts_about
-from effectgate.judge.blame import escape_hint, evidence, missing_from, setup_hint
+from effectgate.judge.blame import (
+    call_path,
+    commits_to_blame,
+    escape_hint,
+    evidence,
+    missing_from,
+    setup_hint,
+)
 from effectgate.judge.claims import Claim, Claims
 from effectgate.judge.escapes import is_undone
 from effectgate.judge.masks.compare import Masks
-from effectgate.model.finding import MEANINGS, SUCCESS_HINT, Doubt, Finding, GridRow, Judgement, Mark, Tally
+from effectgate.model.doubt import Cause, because
+from effectgate.model.faults import Kind, kind_named
+from effectgate.model.finding import MEANINGS, SUCCESS_HINT, Finding, GridRow, Judgement, Mark, Tally
 from effectgate.model.history import Attempt, History, name_of
 from effectgate.model.outcome import ANSWERS, Ending
-from effectgate.model.policy import Extent
-from effectgate.model.state import MAX_LISTED_ROWS
+from effectgate.model.policy import Extent, Policy
+from effectgate.model.state import MAX_LISTED_ROWS, SCHEMA_TABLE, Part, PartKind
 from effectgate.model.trial import Trial
-from effectgate.model.verdicts import Cause, Gate, Status, Verdict
-from effectgate.suite.reader import Suite
-from effectgate.worker.faults.injections import KINDS, Kind
+from effectgate.model.verdicts import Gate, Status, Verdict
 
 ABOUT_THE_CLAIM = (Verdict.LOST, Verdict.APPLIED, Verdict.WRONG_RESPONSE)
 SHOW_THE_MISSING = (Verdict.TORN, Verdict.LOST, Verdict.ESCAPED)
@@ -39,21 +47,13 @@ class Signature(NamedTuple):
     claim: Claim
 
 
-def judge(
-    history: History,
-    baseline: Baseline,
-    suite: Suite,
-    apart: Callable[[Signature, Attempt], Hashable] = lambda signature, _: signature,
-) -> Judgement:
-    """`apart` tells one finding from another."""
+def judge_faults(history: History, baseline: Baseline, policy: Policy) -> Judgement:
     attempts, masks = history.attempts or (), baseline.masks[history.case.id]
     judgement = Judgement(Gate.FAULTS, len(history.repeats) + len(attempts), masked=masks.columns)
-    if doubts := doubts_about(history, baseline, suite):
+    if doubts := doubts_about(history, baseline, policy):
         return judgement._replace(doubts=doubts)
     if history.attempts is None:  # later runs have explained the difference, too late for a sweep
-        return judgement._replace(
-            doubts=[Doubt(Gate.FAULTS, "the first two clean runs differed; run it again")]
-        )
+        return judgement._replace(doubts=[because(Cause.FIRST_RUNS_DIFFERED)])
 
     groups: dict[Hashable, list[tuple[Signature, Attempt]]] = {}
     marks: list[Mark] = []
@@ -66,38 +66,50 @@ def judge(
             if verdict is Verdict.ESCAPED:
                 extent = extent._replace(kept=fault_trial.escaped(attempt, history, baseline))
             signature = Signature(verdict, extent, judged.claim)
-            groups.setdefault(apart(signature, attempt), []).append((signature, attempt))
-        reason = None if judged.verdicts else fault_trial.doubt_about(attempt, history)
+            group = _commit_to_blame(signature, attempt, history) if policy.blames_each_commit else signature
+            groups.setdefault(group, []).append((signature, attempt))
+        doubt = None if judged.verdicts else fault_trial.doubt_about(attempt, history)
         if judged.hangs_on_the_claim:
-            reason = question = question or baseline.claims.question(attempt.trial.outcome, history.case)
-        if reason:
-            cause = Cause.UNCLEAR if judged.hangs_on_the_claim else None
-            doubts.append(Doubt(Gate.FAULTS, reason, name_of(history.case, attempt.fault), cause))
-        marks.append(next(iter(judged.verdicts), Status.INCONCLUSIVE if reason else Status.PASSED))
+            doubt = question = question or baseline.claims.question(attempt.trial.outcome, history.case)
+        if doubt:
+            doubts.append(doubt._replace(trial=name_of(history.case, attempt.fault)))
+        marks.append(next(iter(judged.verdicts), Status.INCONCLUSIVE if doubt else Status.PASSED))
 
     findings = [_finding(group, history, baseline) for group in groups.values()]
-    kinds = [kind for kind in KINDS if kind.is_asked_for(suite.program)]
     notes = [note for attempt in attempts for note in attempt.trial.state.notes]
-    notes += [f"{history.case.id}: {note}" for note in _notes(history, baseline.claims, suite)]
+    if len(attempts) > 1 and (left_out := history.plan.outcome.inner_rows):
+        in_detail = f"{history.case.id}: {OUTER_ROWS_ONLY}, which leaves out {left_out:,}"
+        notes.append(OUTER_ROWS_ONLY if history.case.is_watched else in_detail)
+    notes += [f"{history.case.id}: {note}" for note in _notes(history, baseline.claims, policy)]
     return judgement._replace(
         findings=findings,
         doubts=doubts,
         notes=notes,
         dropped_a_transaction=any(attempt.trial.outcome.dropped_a_transaction for attempt in attempts),
-        grid=_grid(history, attempts, marks, kinds) if findings and len(attempts) > 1 else (),
+        grid=_grid(history, attempts, marks, policy.faults) if findings and len(attempts) > 1 else (),
     )
 
 
-def _notes(history: History, claims: Claims, suite: Suite) -> Iterator[str]:
+def _commit_to_blame(signature: Signature, attempt: Attempt, history: History) -> Hashable:
+    trial = attempt.trial
+    path = call_path(
+        signature.verdict, commits_to_blame(trial.outcome.statements, trial.state), history.clean
+    )
+    return _is_first_use(trial.state.changes, signature.claim, history.clean), path
+
+
+def _is_first_use(kept: Collection[Part], claim: Claim, clean: Trial) -> bool:
+    """Whether a call that claimed no success kept only tables which it creates with IF NOT EXISTS."""
+    made = [s for s in clean.outcome.statements if SCHEMA_TABLE in s.writes]
+    is_schema = {part.kind for part in kept} == {PartKind.SCHEMA}
+    return is_schema and not claim and all(re.search(r"(?i)\bIF\s+NOT\s+EXISTS\b", s.sql) for s in made)
+
+
+def _notes(history: History, claims: Claims, policy: Policy) -> Iterator[str]:
     """What the sweep left out, and what is worth knowing and no finding."""
     attempts, plan = history.attempts or (), history.plan.outcome
-    if len(attempts) > 1 and plan.inner_rows:
-        yield f"{OUTER_ROWS_ONLY}, which leaves out {plan.inner_rows:,}"
-    if (
-        suite.program.interrupts
-        and plan.statements
-        and not any(s.can_be_interrupted for s in plan.statements)
-    ):
+    has_interrupts = kind_named("interrupt") in policy.faults
+    if has_interrupts and plan.statements and not any(s.can_be_interrupted for s in plan.statements):
         yield "no interrupt can arrive at its statements, so none was tried"
     resends = [attempt.trial.resend for attempt in attempts if attempt.trial.resend]
     if tables := {str(part) for resend in resends for part in resend.left_out} & history.clean.state.changed:
@@ -135,6 +147,7 @@ def _finding(group: Sequence[tuple[Signature, Attempt]], history: History, basel
         extent=extent,
         claims_success=claim,
         question=baseline.claims.question(outcome, history.case) if claim is None else None,
+        is_first_use=verdict is Verdict.TORN and _is_first_use(left.kept, claim, history.clean),
     )
 
 

@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 from effectgate.judge.blame import paste_volatile
 from effectgate.model.case import Literals
 from effectgate.model.finding import Finding, Mismatch
+from effectgate.model.policy import Policy
 from effectgate.model.state import Change, Listing, Part, Row, Table
 from effectgate.model.words import Clock, blurred, words_in
-from effectgate.suite.reader import Suite
 
 MIN_HINTED_LENGTH = 10  # of a word that may be a time or a token; a shorter one is more often an amount
 
 
 def with_mismatches(
-    finding: Finding, wrong: Mapping[str, Mismatch], shapes: Mapping[Part, Table], suite: Suite
+    finding: Finding, wrong: Mapping[str, Mismatch], shapes: Mapping[Part, Table], policy: Policy
 ) -> Finding:
     """Only the suite can say that a literal is a placeholder. The code may really have to write it."""
     columns = [
@@ -24,7 +24,7 @@ def with_mismatches(
         for n, name in enumerate(table.columns)
         if n not in table.volatile and _may_vary(wrong[str(part)], n)
     ]
-    hint = f"If a literal stands for a time or a token, {paste_volatile(suite.volatile, columns)}"
+    hint = f"If a literal stands for a time or a token, {paste_volatile(policy.volatile, columns)}"
     extent = finding.extent._replace(missing=frozenset(wrong))
     return finding._replace(tables=wrong, extent=extent, hint=hint if columns else finding.hint)
 

@@ -11,21 +11,17 @@ from effectgate.judge.claims import Claim, Claims
 from effectgate.judge.escapes import Work, name_of
 from effectgate.judge.known import entries_for
 from effectgate.judge.masks.compare import Leaves, Masks, learn_masks, stored_in
-from effectgate.model.finding import MEANINGS, SUCCESS_HINT, Doubt, Finding, Judgement, Overlap
+from effectgate.model.doubt import Cause, Doubt, because
+from effectgate.model.finding import MEANINGS, SUCCESS_HINT, Finding, FindingKey, Judgement, Overlap
 from effectgate.model.history import Pair, Play, RaceHistory, Run
 from effectgate.model.outcome import Outcome
-from effectgate.model.policy import Extent
+from effectgate.model.policy import Extent, Policy
 from effectgate.model.state import UNCHANGED
 from effectgate.model.trial import Schedule
 from effectgate.model.verdicts import Gate, Verdict
-from effectgate.suite.reader import Suite
 
 BOTH_ORDERS = ("AB", "BA")
 MORE_OFTEN = "an outside call was made more often than in the serial run that gives this state"
-SPOILED_BY_BEFORE = (
-    'once "before" has run for both callers, {} ends otherwise or changes other tables; '
-    "keep a second run of it from undoing the first, as a new login may"
-)
 
 
 class Fit(IntEnum):
@@ -171,28 +167,30 @@ def _without_numbers(leaves: Leaves) -> str:
     return re.sub(r"-?\d+", "1", repr(leaves))
 
 
-def doubt_about_serial(history: RaceHistory, serial_runs: SerialRuns, suite: Suite) -> Doubt | None:
-    """Why the serial runs are no standard, if that is so."""
-    pair = history.pair
+def doubts_about_serial(history: RaceHistory, serial_runs: SerialRuns, policy: Policy) -> list[Doubt]:
+    """Why no schedule can be compared with the serial runs, if that is so."""
+    pair, masks = history.pair, serial_runs.masks
     for play in history.serial:
         if play.trouble:
-            return _doubt(pair, play.trouble, play.schedule)
+            return [_in_a_race(play.trouble, pair, play.schedule)]
     for trial in (*pair.alone[0].clean_runs, *pair.alone[1].clean_runs):
-        if reason := unjudgeable(trial.outcome, trial.state):
-            return _doubt(pair, reason)
+        if doubt := unjudgeable(trial.outcome, trial.state):
+            return [_in_a_race(doubt, pair)]
     for each, usual in zip(pair.alone, pair.unpaired):
-        ends_alike = each.clean.outcome.manner == usual.outcome.manner
-        if not ends_alike or each.clean.state.changed != usual.state.changed:
-            return _doubt(pair, SPOILED_BY_BEFORE.format(each.case.id))
+        if (
+            each.clean.outcome.manner != usual.outcome.manner
+            or each.clean.state.changed != usual.state.changed
+        ):
+            return [_in_a_race(because(Cause.SPOILED_BY_BEFORE, each.case.id), pair)]
     for first, *repeats in serial_runs.runs.values():
         for again in repeats:
-            if serial_runs.masks.key(again.state) != serial_runs.masks.key(first.state):
-                return _doubt(pair, instability(first.state, again.state, serial_runs.masks, suite.volatile))
-    return None
+            if doubts := list(instability(first.state, again.state, masks, policy.volatile)):
+                return [_in_a_race(doubt, pair) for doubt in doubts]
+    return []
 
 
 def findings_in(
-    history: RaceHistory, serial_runs: SerialRuns, suite: Suite
+    history: RaceHistory, serial_runs: SerialRuns, policy: Policy
 ) -> Iterator[tuple[Finding, bool]]:
     """Each with whether the suite has an entry for it. The shortest come first, and a new one ends them."""
     seen = set()
@@ -204,20 +202,20 @@ def findings_in(
             verdict = Verdict.LEFT_OPEN
         elif escaped := serial_runs.escaped(play):
             verdict, extent = Verdict.ESCAPED, extent._replace(kept=escaped)
-        if (signature := (verdict, extent)) not in seen:
-            seen.add(signature)
-            is_listed = bool(entries_for(history.pair.cases[0].id, *signature, suite))
+        if (key := FindingKey(verdict, extent)) not in seen:
+            seen.add(key)
+            is_listed = bool(entries_for(history.pair.cases[0].id, key, policy))
             yield _finding(verdict, extent, play, serial_runs), is_listed
             if not is_listed:
                 return
 
 
-def judge(history: RaceHistory, serial_runs: SerialRuns, suite: Suite) -> Judgement:
+def judge_race(history: RaceHistory, serial_runs: SerialRuns, policy: Policy) -> Judgement:
     """What is found belongs to the first case of the pair."""
     judgement = Judgement(Gate.RACES, history.trials, masked=serial_runs.masks.columns)
-    if doubt := doubt_about_serial(history, serial_runs, suite):
-        return judgement._replace(doubts=[doubt])
-    found = list(findings_in(history, serial_runs, suite))
+    if doubts := doubts_about_serial(history, serial_runs, policy):
+        return judgement._replace(doubts=doubts)
+    found = list(findings_in(history, serial_runs, policy))
     judgement = judgement._replace(findings=[finding for finding, _ in found])
     if all(is_listed for _, is_listed in found) and (doubt := next(_doubts(history, serial_runs), None)):
         return judgement._replace(doubts=[doubt])
@@ -228,16 +226,16 @@ def _doubts(history: RaceHistory, serial_runs: SerialRuns) -> Iterator[Doubt]:
     pair = history.pair
     for play in history.plays:
         if play.trouble:
-            yield _doubt(pair, play.trouble, play.schedule)
+            yield _in_a_race(play.trouble, pair, play.schedule)
         elif serial_runs.fit(play) is Fit.UNCLEAR:
             runs = [play.run, *(serial_runs.runs[order][0] for order in BOTH_ORDERS)]
             for run, caller in ((run, caller) for run in runs for caller in (0, 1)):
                 if (outcome := run.outcomes[caller]) and serial_runs.claim(run, caller) is None:
-                    yield _doubt(
-                        pair, serial_runs.claims.question(outcome, pair.cases[caller]), play.schedule
+                    yield _in_a_race(
+                        serial_runs.claims.question(outcome, pair.cases[caller]), pair, play.schedule
                     )
     if history.stopped_at is not None:
-        yield _doubt(pair, f"the search stopped at {history.stopped_at:,} schedules; use smaller cases")
+        yield _in_a_race(because(Cause.TOO_MANY_SCHEDULES, history.stopped_at), pair)
 
 
 def _finding(verdict: Verdict, extent: Extent, play: Play, serial_runs: SerialRuns) -> Finding:
@@ -260,7 +258,7 @@ def _finding(verdict: Verdict, extent: Extent, play: Play, serial_runs: SerialRu
     return Finding(Gate.RACES, verdict, name, message, overlap=overlap, hint=hint, extent=extent)
 
 
-def _doubt(pair: Pair, reason: str, schedule: Schedule | None = None) -> Doubt:
-    return Doubt(
-        Gate.RACES, f"with {pair.cases[1].id}: {reason}", pair.name_of(schedule) if schedule else None
+def _in_a_race(doubt: Doubt, pair: Pair, schedule: Schedule | None = None) -> Doubt:
+    return doubt.at(Gate.RACES, pair.name_of(schedule) if schedule else None)._replace(
+        partner=pair.cases[1].id
     )

@@ -1,6 +1,7 @@
-"""A suite as values."""
+"""A case is one call to check. It comes from a suite, or from a test that watch sees."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from effectgate.model.state import Row
@@ -10,14 +11,36 @@ Literals = Mapping[str, tuple[Row, ...]]  # all the rows of each table that is l
 ANY_REPLY = object()
 
 
+class Expected(Enum):
+    ACCEPTED = auto()
+    REJECTED = auto()
+    EITHER = auto()  # a test's call comes with no expectation, so its clean run decides
+
+
+class Origin(NamedTuple):
+    call: str = ""  # what is called: a suite's function, or a request such as "POST /orders"
+    test: str = ""  # under watch: the test that made the call
+    command: Sequence[str] = ()  # under watch: the words that check that test again
+
+
 class Case(NamedTuple):
     id: str
-    positive: bool
-    request: Mapping[str, Json]
-    seam: Mapping[str, Json]
-    response: Json  # or ANY_REPLY
-    raises: str | None
-    state: Literals | None
+    expects: Expected
+    origin: Origin = Origin()
+    request: Mapping[str, Json] = {}
+    seam: Mapping[str, Json] = {}
+    response: Json = ANY_REPLY
+    raises: str | None = None
+    state: Literals | None = None
+    was_accepted: bool = True  # in its clean run
+
+    @property
+    def is_watched(self) -> bool:
+        return bool(self.origin.test)
+
+    @property
+    def positive(self) -> bool:
+        return self.was_accepted if self.expects is Expected.EITHER else self.expects is Expected.ACCEPTED
 
     @property
     def kind(self) -> str:

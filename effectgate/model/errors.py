@@ -3,19 +3,23 @@
 from traceback import format_exception, walk_tb
 
 from effectgate.launch import PACKAGE
-from effectgate.model.verdicts import Cause
+from effectgate.model.doubt import Cause, Doubt, because
 
 WATCH_NEEDS = "watch needs Linux, and Python 3.11 or later"
 
 
 class CannotRun(Exception):
-    """The reason is one line, with the cause and the remedy."""
+    """Its text is one line, with the cause and the remedy. Under watch it may end just one call's check."""
 
-    def __init__(
-        self, reason: str, traceback: str = "", printed: str = "", cause: Cause = Cause.OTHER
-    ) -> None:
+    def __init__(self, reason: str, traceback: str = "", printed: str = "", doubt: Doubt | None = None):
         super().__init__(reason)
-        self.traceback, self.printed, self.cause = traceback, printed, cause
+        self.traceback, self.printed = traceback, printed
+        self.doubt = doubt or because(Cause.COULD_NOT_RUN, reason)  # what watch reports for that call
+
+
+def inconclusive(doubt: Doubt) -> CannotRun:
+    """Raise this to give up on one watched call."""
+    return CannotRun(doubt.cause.name, doubt=doubt)
 
 
 def own_fault(error: Exception) -> CannotRun:

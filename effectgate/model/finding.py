@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from effectgate.model.case import Case, Json
+from effectgate.model.doubt import Doubt
 from effectgate.model.history import Play, Run
 from effectgate.model.outcome import Outcome
 from effectgate.model.policy import Extent
 from effectgate.model.state import Change, Listing, Part
 from effectgate.model.statement import Statement
 from effectgate.model.trial import Raced, Trial, TrialName
-from effectgate.model.verdicts import Cause, Gate, Status, Verdict
+from effectgate.model.verdicts import Gate, Status, Verdict
 
 MEANINGS = {
     Verdict.WRONG_RESPONSE: "a request that must fail claims success",
@@ -78,6 +79,14 @@ class Tally(NamedTuple):
     columns: Sequence[str]  # of their faults
 
 
+class FindingKey(NamedTuple):
+    """What a finding is known by. It holds no line number and no value, so it is the same in each run."""
+
+    verdict: Verdict
+    extent: Extent
+    function: str = ""  # that made the last commit, as file:name
+
+
 class Finding(NamedTuple):
     gate: Gate
     verdict: Verdict
@@ -91,25 +100,22 @@ class Finding(NamedTuple):
     hint: str | None = None
     extent: Extent = Extent()
     claims_success: bool | None = False  # None if that is unclear
-    question: str | None = None  # what would make it clear
+    question: Doubt | None = None  # what would make it clear
     known: str | None = None  # the reason why it is accepted
     entry: Json = None  # for "known", to accept it
     also: Sequence[str] = ()  # under watch: the other calls that show it
+    is_first_use: bool = False  # it is a tear that keeps only tables made with IF NOT EXISTS
+
+    @property
+    def key(self) -> FindingKey:
+        committed = self.evidence.committed if self.evidence else ()
+        return FindingKey(self.verdict, self.extent, committed[-1].place.function if committed else "")
 
     @property
     def rank(self) -> tuple[int, int]:
         """Lower for a worse one: by its verdict, then by the number of tables that it keeps."""
         verdict = WORST.index(self.verdict) if self.verdict in WORST else len(WORST)
         return verdict, -len(self.extent.kept)
-
-
-class Doubt(NamedTuple):
-    """Why a case is inconclusive."""
-
-    gate: Gate
-    reason: str
-    trial: TrialName | None = None
-    cause: Cause | None = None
 
 
 Mark = Verdict | Status  # a verdict, or else passed or inconclusive
@@ -138,12 +144,13 @@ class Judgement(NamedTuple):
     replay: Replay | Overlap | None = None
     masked: Sequence[str] = ()  # columns
     dropped_a_transaction: bool = False  # in some trial
+    counted: frozenset[str] = frozenset()  # words for what the policy only counts, such as "applied"
 
     def then(self, later: "Judgement") -> "Judgement":
         """This and a later one together. A reason for doubt is given once."""
-        doubts: dict[str, Doubt] = {}
+        doubts: dict[Doubt, Doubt] = {}
         for doubt in (*self.doubts, *later.doubts):
-            doubts.setdefault(doubt.reason, doubt)
+            doubts.setdefault(doubt.at(later.gate, None), doubt)
         return Judgement(
             later.gate,
             self.trials + later.trials,
@@ -154,6 +161,7 @@ class Judgement(NamedTuple):
             later.replay or self.replay,
             (*self.masked, *later.masked),
             self.dropped_a_transaction or later.dropped_a_transaction,
+            self.counted | later.counted,
         )
 
 
@@ -163,8 +171,6 @@ class Result(NamedTuple):
     case: Case
     clean: Trial
     judgement: Judgement
-    test: str = ""  # under watch: the one that made the call
-    command: Sequence[str] = ()  # and the words that sweep it again
 
     def then(self, later: Judgement) -> "Result":
         return self._replace(judgement=self.judgement.then(later))
@@ -203,7 +209,6 @@ class CallCounts(NamedTuple):
     wrote_nothing: int
     trials: int
     unjudged: Mapping[str, int]  # calls, by a verdict that only a suite judges
-    causes: Mapping[str, int]  # calls that are inconclusive
     doubt: str | None = None  # about the run as a whole
     error: str | None = None  # such as a command that failed
 

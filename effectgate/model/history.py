@@ -5,12 +5,13 @@ from itertools import count
 from typing import NamedTuple
 
 from effectgate.model.case import Case
+from effectgate.model.doubt import Doubt
+from effectgate.model.faults import Fault
 from effectgate.model.outcome import ANSWERS, Outcome
 from effectgate.model.state import State
 from effectgate.model.statement import Statement
 from effectgate.model.trial import Faulted, Raced, Schedule, Trial
 from effectgate.model.words import Clock
-from effectgate.worker.faults.injections import Fault
 
 
 class Run(NamedTuple):
@@ -75,7 +76,7 @@ class Play(NamedTuple):
     order: tuple[int, ...]  # the caller of each statement
     outcomes: Sequence[Outcome]  # by caller
     state: State
-    trouble: str | None = None  # why it can't be judged
+    trouble: Doubt | None = None  # why it can't be judged
     clock: Clock = Clock()
 
     @property

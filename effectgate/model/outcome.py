@@ -1,7 +1,7 @@
-"""Turn any reply into JSON values."""
+"""How a call ended, as its worker reports it: the reply, the statements, and what was left open."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from effectgate.model.case import Json
@@ -109,6 +109,23 @@ class Outcome(NamedTuple):
         return self.ended, self.raised and self.raised.names, self.reading.claims_success
 
     @property
+    def is_accepted(self) -> bool:
+        """Whether it ends without an exception, an HTTP status from 400 or a failing exit code."""
+        return self.ended is Ending.RETURNED and self.reading.claims_success is not False
+
+    @property
     def needs_the_table_of_claims(self) -> bool:
         """It returned, and neither the suite, a status nor an exit code says what that claims."""
         return self.ended is Ending.RETURNED and self.reading.claims_success is None
+
+
+class Remarks(NamedTuple):
+    """What any report or error needs to know. A worker sends some, and the run gathers them all in one."""
+
+    notes: set[str]
+    secrets: set[str]
+    columns: dict[str, Sequence[str]]  # of each table of the start
+
+    @classmethod
+    def of(cls, notes: Iterable[str] = (), secrets: Iterable[str] = ()) -> "Remarks":
+        return cls(set(notes), set(secrets), {})

@@ -1,4 +1,4 @@
-"""A suite as values."""
+"""What a worker needs in order to set a database up and call the user's function."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -18,20 +18,16 @@ class Settings(NamedTuple):
 
 
 class Program(NamedTuple):
-    """What a process needs in order to call the user's function."""
-
     function: Function
-    receives: str  # "prepared" for the result of `before`
-    connection: Function | Settings
-    database: str
-    allow: frozenset[str]
-    folders: tuple[str, ...]  # the suite's and the working directory
-    success: Function | Mapping[str, Json] | None
+    folders: tuple[str, ...]  # the suite's folder and the working directory
+    receives: str = "nothing"  # as in a suite, or "prepared" for the result of `before`
+    connection: Function | Settings = Settings(None, {})
+    database: str = ""
+    allow: frozenset[str] = frozenset()
+    success: Function | Mapping[str, Json] | None = None
     before: Function | None = None
-    outside: Mapping[str, Json] = {}  # by dotted name: what its stand-in returns
+    outside: Mapping[str, Json] = {}  # by dotted name: what the stand-in returns
     interrupts: bool = False
-    retried: bool = False
-    is_watching: bool = False  # the call is a test's, and there is no suite to change
 
 
 class Script(NamedTuple):

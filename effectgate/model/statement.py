@@ -26,6 +26,7 @@ class Place(NamedTuple):
     lines: tuple[str, ...] = ()  # the user's own, innermost first
     application: tuple[str, ...] = ()  # those of an installed application that they have called
     stack: tuple[str, ...] = ()  # every frame, if the call was asked for that
+    function: str = ""  # that holds the innermost of those lines, as file:name
 
     @property
     def innermost(self) -> str:

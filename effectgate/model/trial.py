@@ -1,13 +1,13 @@
-"""What running gives, as values."""
+"""A trial is one run of a call. Here are its name, the state that it starts from, and what it gave."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import quote
 
+from effectgate.model.faults import Kind
 from effectgate.model.outcome import Outcome
 from effectgate.model.state import Listing, Part, State, Table
 from effectgate.model.words import Clock
-from effectgate.worker.faults.injections import Kind
 
 CALLERS = "AB"
 
@@ -34,7 +34,7 @@ class Faulted(NamedTuple):
     statement: int
 
     def __str__(self) -> str:
-        return f"{_escaped(self.case)}/{_fault_name(self.kind, self.held)}/{self.statement}"
+        return f"{_escaped(self.case)}/{self.kind.spelled(self.held)}/{self.statement}"
 
 
 class Raced(NamedTuple):
@@ -49,18 +49,11 @@ class Raced(NamedTuple):
 TrialName = Clean | Faulted | Raced
 
 
-def _fault_name(kind: Kind, held: bool) -> str:
-    return f"{kind.name}-held" if held else kind.name
-
-
 def _escaped(case: str) -> str:
     """So that a name can be printed, pasted and split again, whatever the id holds."""
     return "".join(
         c if c.isprintable() and c not in "%/" else quote(c, "", errors="surrogatepass") for c in case
     )
-
-
-EACH_IMPORT_WRITES = 'each import changes the database anew; move that to "setup", or use "ignore"'
 
 
 class Start(NamedTuple):

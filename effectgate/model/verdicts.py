@@ -39,19 +39,6 @@ class Status(Word):
     INCONCLUSIVE = "inconclusive"
 
 
-class Cause(Word):
-    """Why watch could not judge a call."""
-
-    GUARD = "guard"
-    TEMP_OR_ATTACH = "temp-or-attach"
-    THREAD = "thread"
-    FIXTURE = "fixture"
-    DIFFERS = "differs"
-    DRIVER = "driver"
-    UNCLEAR = "unclear"
-    OTHER = "other"
-
-
 # The gate that a case must get through before a known finding with this verdict counts as gone.
 VERDICT_GATES = {
     Verdict.WRONG_RESPONSE: Gate.RESPONSE,

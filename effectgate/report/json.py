@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from effectgate.judge.blame import replay_of
 from effectgate.model.case import ANY_REPLY, Case, Json
+from effectgate.model.doubt import Cause, Doubt
 from effectgate.model.finding import Evidence, Finding, GridRow, Overlap, Replay, Report, Result
 from effectgate.model.history import Run
 from effectgate.model.outcome import Ending, Outcome, same
@@ -15,6 +16,7 @@ from effectgate.model.state import MAX_LISTED_ROWS, Cell, Change, Listing, Long,
 from effectgate.model.statement import Statement
 from effectgate.model.trial import CALLERS
 from effectgate.model.verdicts import Status
+from effectgate.report.advice import ADVICE, causes_in, reason_for
 from effectgate.report.phrases import end_of
 
 FORMAT = 1
@@ -34,7 +36,7 @@ def as_json(report: Report) -> str:
         "masked": list(report.masked),
         "ignored": list(report.ignored),
         "notes": list(report.notes),
-        **({"watch": report.calls._asdict()} if report.calls else {}),
+        **({"watch": report.calls._asdict() | {"causes": causes_in(report)}} if report.calls else {}),
         "cases": [_case(result) for result in report.results],
     }
     return _laid_out(document)
@@ -72,7 +74,7 @@ def _present(facts: Object) -> Object:
 
 
 def _case(result: Result) -> Object:
-    case, clean, judgement, test, command = result
+    case, clean, judgement = result
     seen, replay = clean.outcome.observation, judgement.replay
     traceback, printed = result.explanation
     return {
@@ -92,15 +94,11 @@ def _case(result: Result) -> Object:
         "statements": clean.outcome.sql_count,
         "trace": _trace(clean.outcome),
         "findings": [_finding(finding) for finding in judgement.findings],
-        "inconclusive": [
-            {"gate": str(doubt.gate), "reason": doubt.reason, "trial": doubt.trial and str(doubt.trial)}
-            | _present({"cause": doubt.cause and str(doubt.cause)})
-            for doubt in judgement.doubts
-        ],
+        "inconclusive": [_doubt(doubt, case) for doubt in judgement.doubts],
         **_present(
             {
-                "test": test,
-                "command": list(command),
+                "test": case.origin.test,
+                "command": list(case.origin.command),
                 "dropped_a_transaction": judgement.dropped_a_transaction,
                 "traceback": traceback,
                 "printed": "\n".join(end_of(printed)),
@@ -109,6 +107,16 @@ def _case(result: Result) -> Object:
             }
         ),
     }
+
+
+def _doubt(doubt: Doubt, case: Case) -> Object:
+    facts = {
+        "gate": str(doubt.gate),
+        "reason": reason_for(doubt, case),
+        "trial": doubt.trial and str(doubt.trial),
+    }
+    has_a_word = case.is_watched or doubt.cause is Cause.UNCLEAR_REPLY
+    return facts | _present({"cause": has_a_word and ADVICE[doubt.cause].word})
 
 
 def _finding(finding: Finding) -> Object:

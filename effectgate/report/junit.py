@@ -6,7 +6,8 @@ from contextlib import suppress
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from effectgate.model.finding import Judgement, Report
+from effectgate.model.finding import Report, Result
+from effectgate.report.advice import reason_for
 from effectgate.report.phrases import printable
 from effectgate.report.text import Command, case_lines, footnotes
 
@@ -32,7 +33,7 @@ def write_junit(path: str, report: Report, command: Command, seconds: Sequence[f
         # Backslashes are doubled, so that an id with a control character can't collide with its own escape.
         JunitCase(
             r.case.id.replace("\\", "\\\\"),
-            *_element(r.judgement),
+            *_element(r),
             [*case_lines(r, command), *footnotes(report)],
             its_seconds,
         )
@@ -58,11 +59,12 @@ def write_junit_error(path: str, lines: Sequence[str]) -> None:
         )
 
 
-def _element(judgement: Judgement) -> tuple[str | None, str]:
+def _element(result: Result) -> tuple[str | None, str]:
+    judgement = result.judgement
     if new := [finding for finding in judgement.findings if finding.known is None]:
         return "failure", f"{new[0].verdict}: {new[0].message}"
     if judgement.doubts:  # an error, because most viewers show a skip as green
-        return "error", f"inconclusive: {judgement.doubts[0].reason}"
+        return "error", f"inconclusive: {reason_for(judgement.doubts[0], result.case)}"
     return ("skipped", f"known: {judgement.findings[0].known}") if judgement.findings else (None, "")
 
 

@@ -10,11 +10,10 @@ from urllib.parse import quote, quote_plus
 
 from effectgate.model.errors import CannotRun
 from effectgate.model.finding import Report
-from effectgate.model.outcome import HTTP
+from effectgate.model.outcome import HTTP, Remarks
 from effectgate.model.state import CUT, Change, Part, State, decode
 from effectgate.model.statement import Place
 from effectgate.redact.search import MIN_LENGTH, secrets_in
-from effectgate.worker.protocol import Remarks
 
 # A report needs these as they are, even if a test uses one as its password.
 OWN_WORDS = ("password", "status_code", "location", "exit_code", HTTP, "rewritten")
@@ -30,7 +29,7 @@ def hidden_in_report(report: Report, remarks: Remarks) -> Report:
         elif isinstance(each, Place):
             names += [*each.lines, *each.application]
     for result in report.results:  # under watch, an id also has the test's parameters and the request's path
-        names.append(result.test.partition("[")[0] if result.test else result.case.id)
+        names.append(result.case.origin.test.partition("[")[0] or result.case.id)
     names += [name for table, its_columns in columns.items() for name in (table, *its_columns)]
     secrets = remarks.secrets | secrets_in(report, columns)
     return Hider(secrets, names).value(report) if secrets else report
@@ -39,7 +38,7 @@ def hidden_in_report(report: Report, remarks: Remarks) -> Report:
 def hidden_in_error(error: CannotRun, remarks: Remarks) -> CannotRun:
     texts = [str(error), error.traceback, error.printed]
     reason, traceback, printed = Hider(remarks.secrets | secrets_in(texts), ()).value(texts)
-    return CannotRun(reason, traceback, printed, error.cause)
+    return CannotRun(reason, traceback, printed)
 
 
 def _inside(value: object, seen: set[int]) -> Iterator[object]:

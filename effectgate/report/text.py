@@ -9,23 +9,15 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from effectgate.judge.blame import replay_of
 from effectgate.judge.escapes import steps_of
-from effectgate.model.finding import (
-    CallCounts,
-    Doubt,
-    Evidence,
-    Finding,
-    GridRow,
-    Overlap,
-    Replay,
-    Report,
-    Result,
-)
+from effectgate.model.doubt import Doubt
+from effectgate.model.finding import CallCounts, Evidence, Finding, GridRow, Overlap, Replay, Report, Result
 from effectgate.model.history import Run
 from effectgate.model.state import MAX_LISTED_ROWS, shortened
 from effectgate.model.statement import MAX_LINES, Statement
 from effectgate.model.trial import CALLERS
-from effectgate.model.verdicts import Cause, Gate, Status, Verdict
+from effectgate.model.verdicts import Gate, Status, Verdict
 from effectgate.report import phrases
+from effectgate.report.advice import ADVICE, causes_in, reason_for
 from effectgate.report.phrases import block, counted, field, printable
 
 SQL_WIDTH = 76
@@ -41,10 +33,10 @@ Command = Sequence[str]  # the words that start this run again, less the choice 
 
 def as_text(report: Report, command: Command, colour: bool) -> str:
     lines: list[str] = []
-    causes = Counter[Cause | None]()
+    causes = Counter[str]()
     for result in report.results:
         if result.status is Status.INCONCLUSIVE and report.calls:
-            causes[cause := result.judgement.doubts[0].cause] += 1
+            causes[cause := ADVICE[result.judgement.doubts[0].cause].word] += 1
             if causes[cause] > MAX_FINDINGS:
                 continue
         own = list(case_lines(result, command))
@@ -72,10 +64,10 @@ def footnotes(report: Report) -> Lines:
             yield f"{label}: {', '.join(names)}"
     yield from (f"note: {note}" for note in report.notes)
     if report.calls:
-        yield from _census(report.calls)
+        yield from _counts_of_calls(report.calls, causes_in(report))
 
 
-def _census(calls: CallCounts) -> Lines:
+def _counts_of_calls(calls: CallCounts, causes: Mapping[str, int]) -> Lines:
     def tally(counts: Mapping[str, int]) -> str:
         return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 
@@ -91,9 +83,9 @@ def _census(calls: CallCounts) -> Lines:
         yield f"INCONCLUSIVE  {calls.doubt}"
     if calls.unjudged:
         yield f"not judged, since they depend on fixtures: {tally(calls.unjudged)}; a suite judges them"
-    if calls.causes:
-        more = "; --json lists them all" * (max(calls.causes.values()) > MAX_FINDINGS)
-        yield f"inconclusive, by cause: {tally(calls.causes)}{more}"
+    if causes:
+        more = "; --json lists them all" * (max(causes.values()) > MAX_FINDINGS)
+        yield f"inconclusive, by cause: {tally(causes)}{more}"
 
 
 def case_lines(result: Result, command: Command) -> Lines:
@@ -101,7 +93,11 @@ def case_lines(result: Result, command: Command) -> Lines:
     # New findings first. They come worst first, and each verdict gets a place.
     ranked = sorted(findings, key=lambda finding: finding.known is not None)
     firsts = {finding.verdict: finding for finding in reversed(ranked)}
-    shown = [f for n, f in enumerate(ranked) if n < MAX_FINDINGS or result.test or f is firsts[f.verdict]]
+    shown = [
+        f
+        for n, f in enumerate(ranked)
+        if n < MAX_FINDINGS or result.case.is_watched or f is firsts[f.verdict]
+    ]
     for index, finding in enumerate(shown):
         if index:
             yield ""
@@ -112,8 +108,8 @@ def case_lines(result: Result, command: Command) -> Lines:
         yield ""
         yield from _grid(judgement.grid)
     for doubt in judgement.doubts:
-        yield f"INCONCLUSIVE  {result.case.id}: {doubt.reason}"
-        if doubt.trial or result.command:
+        yield f"INCONCLUSIVE  {result.case.id}: {reason_for(doubt, result.case)}"
+        if doubt.trial or result.case.is_watched:
             yield _replay_line(result, command, doubt)
     if not findings and not judgement.doubts:
         yield f"pass  {result.case.id}  {_covered(result)}"
@@ -221,7 +217,7 @@ def _transcript(replay: Replay, has_findings: bool) -> Lines:
 
 def _replay_line(result: Result, command: Command, about: Finding | Doubt) -> str:
     gate = flag("gate", str(about.gate)) if about.gate is Gate.RESPONSE else []
-    words = result.command or [*command, *gate, *flag("only", str(about.trial))]
+    words = result.case.origin.command or [*command, *gate, *flag("only", str(about.trial))]
     return field("replay", " ".join(map(_quote_for_cmd if sys.platform == "win32" else shlex.quote, words)))
 
 

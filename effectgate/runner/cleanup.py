@@ -1,48 +1,16 @@
-"""A process that waits for the main one to be killed, then ends its workers and removes its folder.
+"""End workers and remove folders. `main` is the cleaner: a process that does so if the main one is killed.
 
-A worker can't do that itself, since the user's code may hang where no thread or handler gets to run.
+A worker can't end itself then, since the user's code may hang where no thread or handler gets to run.
 """
 
 import os
 import signal
-import subprocess
 import sys
+import time
+from collections.abc import Collection
 from contextlib import suppress
 
-from effectgate.launch import command_for
-from effectgate.runner.workspace import remove
-
-# It is nearly always dismissed, so it imports nothing until its pipe closes. The workers start sooner.
-WAIT_THEN_RUN = """
-import io, sys
-sys.stdin = io.StringIO(sys.stdin.read())
-sys.path[:], sys.argv[:] = filter(None, sys.path), sys.argv[1:]
-import runpy
-runpy.run_path(sys.argv[0], run_name="__main__")
-"""
-
-
-class Cleaner:
-    def __init__(self, folder: str) -> None:
-        python, *words = command_for(__name__)
-        self.process = subprocess.Popen(
-            [python, "-S", "-c", WAIT_THEN_RUN, *words, folder],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            bufsize=0,
-            start_new_session=True,
-        )
-
-    def note(self, worker: int, is_running: bool) -> None:
-        """An ended worker is noted too, since another process may get its id."""
-        assert self.process.stdin
-        with suppress(OSError):  # Ctrl-C on Windows has ended it, and the main process is cleaning up
-            self.process.stdin.write(f"{worker} {is_running}\n".encode())
-
-    def dismiss(self) -> None:
-        with self.process:
-            self.process.kill()
+from effectgate.snapshot.files import is_link
 
 
 def kill(worker: int) -> None:
@@ -54,9 +22,38 @@ def kill(worker: int) -> None:
             os.killpg(worker, signal.SIGKILL)
 
 
+def empty(folder: str, keep: Collection[str] = ()) -> None:
+    for name in os.listdir(folder):
+        if name not in keep:
+            remove(os.path.join(folder, name))
+
+
+def remove(path: str) -> None:
+    """The user's code may have made it read-only."""
+    if is_link(path):
+        os.unlink(path)
+    elif os.path.isdir(path):
+        os.chmod(path, 0o700)
+        empty(path)
+        os.rmdir(path)
+    else:
+        if sys.platform == "win32":  # elsewhere only the folder's permissions count
+            os.chmod(path, 0o700)
+        os.unlink(path)
+
+
+def remove_patiently(folder: str) -> None:
+    """A process that was just killed may hold or make a file for a moment longer."""
+    for _ in range(50):
+        with suppress(OSError):
+            return remove(folder) if os.path.exists(folder) else None
+        time.sleep(0.1)
+    remove(folder)
+
+
 def main() -> None:
     is_running = {int(worker): state == "True" for worker, state in map(str.split, sys.stdin)}
     for worker in is_running:
         if is_running[worker]:
             kill(worker)
-    remove(sys.argv[1])
+    remove_patiently(sys.argv[1])

@@ -1,10 +1,9 @@
-"""Fill and empty the folders that trials run in."""
+"""Copy the start into the folder that a trial runs in."""
 
 import os
 import shutil
-import sys
-from collections.abc import Collection
 
+from effectgate.runner.cleanup import remove
 from effectgate.snapshot.files import CHUNK, JOURNALS, is_link
 
 
@@ -47,26 +46,6 @@ def _overwrite(target: str, source: str) -> None:
                 file.write(chunk)
         if file.read(1):
             file.truncate(original.tell())
-
-
-def empty(folder: str, keep: Collection[str] = ()) -> None:
-    for name in os.listdir(folder):
-        if name not in keep:
-            remove(os.path.join(folder, name))
-
-
-def remove(path: str) -> None:
-    """The user's code may have made it read-only."""
-    if is_link(path):
-        os.unlink(path)
-    elif os.path.isdir(path):
-        os.chmod(path, 0o700)
-        empty(path)
-        os.rmdir(path)
-    else:
-        if sys.platform == "win32":  # elsewhere only the folder's permissions count
-            os.chmod(path, 0o700)
-        os.unlink(path)
 
 
 def copy_database(source: str, target: str) -> bool:

@@ -1,24 +1,20 @@
 """Run trials: refill a folder, make the call, and read the state that was left."""
 
-import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from effectgate.model.errors import CannotRun
 from effectgate.model.outcome import Outcome
-from effectgate.model.state import Part, State, Table
+from effectgate.model.program import Program
+from effectgate.model.state import Part, State
 from effectgate.model.trial import Start, Trial, TrialName
-from effectgate.runner import folders
-from effectgate.runner.cleanup import Cleaner
+from effectgate.runner import cleanup, folders
 from effectgate.runner.slots import Pool, Slot, Stopped
-from effectgate.runner.start import prepare, wait_for_a_tick
-from effectgate.runner.worker_handle import WorkerHandle, new_interpreter
-from effectgate.runner.workspace import check_room, make, remove
+from effectgate.runner.worker_handle import WorkerHandle
+from effectgate.runner.workspace import Workspace
 from effectgate.snapshot import files
 from effectgate.snapshot.reader import StateReader
-from effectgate.suite.reader import Suite
-from effectgate.worker.protocol import Call, Go, Leave, Remarks
+from effectgate.worker.protocol import Call, Go, Leave
 
 RESTARTED = 2  # the worker that imports anew for each call. A race has the callers 0 and 1.
 TWICE_IN_A_RACE = '; in a race "before" runs twice, once for each caller'
@@ -30,13 +26,14 @@ class ReadyWorkers(NamedTuple):
 
 
 class Runner(NamedTuple):
-    suite: Suite
+    workspace: Workspace
+    program: Program
     start: Start
     pool: Pool
     reader: StateReader
-    timeout: float
-    after_each: Callable[[TrialName, Slot], None]  # while the trial's folder is still as it was left
-    remarks: Remarks
+    kept: Mapping[
+        TrialName, str
+    ] = {}  # for --keep: where to save the folder that each of these trials leaves
     caller: int | None = None  # in a race: the one that makes the call, once both are ready
 
     def run(
@@ -48,25 +45,25 @@ class Runner(NamedTuple):
         is_resent: Callable[[Outcome], bool] = lambda _: False,
     ) -> Trial:
         # What an import or "before" writes must be looked at first.
-        call = call._replace(waits=bool(self.suite.program.before) or not self.start.imports_once)
+        call = call._replace(waits=bool(self.program.before) or not self.start.imports_once)
         ready = self.get_ready_for(slot, [call] if self.caller is None else [call, call])
         worker = ready.workers[self.caller or 0]
-        if call.pause and self.suite.program.before:
+        if call.pause and self.program.before:
             # In any trial the clock may tick between "before" and the call. A slow run shows what that does.
-            wait_for_a_tick(self.reader.clock().now)
+            self.reader.wait_for_a_tick()
         outcome = self._outcome_of(call, worker)
         for other in ready.workers:
             if other is not worker:
-                other.ask(Leave(), self.timeout)
+                other.ask(Leave(), self.workspace.timeout)
         state = self.look(slot, ready)
         reopened = self.reader.listings(slot.folder, listed or {})
         resend = self._resend(slot, name, call, ready, state) if is_resent(outcome) else None
-        self.after_each(name, slot)
+        self.finish(name, slot)
         return Trial(outcome, state, reopened, slot.index, self.reader.clock(), resend)
 
     def get_ready_for(self, slot: Slot, calls: Sequence[Call]) -> ReadyWorkers:
         """Refill the folder. A call that waits for Go is brought up to that point."""
-        start, before = self.start, self.suite.program.before
+        start, before = self.start, self.program.before
         for caller in range(len(calls)):
             if start.imports_once and not slot.worker(caller).imported:
                 slot.run_import(start.import_source, caller)
@@ -74,14 +71,14 @@ class Runner(NamedTuple):
                 slot.preload(start.libraries, start.folder, caller)
         workers = [slot.worker(caller) for caller in range(len(calls))]
         folders.refill(slot.folder, start.folder if start.imports_once else start.import_source)
-        folders.empty(slot.temporary, keep=slot.imports_temporaries if start.imports_once else ())
+        cleanup.empty(slot.temporary, keep=slot.imports_temporaries if start.imports_once else ())
         for caller, call in enumerate(calls):
             if call.waits:
                 self._get_ready(slot, call, caller, TWICE_IN_A_RACE if before and caller else "")
         if (start.imports_once and not before) or files.same_folders(slot.folder, start.folder):
             return ReadyWorkers(workers, start.folder)
         slot.save(slot.own_start)  # what was written so far is not the call's doing
-        note_secrets(self.remarks, self.reader, slot.own_start, start.tables)
+        self.reader.note_secrets(self.workspace.remarks, slot.own_start, start.tables)
         return ReadyWorkers(workers, slot.own_start)
 
     def look(self, slot: Slot, ready: ReadyWorkers) -> State:
@@ -90,15 +87,22 @@ class Runner(NamedTuple):
             raise Stopped
         return self.reader.state(slot.folder, ready.before, ready.before != self.start.folder)
 
+    def finish(self, name: TrialName, slot: Slot) -> None:
+        """Call it after each trial, while the slot's folder is still as the trial left it."""
+        if name in self.kept:
+            slot.save(self.kept[name])
+        self.workspace.check_room()
+        self.workspace.progress(name)
+
     def _get_ready(self, slot: Slot, call: Call, caller: int, why_it_may_fail: str) -> None:
         try:
-            slot.get_ready('"before"' if self.suite.program.before else "the import", call, caller)
+            slot.get_ready('"before"' if self.program.before else "the import", call, caller)
         except CannotRun as error:
             error.args = (f"{error}{why_it_may_fail}",)
             raise
 
     def _outcome_of(self, call: Call, worker: WorkerHandle) -> Outcome:
-        outcome = worker.ask(Go() if call.waits else call, self.timeout)
+        outcome = worker.ask(Go() if call.waits else call, self.workspace.timeout)
         assert isinstance(outcome, Outcome)
         return outcome._replace(printed=worker.printed.take()) if call.is_explained else outcome
 
@@ -116,63 +120,3 @@ class Runner(NamedTuple):
             left_out = frozenset(part for part, _ in second_time.key ^ left.key if part in first_time.changes)
         outcome = self._outcome_of(call, worker)
         return Trial(outcome, self.look(slot, ready), {}, left_out=left_out)
-
-
-@contextmanager
-def opened(
-    suite: Suite,
-    jobs: int,
-    slots: int,
-    timeout: float,
-    progress: Callable[[TrialName], None],
-    remarks: Remarks,
-) -> Iterator[Runner]:
-    """A runner with its start prepared. No process and no folder outlives it."""
-    with workplace() as (folder, cleaner, at_the_end):
-        program = suite.program
-        new_worker = functools.partial(WorkerHandle, cleaner=cleaner, launch=new_interpreter, remarks=remarks)
-        pool = Pool([Slot(n, folder, program, timeout, new_worker) for n in range(slots)], jobs)
-        at_the_end.append(pool.close)
-        reader = StateReader(program.database, suite.volatile, suite.ignore)
-        start = prepare(suite, pool, reader, folder)
-        note_secrets(remarks, reader, start.folder, start.tables)
-        yield Runner(suite, start, pool, reader, timeout, checking_room(folder, progress), remarks)
-
-
-def note_secrets(remarks: Remarks, reader: StateReader, start: str, tables: Mapping[Part, Table]) -> None:
-    remarks.secrets.update(reader.secrets(start, tables))
-    remarks.columns.update({str(part): table.columns for part, table in tables.items()})
-
-
-def checking_room(folder: str, progress: Callable[[TrialName], None]) -> Callable[[TrialName, Slot], None]:
-    def after_each(name: TrialName, _: Slot) -> None:
-        check_room(folder)
-        progress(name)
-
-    return after_each
-
-
-@contextmanager
-def workplace() -> Iterator[tuple[str, Cleaner, list[Callable[[], object]]]]:
-    """A temporary folder, its cleaner, and a list for what must end before they do."""
-    folder = make()
-    cleaner = Cleaner(folder)
-    at_the_end: list[Callable[[], object]] = []
-
-    def clean_up() -> None:
-        for end in at_the_end:
-            end()
-        remove(folder)
-        cleaner.dismiss()
-
-    try:
-        yield folder, cleaner, at_the_end
-    except Exception:
-        check_room(folder)  # if there is none, that is the cause
-        raise
-    finally:
-        try:
-            clean_up()
-        except KeyboardInterrupt:  # only the first Ctrl-C interrupts
-            clean_up()
-            raise

@@ -1,16 +1,18 @@
-"""A slot is one folder with its workers. A pool spreads work over several."""
+"""A slot is a folder in which trials run one after another, with its workers. A pool has several slots."""
 
 import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import TypeVar
 
 from effectgate.model.errors import CannotRun
 from effectgate.model.outcome import Ending
 from effectgate.model.program import Program
 from effectgate.runner import folders
-from effectgate.runner.worker_handle import WorkerHandle
+from effectgate.runner.worker_handle import Launch, WorkerHandle
+from effectgate.runner.workspace import Workspace
 from effectgate.snapshot import files
 from effectgate.worker.protocol import Import, Order, Waiting, WorkerSettings
 
@@ -30,16 +32,9 @@ def may_fork() -> bool:
 class Slot:
     """Its folder's path is fixed, since Django keeps the one that it saw at import."""
 
-    def __init__(
-        self,
-        index: int,
-        scratch: str,
-        program: Program,
-        timeout: float,
-        new_worker: Callable[[WorkerSettings], WorkerHandle],
-    ) -> None:
-        self.index, self.program, self.new_worker = index, program, new_worker
-        self.import_timeout = max(6 * timeout, 5)
+    def __init__(self, index: int, scratch: str, program: Program, workspace: Workspace, launch: Launch):
+        self.index, self.program, self.workspace, self.launch = index, program, workspace, launch
+        self.import_timeout = max(6 * workspace.timeout, 5)
         home = os.path.join(scratch, str(index))
         self.folder, self.temporary = os.path.join(home, "trial"), os.path.join(home, "temporary")
         self.own_start, self.second_start = os.path.join(home, "start"), os.path.join(home, "second-start")
@@ -52,7 +47,7 @@ class Slot:
             for folder in (self.folder, self.temporary):
                 os.makedirs(folder, exist_ok=True)
             settings = WorkerSettings(self.program, self.folder, self.temporary, may_fork())
-            self.workers[caller] = self.new_worker(settings)
+            self.workers[caller] = WorkerHandle(settings, self.workspace, self.launch)
         if self.is_stopped:
             raise Stopped
         return self.workers[caller]
@@ -120,43 +115,25 @@ class Pool:
     ) -> list[Done]:
         """Results in the items' order, ending with the first for which `until` holds."""
         done: dict[int, Done] = {}
-        errors: list[BaseException] = []
-        last = len(items)
-        count = min(self.jobs, len(self.slots), len(items))
-        later = iter(range(count, len(items)))
-        taking = threading.Lock()
+        last, slots = len(items), self.slots[: min(self.jobs, len(items))]
+        later, taking = iter(range(len(slots), last)), threading.Lock()
 
         def serve(slot: Slot) -> None:
             nonlocal last
             index = slot.index
+            while index < last:
+                done[index] = work(slot, items[index])
+                with taking:
+                    if until(done[index]):
+                        last = min(last, index + 1)
+                    index = next(later, last)
+
+        with ThreadPoolExecutor(self.jobs) as threads:
             try:
-                while index < last:
-                    done[index] = work(slot, items[index])
-                    with taking:
-                        if until(done[index]):
-                            last = min(last, index + 1)
-                        index = next(later, last)
-            except BaseException as error:
-                errors.insert(0 if isinstance(error, KeyboardInterrupt) else len(errors), error)
-                self._stop()
-
-        threads = [threading.Thread(target=serve, args=(slot,)) for slot in self.slots[1:count]]
-        try:
-            for thread in threads:
-                thread.start()
-            serve(self.slots[0])
-            for thread in threads:
-                thread.join()
-        except BaseException:  # Ctrl-C
-            self._stop()
-            for thread in threading.enumerate():
-                if thread in threads:
-                    thread.join()
-            raise
-        if errors:
-            raise errors[0]
+                for served in as_completed([threads.submit(serve, slot) for slot in slots]):
+                    served.result()
+            except BaseException:  # the first error, or Ctrl-C
+                for slot in self.slots:
+                    slot.stop()
+                raise
         return [done[index] for index in range(last)]
-
-    def _stop(self) -> None:
-        for slot in self.slots:
-            slot.stop()

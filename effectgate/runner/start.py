@@ -2,17 +2,20 @@
 
 import os
 import sqlite3
-import time
-from collections.abc import Iterable
 
 from effectgate.model.case import Literals
 from effectgate.model.errors import CannotRun
+from effectgate.model.outcome import Remarks
+from effectgate.model.policy import Policy
 from effectgate.model.program import ExistingDatabase, ExistingFolder
-from effectgate.model.state import MAX_LISTED_ROWS, Part
+from effectgate.model.state import MAX_LISTED_ROWS
 from effectgate.model.trial import Start
-from effectgate.model.words import Clock, words_in
+from effectgate.model.words import words_in
 from effectgate.runner import folders
+from effectgate.runner.runner import Runner
 from effectgate.runner.slots import Pool, Slot
+from effectgate.runner.worker_handle import new_interpreter
+from effectgate.runner.workspace import Workspace
 from effectgate.snapshot import files
 from effectgate.snapshot.reader import StateReader
 from effectgate.suite.name_checks import misnamed
@@ -21,8 +24,11 @@ from effectgate.suite.reader import Suite
 SAMPLED_ROWS = 100  # of each table, for the times and tokens that the start holds
 
 
-def prepare(suite: Suite, pool: Pool, reader: StateReader, scratch: str) -> Start:
-    first = pool.slots[0]
+def runner_for(suite: Suite, workspace: Workspace, jobs: int, slots: int) -> Runner:
+    program, scratch = suite.program, workspace.folder
+    pool = Pool([Slot(n, scratch, program, workspace, new_interpreter) for n in range(slots)], jobs)
+    workspace.at_the_end.append(pool.close)
+    first, reader = pool.slots[0], StateReader(program.database, suite.policy.volatile, suite.policy.ignore)
     for slot in pool.slots:
         slot.worker()  # so that the interpreters start side by side
     _set_up(suite, first)
@@ -41,23 +47,26 @@ def prepare(suite: Suite, pool: Pool, reader: StateReader, scratch: str) -> Star
             import_source = folder
 
     try:
-        tables = reader.shapes(folder)
+        start = start_in(folder, reader, workspace.remarks)
     except (sqlite3.Error, UnicodeError) as error:
         raise CannotRun(f"{suite.label}: setup: the database can't be read: {error}") from None
-    if mistake := misnamed(suite._replace(cases=(), volatile=(), ignore=()), list(tables.items())):
+    only_the_start = suite._replace(cases=(), policy=Policy(start=suite.policy.start))
+    if mistake := misnamed(only_the_start, list(start.tables.items())):
         raise CannotRun(mistake)
-    words = words_of_the_start(folder, tables, reader)
-    rows = reader.listings(folder, listing_limits(suite.start))
+    rows = reader.listings(folder, listing_limits(suite.policy.start))
     restarts = imported.has_opened_a_database and import_source == folder
-    return Start(folder, import_source, imported.can_fork, tables, rows, words, restarts=restarts)
+    start = start._replace(import_source=import_source, imports_once=imported.can_fork, rows=rows)
+    return Runner(workspace, program, start._replace(restarts=restarts), pool, reader)
 
 
-def words_of_the_start(folder: str, tables: Iterable[Part], reader: StateReader) -> frozenset[str]:
+def start_in(folder: str, reader: StateReader, remarks: Remarks) -> Start:
+    tables = reader.shapes(folder)
+    reader.note_secrets(remarks, folder, tables)
     samples = reader.listings(folder, dict.fromkeys(map(str, tables), SAMPLED_ROWS)).values()
     words = frozenset(words_in(cell for rows in samples for row in rows.rows for cell in row))
-    # Or else a call that sets a time would change nothing now, and something a second later.
-    wait_if_the_time_is_in(words, reader.clock())
-    return words
+    # Otherwise a call that sets a time would change nothing now, and something a second later.
+    reader.wait_if_the_time_is_in(words)
+    return Start(folder, folder, True, tables, {}, words)
 
 
 def listing_limits(literals: Literals) -> dict[str, int]:
@@ -81,14 +90,3 @@ def _import_leaves_unchanged(folder: str, slot: Slot, reader: StateReader) -> bo
         return False
     slot.close()
     return not reader.state(slot.folder, folder).changes
-
-
-def wait_if_the_time_is_in(words: Iterable[str], clock: Clock) -> None:
-    """Wait for the next second if a word may be this one, give or take some minutes or days."""
-    moments = filter(None, map(clock.moment_of, words))
-    if any(m.resolution == 1 and round(m.seconds) % 60 == int(clock.now) % 60 for m in moments):
-        wait_for_a_tick(clock.now)
-
-
-def wait_for_a_tick(since: float) -> None:
-    time.sleep(max(int(since) + 1.02 - time.time(), 0))

@@ -8,27 +8,18 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import IO, Protocol
+from typing import IO, NamedTuple
 
 from effectgate.launch import command_for
 from effectgate.model.errors import CannotRun
-from effectgate.model.outcome import Ending, Outcome
+from effectgate.model.outcome import Ending, Outcome, Remarks
 from effectgate.model.statement import Place
-from effectgate.runner.cleanup import Cleaner, kill
+from effectgate.runner.cleanup import kill
 from effectgate.runner.worker_output import WorkerOutput
+from effectgate.runner.workspace import Workspace
 from effectgate.worker.guards.audit import remedy_for, stopped
 from effectgate.worker.guards.system_calls import MACHINE
-from effectgate.worker.protocol import (
-    BEGINNING,
-    DeniedAt,
-    Exited,
-    Message,
-    Order,
-    Refusal,
-    Remarks,
-    Waiting,
-    WorkerSettings,
-)
+from effectgate.worker.protocol import BEGINNING, DeniedAt, Exited, Message, Order, Waiting, WorkerSettings
 
 if MACHINE:  # its imports exist only on Linux
     from effectgate.runner.supervisor import Supervisor
@@ -38,23 +29,22 @@ STARTS_COVERAGE = ("COVERAGE_PROCESS_START", "COVERAGE_PROCESS_CONFIG")
 WATCH = "EFFECTGATE_WATCH"  # a watched test may call assert_atomic, whose workers have their own recorder
 
 
-class Process(Protocol):
-    """A worker, which leads a process group."""
+class Fork(NamedTuple):
+    """Under watch, a worker is a child of the fork server, which also waits for its end."""
 
-    @property
-    def pid(self) -> int: ...
-    @property
-    def stdin(self) -> IO[bytes] | None: ...
-    @property
-    def stdout(self) -> IO[bytes] | None: ...
-    def wait(self) -> int | None: ...
+    pid: int
+    stdin: IO[bytes]
+    stdout: IO[bytes]
+
+    def wait(self) -> None:
+        pass
 
 
 # It gets the descriptor for stderr, and that of the line to a supervisor if there is one.
-Launch = Callable[[int, Sequence[int]], Process]
+Launch = Callable[[int, Sequence[int]], subprocess.Popen[bytes] | Fork]
 
 
-def new_interpreter(stderr: int, lines: Sequence[int]) -> Process:
+def new_interpreter(stderr: int, lines: Sequence[int]) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
         [*command_for("effectgate.worker.main"), *map(str, lines)],
         pass_fds=lines,
@@ -68,9 +58,8 @@ def new_interpreter(stderr: int, lines: Sequence[int]) -> Process:
 
 
 class WorkerHandle:
-    def __init__(self, settings: WorkerSettings, cleaner: Cleaner, launch: Launch, remarks: Remarks) -> None:
-        self.cleaner, self.remarks, self.has_begun = cleaner, remarks, False
-        self.is_watching = settings.program.is_watching
+    def __init__(self, settings: WorkerSettings, workspace: Workspace, launch: Launch) -> None:
+        self.workspace, self.has_begun = workspace, False
         self.imported, self.timed_out, self.deadline = False, False, math.inf
         self.libraries: tuple[str, ...] = ()
         self.closed, self.ending = threading.Event(), threading.Lock()
@@ -81,7 +70,7 @@ class WorkerHandle:
         except BaseException:
             self._close_the_helpers()
             raise
-        cleaner.note(self.process.pid, is_running=True)
+        workspace.note_process(self.process.pid, is_running=True)
         assert self.process.stdin and self.process.stdout
         self.orders, self.messages = self.process.stdin, self.process.stdout
         self.watchdog = threading.Thread(target=self._watch, daemon=True)
@@ -109,14 +98,15 @@ class WorkerHandle:
         if violation := self.supervisor and self.supervisor.violation():  # whatever the code has made of it
             self.close()
             place = message.place if isinstance(message, DeniedAt) else Place()
-            raise stopped(place, violation.action, remedy_for(violation.guard), self.is_watching)
+            raise stopped(place, violation.action, remedy_for(violation.guard))
         if isinstance(message, Waiting):
             return message
         if outcome and isinstance(message, Exited):
             return outcome
         self.close()  # an order that a dead call did not read is still in the pipe
-        if isinstance(message, Refusal):
-            raise CannotRun(message.reason, message.traceback, self.printed.take(), message.cause)
+        if isinstance(message, CannotRun):
+            message.printed = self.printed.take()
+            raise message
         if self.timed_out:
             return Outcome(Ending.TIMED_OUT, timeout=timeout)
         return Outcome(Ending.DIED, exit_status=message.status if isinstance(message, Exited) else None)
@@ -130,8 +120,8 @@ class WorkerHandle:
                 return Exited(self.close())
             if not isinstance(message, Remarks):
                 return message
-            self.remarks.notes.update(message.notes)
-            self.remarks.secrets.update(message.secrets)
+            self.workspace.remarks.notes.update(message.notes)
+            self.workspace.remarks.secrets.update(message.secrets)
 
     def _watch(self) -> None:
         """A thread and not select, which does not take pipes on Windows."""
@@ -159,7 +149,7 @@ class WorkerHandle:
         with self.messages:
             self.messages.read()  # ends only when the forked call is gone too
         self._close_the_helpers()
-        self.cleaner.note(self.process.pid, is_running=False)
+        self.workspace.note_process(self.process.pid, is_running=False)
         return self.process.wait()
 
     def _close_the_helpers(self) -> None:

@@ -1,42 +1,72 @@
-"""The run's temporary folder. A write that fails there is never the fault of the user's code."""
+"""The run's temporary folder, and all else that its workers share. No process and no folder outlives it."""
 
 import os
+import subprocess
 import tempfile
-import time
+from collections.abc import Callable
+from contextlib import suppress
 
+from effectgate.launch import command_for
 from effectgate.model.errors import no_room
-from effectgate.runner import folders
+from effectgate.model.outcome import Remarks
+from effectgate.model.trial import TrialName
+from effectgate.runner import cleanup
 
 SPARE_BYTES = 2**18
 
 
-def make() -> str:
-    # tempfile would pass over a TMPDIR that is full or read-only, and copy the database somewhere else.
-    named = os.environ.get("TMPDIR", "")
-    try:
-        return os.path.realpath(
-            tempfile.mkdtemp(prefix="effectgate-", dir=named if os.path.isdir(named) else None)
-        )
-    except OSError as error:
-        raise no_room(error) from None
-
-
-def check_room(folder: str) -> None:
-    """By writing, since the count of free bytes knows nothing of a quota or a limit on file size."""
-    try:
-        with tempfile.TemporaryFile(dir=folder) as file:
-            file.write(bytes(SPARE_BYTES))
-    except OSError as error:
-        raise no_room(f"{error.strerror} in {os.path.dirname(folder)}") from None
-
-
-def remove(folder: str) -> None:
-    for attempts_left in reversed(range(50)):
+class Workspace:
+    def __init__(self, timeout: float, progress: Callable[[TrialName], None], remarks: Remarks) -> None:
+        self.timeout, self.progress, self.remarks = timeout, progress, remarks
+        self.at_the_end: list[Callable[[], object]] = []  # called before the folder is removed
+        # tempfile would pass over a TMPDIR that is full or read-only, and copy the database somewhere else.
+        named = os.environ.get("TMPDIR", "")
         try:
-            if os.path.exists(folder):
-                folders.remove(folder)
-            return
-        except OSError:  # a process that was killed may hold or make a file for a moment longer
-            if not attempts_left:
+            made = tempfile.mkdtemp(prefix="effectgate-", dir=named if os.path.isdir(named) else None)
+        except OSError as error:
+            raise no_room(error) from None
+        self.folder = os.path.realpath(made)
+        python, *words = command_for(cleanup.__name__)
+        self.cleaner = subprocess.Popen(
+            [python, "-S", *words, self.folder],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            start_new_session=True,
+        )
+
+    def __enter__(self) -> "Workspace":
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        try:
+            if isinstance(error, Exception):
+                self.check_room()  # a full disk would be the real cause of the error
+        finally:
+            try:
+                self._clean_up()
+            except KeyboardInterrupt:  # only the first Ctrl-C interrupts
+                self._clean_up()
                 raise
-            time.sleep(0.1)
+
+    def note_process(self, pid: int, is_running: bool) -> None:
+        """Tell the cleaner. It must hear of the end too, since another process may get the same id."""
+        assert self.cleaner.stdin
+        with suppress(OSError):  # Ctrl-C on Windows has ended the cleaner, and this process is cleaning up
+            self.cleaner.stdin.write(f"{pid} {is_running}\n".encode())
+
+    def check_room(self) -> None:
+        """Try a real write, since the count of free bytes ignores quotas and limits on file size."""
+        try:
+            with tempfile.TemporaryFile(dir=self.folder) as file:
+                file.write(bytes(SPARE_BYTES))
+        except OSError as error:
+            raise no_room(f"{error.strerror} in {os.path.dirname(self.folder)}") from None
+
+    def _clean_up(self) -> None:
+        for end in self.at_the_end:
+            end()
+        cleanup.remove_patiently(self.folder)
+        with self.cleaner:
+            self.cleaner.kill()

@@ -4,10 +4,11 @@ import os
 import sqlite3
 import time
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import closing, suppress
 from typing import NamedTuple
 
+from effectgate.model.outcome import Remarks
 from effectgate.model.state import Listing, Part, PartKind, State, Table, decode
 from effectgate.model.words import Clock
 from effectgate.redact.names import is_secret
@@ -37,6 +38,19 @@ class StateReader:
 
     def clock(self) -> Clock:
         return Clock(self.began, time.time(), time.localtime().tm_gmtoff)
+
+    def wait_for_a_tick(self) -> None:
+        time.sleep(1.02 - time.time() % 1)
+
+    def wait_if_the_time_is_in(self, words: Iterable[str]) -> None:
+        """Two quick runs may write the same second, which would then look like a constant.
+
+        So wait for the next second if a word may be the current time, plus or minus some minutes or days.
+        """
+        clock = self.clock()
+        moments = filter(None, map(clock.moment_of, words))
+        if any(m.resolution == 1 and round(m.seconds) % 60 == int(clock.now) % 60 for m in moments):
+            self.wait_for_a_tick()
 
     def state(self, folder: str, start: str, start_varies: bool = False) -> State:
         """How `folder` differs from `start`."""
@@ -85,18 +99,17 @@ class StateReader:
                             found[spelled] = tables.listing(database.cursor(), name, limits[spelled])
         return {spelled: found[spelled] for spelled in limits if spelled in found}
 
-    def secrets(self, folder: str, shapes: Mapping[Part, Table]) -> set[str]:
-        """The values of the secret columns, in ignored tables too: the code may read one, and show it."""
-        found: set[str] = set()
+    def note_secrets(self, remarks: Remarks, folder: str, shapes: Mapping[Part, Table]) -> None:
+        """Collect the values of secret columns, in ignored tables too: the code may read one, and show it."""
         for part, table in shapes.items():
+            remarks.columns[str(part)] = table.columns
             for column in [name for name in table.columns if is_secret(name, part.name)]:
                 sql = f"SELECT {tables.quote(column)} FROM {tables.quote(part.name)} LIMIT {MAX_SECRETS}"
                 path = _read_only(os.path.join(folder, part.file or self.database))
                 with closing(sqlite3.connect(path, uri=True)) as database, suppress(sqlite3.Error):
                     database.text_factory = bytes
                     values = [value for (value,) in database.execute(sql) if isinstance(value, bytes)]
-                    found.update(*map(as_secrets, values))
-        return found
+                    remarks.secrets.update(*map(as_secrets, values))
 
     def _contents(self, start: str) -> Contents:
         databases = files.databases(start)

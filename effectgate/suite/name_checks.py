@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 
-from effectgate.model.case import Case
 from effectgate.model.errors import CannotRun
 from effectgate.model.state import Part, PartKind, Table
 from effectgate.snapshot.lost_files import matches
@@ -12,11 +11,11 @@ from effectgate.suite.reader import Suite
 Shapes = Sequence[tuple[Part, Table]]  # a table comes again for each call that was seen to leave it
 
 
-def select(suite: Suite, which: str) -> list[Case]:
-    """The cases that --cases names, in the suite's order."""
+def select(suite: Suite, which: str) -> list[str]:
+    """The ids of the cases that --cases names."""
     ids = [case.id for case in suite.cases]
     if which in ("all", "positive", "negative"):
-        chosen = [case for case in suite.cases if which in ("all", case.kind)]
+        chosen = [case.id for case in suite.cases if which in ("all", case.kind)]
         if not chosen:
             raise CannotRun(f"--cases {which}: {suite.label} has no such case; nothing to check")
         return chosen
@@ -25,21 +24,21 @@ def select(suite: Suite, which: str) -> list[Case]:
         if name not in ids:
             choices = ["all", "positive", "negative", *ids]
             raise CannotRun(f"--cases: no case {name!r} in {suite.label}; {suggest(name, choices)}")
-    return [case for case in suite.cases if case.id in wanted]
+    return wanted
 
 
 def misnamed(suite: Suite, shapes: Shapes, files: Collection[str] = ()) -> str | None:
     """The first name that fits no table, column or file. A typo must not weaken a check."""
-    literals = {"start": suite.start}
+    literals = {"start": suite.policy.start}
     literals |= {f"cases[{n}].state": case.state or {} for n, case in enumerate(suite.cases)}
     columns = [f"{part}.{column}" for part, table in shapes for column in table.columns]
     tables: dict[str, Table] = {}
     for part, table in shapes:
         if part.kind is PartKind.TABLE:
             tables.setdefault(str(part), table)
-    ignored = tuple(name for name in suite.ignore if not any(matches(file, name) for file in files))
+    ignored = tuple(name for name in suite.policy.ignore if not any(matches(file, name) for file in files))
     for key, names, kind, known in [
-        ("volatile", suite.volatile, "table.column", columns),
+        ("volatile", suite.policy.volatile, "table.column", columns),
         ("ignore", ignored, "table or file" if files else "table", [*tables, *files]),
         *((key, tuple(literal), "table", list(tables)) for key, literal in literals.items()),
     ]:

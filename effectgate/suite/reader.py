@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 from effectgate.launch import KIT
-from effectgate.model.case import ANY_REPLY, Case, Json, Literals
-from effectgate.model.policy import Extent, Known
+from effectgate.model.case import ANY_REPLY, Case, Expected, Json, Literals, Origin
+from effectgate.model.faults import KINDS
+from effectgate.model.policy import Extent, Known, Policy
 from effectgate.model.program import ExistingDatabase, ExistingFolder, Function, Program, Settings, Setup
 from effectgate.model.state import Value, row_of
 from effectgate.model.verdicts import VERDICT_GATES, Gate, Verdict
@@ -41,11 +42,8 @@ class Suite(NamedTuple):
     label: str
     program: Program
     setup: Setup
-    start: Literals
-    volatile: tuple[str, ...]
-    ignore: tuple[str, ...]
-    known: tuple[Known, ...]
     cases: tuple[Case, ...]
+    policy: Policy
 
 
 def load(path: str | None, implementation: str | None) -> Suite:
@@ -62,16 +60,18 @@ def load(path: str | None, implementation: str | None) -> Suite:
 
     ignore = tuple(item.name() for item in top.get("ignore", []).array())
     cases = _cases(top.get("cases"), ignore)
-    return Suite(
-        label=label,
-        program=_program(top, folder, implementation),
-        setup=_setup(top.get("setup", []), folder),
+    program, setup = _program(top, folder, implementation), _setup(top.get("setup", []), folder)
+    top.get("retried", False).flag()
+    policy = Policy(
+        faults=[kind for kind in KINDS if kind.key is None or top.value.get(kind.key)],
         start=_tables(top.get("start", {}), ()),
         volatile=tuple(item.name() for item in top.get("volatile", []).array()),
         ignore=ignore,
         known=tuple(_known(item, cases) for item in top.get("known", []).array()),
-        cases=cases,
+        success=top.value.get("success"),
     )
+    origin = Origin(program.function.label)
+    return Suite(label, program, setup, tuple(case._replace(origin=origin) for case in cases), policy)
 
 
 def _program(top: Field, folder: str, implementation: str | None) -> Program:
@@ -101,19 +101,9 @@ def _program(top: Field, folder: str, implementation: str | None) -> Program:
     connection = _connection(top.get("connection", {}), folder)
     folders = (os.path.realpath(folder), os.path.realpath(os.getcwd()))
     success = _success(top.get("success"), folder) if "success" in top.value else None
-    return Program(
-        function,
-        receives,
-        connection,
-        database.value,
-        frozenset(allow),
-        folders,
-        success,
-        before,
-        outside=_outside(top.get("outside", {})),
-        interrupts=top.get("interrupts", False).flag(),
-        retried=top.get("retried", False).flag(),
-    )
+    outside, interrupts = _outside(top.get("outside", {})), top.get("interrupts", False).flag()
+    how = receives, connection, database.value, frozenset(allow)
+    return Program(function, folders, *how, success, before, outside, interrupts)
 
 
 def _outside(field: Field) -> dict[str, Json]:
@@ -244,7 +234,8 @@ def _case(field: Field, ignore: Collection[str]) -> Case:
         field.refuse(f'{both[0]!r} is in both "request" and "seam"; keep one')
     state = _tables(field.get("state"), ignore) if "state" in given else None
     response = given.get("response", ANY_REPLY)
-    return Case(field.get("id").text(), kind == "positive", request, seam, response, raises, state)
+    expects = Expected.ACCEPTED if kind == "positive" else Expected.REJECTED
+    return Case(field.get("id").text(), expects, Origin(), request, seam, response, raises, state)
 
 
 def _tables(field: Field, ignore: Collection[str]) -> Literals:

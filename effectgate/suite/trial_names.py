@@ -1,11 +1,14 @@
-"""A trial's name, which a report prints and --only reads."""
+"""Read the trial's name that --only is given."""
 
 import re
 from urllib.parse import unquote
 
 from effectgate.model.errors import CannotRun
-from effectgate.model.trial import CALLERS, Clean, Faulted, Raced, Schedule, TrialName, _fault_name
-from effectgate.worker.faults.injections import KINDS, Kind
+from effectgate.model.faults import KINDS, Kind
+from effectgate.model.policy import Policy
+from effectgate.model.trial import CALLERS, Clean, Faulted, Raced, Schedule, TrialName
+from effectgate.model.verdicts import Gate
+from effectgate.suite.reader import Suite
 
 
 def parse(text: str) -> TrialName:
@@ -26,7 +29,7 @@ def no_such_trial(text: str) -> CannotRun:
 
 def _fault(text: str) -> tuple[Kind, bool]:
     faults = [(kind, False) for kind in KINDS] + [(kind, True) for kind in KINDS if kind.can_be_held]
-    named = {_fault_name(*fault): fault for fault in faults}
+    named = {kind.spelled(held): (kind, held) for kind, held in faults}
     if text not in named:
         raise CannotRun(f"--only: there is no fault {text!r}; choose from: {', '.join(named)}")
     return named[text]
@@ -44,3 +47,15 @@ def _unescaped(text: str) -> str:
         return unquote(text, errors="surrogatepass")
     except UnicodeError:
         raise no_such_trial(text) from None
+
+
+def replaying(name: TrialName, suite: Suite, gate: Gate) -> Policy:
+    """The policy that runs just this trial, with the clean runs that judge it."""
+    ids = {name.case, name.partner} if isinstance(name, Raced) else {name.case}
+    if not ids <= {case.id for case in suite.cases}:
+        raise no_such_trial(str(name))
+    if not isinstance(name, Clean):
+        gate = Gate.RACES if isinstance(name, Raced) else Gate.FAULTS
+    elif gate is not Gate.RESPONSE:
+        gate = Gate.EFFECTS
+    return suite.policy._replace(gate=gate, selected=ids, only=name)

@@ -9,20 +9,21 @@ import subprocess
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import IO, NamedTuple
 
 from effectgate.launch import PACKAGE
 from effectgate.model.errors import CannotRun
-from effectgate.runner.cleanup import Cleaner, kill
-from effectgate.runner.worker_handle import WATCH
+from effectgate.runner.cleanup import kill
+from effectgate.runner.worker_handle import WATCH, Fork
+from effectgate.runner.workspace import Workspace
 from effectgate.watch.protocol import NOT_FORKED, AgentMessage, with_address
 
 GRACE = 10  # seconds that the tests get to tidy up after Ctrl-C
 
 
 class WatchedCommand:
-    def __init__(self, words: Sequence[str], functions: Sequence[str], folder: str, cleaner: Cleaner) -> None:
-        self.folder, self.cleaner, self.is_interrupted = folder, cleaner, False
+    def __init__(self, words: Sequence[str], functions: Sequence[str], workspace: Workspace) -> None:
+        self.words, self.functions, self.workspace, self.is_interrupted = words, functions, workspace, False
+        folder = workspace.folder
         self.listener = socket.socket(socket.AF_UNIX)
         with_address(folder, self.listener.bind)
         self.listener.listen(socket.SOMAXCONN)
@@ -34,7 +35,8 @@ class WatchedCommand:
         except OSError as error:
             self.listener.close()
             raise CannotRun(f"{words[0]} can't be started: {error.strerror}; check the command") from None
-        cleaner.note(self.process.pid, is_running=True)
+        workspace.note_process(self.process.pid, is_running=True)
+        workspace.at_the_end.append(self.stop)
 
     def messages(self) -> Iterator[tuple[AgentMessage, socket.socket]]:
         """Each with its connection, until the command has ended."""
@@ -52,7 +54,7 @@ class WatchedCommand:
 
     def mark(self, name: str) -> str | None:
         """The text that some Python has left under this name, since it could not use the door."""
-        path = os.path.join(self.folder, name)
+        path = os.path.join(self.workspace.folder, name)
         return os.readlink(path) if os.path.islink(path) else None
 
     def interrupt(self) -> None:
@@ -69,18 +71,7 @@ class WatchedCommand:
                 self.process.wait(GRACE)
             kill(self.process.pid)
             self.process.wait()
-        self.cleaner.note(self.process.pid, is_running=False)
-
-
-class Fork(NamedTuple):
-    """A worker that a fork server has forked, and will reap."""
-
-    pid: int
-    stdin: IO[bytes]
-    stdout: IO[bytes]
-
-    def wait(self) -> None:
-        pass
+        self.workspace.note_process(self.process.pid, is_running=False)
 
 
 class ForkServer:

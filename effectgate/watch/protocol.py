@@ -1,7 +1,9 @@
 """What the watched processes tell the main one."""
 
 import _socket
+import os
 import posix
+import zlib
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from pickle import dumps
@@ -9,12 +11,7 @@ from typing import NamedTuple
 
 from effectgate.model.outcome import CallSummary
 
-HIDDEN_COMMITS = (
-    "the call's writes are left to a transaction that it does not end, as under a fixture that rolls back; "
-    "let the test commit for real, or name the function that commits"
-)
 NOT_FORKED = "the tests' process could not be forked for a trial"
-LOST_THREAD = "the call waits for a thread or a task, or hands work to it, and none survives the fork"
 
 
 class RunningTest(NamedTuple):
@@ -113,3 +110,10 @@ def tell(folder: str, message: AgentMessage) -> None:
     except OSError as error:  # such as for want of a descriptor
         with suppress(OSError):  # a link needs none. Another process may have left it first.
             posix.symlink(f"a process could not tell of its call: {error}", f"{folder}/failure")
+
+
+def private_name(source: DatabaseName) -> str:
+    """In a trial's folder. Reports show it if a call changes two databases."""
+    whole = source.name if source.in_memory else os.path.realpath(source.name)
+    short = "memory" if source.in_memory else os.path.basename(whole)[-60:]
+    return f"{short}~{zlib.crc32(os.fsencode(whole)):08x}"

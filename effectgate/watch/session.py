@@ -1,21 +1,21 @@
-"""Run the user's tests, and visit each call that they make."""
+"""Run the user's tests, and make a case of each call that they make."""
 
 import os
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from socket import socket
-from typing import NamedTuple
 
 from effectgate.gates.pipeline import Interrupted
+from effectgate.model.case import Case, Expected, Origin
+from effectgate.model.doubt import Cause, because
 from effectgate.model.errors import WATCH_NEEDS, CannotRun
-from effectgate.model.finding import Report
+from effectgate.model.finding import WORST, Report
 from effectgate.model.outcome import CallSummary
-from effectgate.model.trial import TrialName
-from effectgate.model.verdicts import Cause, Gate
-from effectgate.runner.runner import workplace
+from effectgate.model.policy import Policy
+from effectgate.model.verdicts import Status
 from effectgate.watch.calls import WatchedCall, after_the_real_call, doubt_about
 from effectgate.watch.command import ForkServer, WatchedCommand
-from effectgate.watch.one_call import Visitor
+from effectgate.watch.one_call import CallChecker
 from effectgate.watch.protocol import (
     NOT_FORKED,
     AgentMessage,
@@ -26,8 +26,7 @@ from effectgate.watch.protocol import (
     Unswept,
     Writer,
 )
-from effectgate.watch.summary import results_of
-from effectgate.worker.protocol import Remarks
+from effectgate.watch.summary import report_on
 
 REMEDY = (
     "put one transaction around each such call; --ignore TABLE leaves out one that may lag, such as a log"
@@ -39,50 +38,43 @@ UNSEEN = (
 MAX_SUGGESTED = 10
 
 
-class Plan(NamedTuple):
-    command: Sequence[str]
-    functions: Sequence[str]
-    ignore: Sequence[str]
-    jobs: int
-    timeout: float
+POLICY = Policy(failing=WORST, counts_first_use=True, counts_unclear=True, blames_each_commit=True)
 
 
-def run(plan: Plan, again: Sequence[str], progress: Callable[[TrialName], None], remarks: Remarks) -> Report:
-    """`again` are the words that start this run again, less its command."""
-    with workplace() as (folder, cleaner, at_the_end):
-        visitor = Visitor(folder, cleaner, plan.ignore, plan.jobs, plan.timeout, progress, remarks)
-        command = WatchedCommand(plan.command, plan.functions, folder, cleaner)
-        at_the_end.append(command.stop)
-        record = Session(plan, again, visitor, command.interrupt)
-        try:
-            for message, channel in command.messages():
-                record.hear(message, channel)
-        except KeyboardInterrupt:
-            command.stop()  # first, so that the report comes after the tests' last words
-            raise Interrupted(record.report(["interrupted; later calls were not swept"], None)) from None
-        too_old = command.mark("too-old")
-        if too_old and not record.visits:
-            raise CannotRun(f"{WATCH_NEEDS}, and the command runs an older one: {too_old}")
-        for caller in list(record.running):
-            record.hear_of_the_end(caller, CallSummary("the end of its process", frozenset("?")))
-        errors = [f"--function {name}: {problem}" for name, problem in record.hooked.items() if problem]
-        if failure := command.mark("failure"):
-            errors.insert(0, f"a fault in effectgate itself: {failure}")
-        if status := command.process.returncode:
-            errors.append(f"the command failed with status {status}; tests that did not run were not watched")
-        notes = [f"{too_old} was not watched, since it is older than Python 3.11"] if too_old else []
-        return record.report([*record.notes(), *notes], next(iter(errors), None))
+def check_tests(
+    words: Sequence[str], functions: Sequence[str], again: Sequence[str], checker: CallChecker
+) -> Report:
+    """`words` are the test command. `again` are the words that start this run again, up to that command."""
+    command = WatchedCommand(words, functions, checker.workspace)
+    session = Session(command, again, checker)
+    try:
+        for message, channel in command.messages():
+            session.hear(message, channel)
+    except KeyboardInterrupt:
+        command.stop()  # first, so that the report comes after the tests' last words
+        raise Interrupted(session.report(["interrupted; later calls were not swept"], None)) from None
+    too_old = command.mark("too-old")
+    if too_old and not session.calls:
+        raise CannotRun(f"{WATCH_NEEDS}, and the command runs an older one: {too_old}")
+    for caller in list(session.running):
+        session.hear_of_the_end(caller, CallSummary("the end of its process", frozenset("?")))
+    errors = [f"--function {name}: {problem}" for name, problem in session.hooked.items() if problem]
+    if failure := command.mark("failure"):
+        errors.insert(0, f"a fault in effectgate itself: {failure}")
+    if status := command.process.returncode:
+        errors.append(f"the command failed with status {status}; tests that did not run were not watched")
+    notes = [f"{too_old} was not watched, since it is older than Python 3.11"] if too_old else []
+    return session.report([*session.notes(), *notes], next(iter(errors), None))
 
 
 class Session:
-    """Of all that the watched processes have said."""
+    """All that the watched processes have said so far."""
 
-    def __init__(
-        self, plan: Plan, again: Sequence[str], visitor: Visitor, interrupt: Callable[[], None]
-    ) -> None:
-        self.plan, self.again, self.visitor, self.interrupt = plan, again, visitor, interrupt
-        self.visits: list[WatchedCall] = []
-        self.running: dict[int, int] = {}  # by process: the index of the visit whose real call is under way
+    def __init__(self, command: WatchedCommand, again: Sequence[str], checker: CallChecker) -> None:
+        self.command, self.again, self.checker = command, again, checker
+        self.users_ignore = checker.policy.ignore  # a framework's own tables are added later
+        self.calls: list[WatchedCall] = []
+        self.running: dict[int, int] = {}  # by process: the index of the call that it is really making
         self.swept: set[Hashable] = set()
         self.unswept: set[str] = set()
         self.names = Counter[str]()
@@ -92,85 +84,76 @@ class Session:
     def hear(self, message: AgentMessage, channel: socket) -> None:
         match message:
             case CallBegins():
-                self._visit(message, ForkServer(message.server, channel, self.plan.timeout))
+                self._check(message, ForkServer(message.server, channel, self.checker.workspace.timeout))
             case CallEnded(caller, summary, failure):
-                if caller not in self.running:  # such as for want of memory
-                    unseen = WatchedCall(RunningTest("a test"), "", f"call {len(self.visits) + 1}")
-                    self._add(caller, unseen.with_doubt(f"{NOT_FORKED}: {failure}", Cause.OTHER))
+                if caller not in self.running:  # the fork failed, such as for want of memory
+                    unseen = WatchedCall(self._case(RunningTest("a test"), "call"))
+                    self._add(
+                        caller, unseen.with_doubt(because(Cause.COULD_NOT_RUN, f"{NOT_FORKED}: {failure}"))
+                    )
                 self.hear_of_the_end(caller, summary)
             case Unswept(test, label):
-                if label not in self.unswept and (reason := doubt_about(message, self.visitor.ignore)):
-                    # A call of its own, since nothing shows which one has caused it.
+                if label not in self.unswept and (doubt := doubt_about(message, self.checker.policy.ignore)):
                     self.unswept.add(label)
-                    visit = WatchedCall(test, label, self._name(test, label))
-                    self.visits.append(visit.with_doubt(reason, Cause.THREAD))
+                    # It counts as a call of its own, since nothing shows which call has caused it.
+                    self.calls.append(WatchedCall(self._case(test, label)).with_doubt(doubt))
             case Writer(function):
                 self.writers[function] = None
             case Hooked(function, problem):
                 self.hooked[function] = problem
 
-    def _name(self, test: RunningTest, label: str) -> str:
+    def _case(self, test: RunningTest, label: str) -> Case:
         self.names[name := f"{test.name} {label}"] += 1
-        return name if self.names[name] == 1 else f"{name} #{self.names[name]}"
+        origin = Origin(label, test.name, [*self.again, "--", *narrowed(self.command.words, test)])
+        return Case(name if self.names[name] == 1 else f"{name} #{self.names[name]}", Expected.EITHER, origin)
 
-    def _visit(self, arrival: CallBegins, server: ForkServer) -> None:
-        name = self._name(arrival.test, arrival.label)
-        ignore = dict.fromkeys([*self.visitor.ignore, *arrival.ignore])
-        self.visitor = self.visitor._replace(ignore=list(ignore))
+    def _check(self, begun: CallBegins, server: ForkServer) -> None:
+        policy = self.checker.policy
+        ignore = list(dict.fromkeys([*policy.ignore, *begun.ignore]))
+        self.checker = self.checker._replace(policy=policy._replace(ignore=ignore))
         try:
-            visit = self.visitor.visit(arrival, name, server.launch, self.swept)
+            call = self.checker.check(self._case(begun.test, begun.label), begun, server.launch, self.swept)
         except KeyboardInterrupt:
-            self.interrupt()  # now, since in the real call a callback of SQLite's could swallow it
+            self.command.interrupt()  # now, since in the real call a callback of SQLite's could swallow it
             raise
         finally:
             server.dismiss()
-        self._add(arrival.caller, visit)
+        self._add(begun.caller, call)
 
-    def _add(self, caller: int, visit: WatchedCall) -> None:
-        self.running[caller] = len(self.visits)
-        self.visits.append(visit)
-        self.swept.add(visit.pattern)
+    def _add(self, caller: int, call: WatchedCall) -> None:
+        self.running[caller] = len(self.calls)
+        self.calls.append(call)
+        self.swept.add(call.pattern)
 
     def hear_of_the_end(self, caller: int, real: CallSummary) -> None:
         index = self.running.pop(caller)
-        before = self.visits[index]
-        self.visits[index] = after = after_the_real_call(before, real, self.visitor.ignore)
+        before = self.calls[index]
+        self.calls[index] = after = after_the_real_call(before, real, self.checker.policy.ignore)
         if before.result and after.pattern is None:  # its sweep does not count, so a like call gets one
             self.swept.discard(before.pattern)
 
     def notes(self) -> Iterator[str]:
-        if not (self.visits or self.writers or self.hooked):  # a Python may have started, such as tox itself
+        if not (self.calls or self.writers or self.hooked):  # a Python may have started, such as tox itself
             yield UNSEEN
             return
-        for function in self.plan.functions:
-            is_called = any(visit.label == function.partition(":")[2] for visit in self.visits)
+        for function in self.command.functions:
+            is_called = any(call.case.origin.call == function.partition(":")[2] for call in self.calls)
             if function in self.hooked and not self.hooked[function] and not is_called:
                 yield f"--function {function}: no test called it, outside another call"
-        tables = {t for v in self.visits for seen in (v.tried, v.real) if seen for t in seen.tables}
-        yield from (
-            f"--ignore {table}: no call wrote to it" for table in self.plan.ignore if table not in tables
-        )
-        if self.writers and not any(visit.is_swept for visit in self.visits):
+        tables = {t for call in self.calls for seen in (call.tried, call.real) if seen for t in seen.tables}
+        yield from (f"--ignore {t}: no call wrote to it" for t in self.users_ignore if t not in tables)
+        if self.writers and not any(call.is_swept for call in self.calls):
             flags = " ".join(f"--function {name}" for name in list(self.writers)[:MAX_SUGGESTED])
             yield f"these functions wrote to a database; to sweep their calls, add: {flags}"
 
     def report(self, notes: Sequence[str], error: str | None) -> Report:
-        shown, calls = results_of(self.visits)
-        results = [
-            result._replace(test=test.name, command=[*self.again, "--", *narrowed(self.plan.command, test)])
-            for test, result in shown
-        ]
-        masked = sorted({column for result in results for column in result.judgement.masked})
-        notes = [*dict.fromkeys(note for result in results for note in result.judgement.notes), *notes]
-        notes += [REMEDY] * any(result.judgement.findings for result in results)
-        doubts = [
-            f"--function {function}: no test imported that module; spell it as your imports do"
-            for function in self.plan.functions
-            if function not in self.hooked
-        ]
-        doubts += ["no call was swept, so nothing is known"] * (not calls.swept)
-        calls = calls._replace(doubt=next(iter(doubts), None), error=error)
-        return Report("watch", Gate.FAULTS, results, masked, self.visitor.ignore, notes, calls)
+        report = report_on(self.calls, self.checker.policy)
+        assert report.calls
+        notes = [*report.notes, *notes, *[REMEDY] * bool(report.cases_that(Status.FAILED))]
+        doubt = None if report.calls.swept else "no call was swept, so nothing is known"
+        if unseen := [function for function in self.command.functions if function not in self.hooked]:
+            doubt = f"--function {unseen[0]}: no test imported that module; spell it as your imports do"
+        return report._replace(notes=notes, calls=report.calls._replace(doubt=doubt, error=error))
 
 
 def narrowed(command: Sequence[str], test: RunningTest) -> list[str]:

@@ -17,7 +17,7 @@ from collections.abc import Callable
 from typing import Any, BinaryIO, NoReturn
 
 from effectgate.model.errors import CannotRun, no_room, own_fault
-from effectgate.model.outcome import Ending, Outcome, Raised, Reading
+from effectgate.model.outcome import Ending, Outcome, Raised, Reading, Remarks
 from effectgate.model.program import Function, Script
 from effectgate.model.state import shortened
 from effectgate.redact.search import secrets_in
@@ -26,7 +26,7 @@ from effectgate.worker.call import Background, Caller
 from effectgate.worker.encoding import encode, safely
 from effectgate.worker.faults import sleeps
 from effectgate.worker.faults.hooks import Hooks, Pauses, Turns
-from effectgate.worker.faults.injections import Reach
+from effectgate.worker.faults.injections import INJECTIONS
 from effectgate.worker.guards import c_openers, windows
 from effectgate.worker.guards.audit import Guard, remedy_for, stopped
 from effectgate.worker.guards.kernel import LANDLOCK_ALONE, confine
@@ -44,8 +44,6 @@ from effectgate.worker.protocol import (
     Import,
     Leave,
     Message,
-    Refusal,
-    Remarks,
     Waiting,
     WorkerSettings,
 )
@@ -95,7 +93,7 @@ class Worker:
         sys.argv = [self.program.function.source]
         if "subprocess" in self.program.allow:
             windows.end_children_with_this_process()
-        recorder = Recorder(self.guard, self.places.current, self.give_up)
+        recorder = Recorder(self.guard, self.places.current, self.end_with)
         recorder.looks_for_interrupts = self.program.interrupts
         connections.install(connections.opener_for(recorder))
         c_openers.install(recorder)
@@ -138,9 +136,6 @@ class Worker:
             self.die()
         return order.statements
 
-    def give_up(self, error: CannotRun) -> NoReturn:
-        self.end_with(_refusal_for(error))
-
     def say_where(self) -> NoReturn:
         self.end_with(DeniedAt(self.places.current()))
 
@@ -152,7 +147,7 @@ class Worker:
             os._exit(2)
 
     def refuse(self, action: str, remedy: str) -> NoReturn:
-        self.give_up(stopped(self.places.current(), action, remedy, self.program.is_watching))
+        self.end_with(stopped(self.places.current(), action, remedy))
 
     def in_own_process(self, work: Callable[[Any], None], order: object) -> None:
         if self.forks:
@@ -210,7 +205,7 @@ class Worker:
             self.tell_of_secrets()
         hooks = Pauses(call.pause) if call.pause else Hooks()
         if call.fault:
-            hooks = call.fault.kind.injection(call.fault, Reach(self.recorder.databases, self.die))
+            hooks = INJECTIONS[call.fault.kind.name](call.fault, self.recorder.databases, self.die)
         if call.waits:
             length = self.wait(0)
             if call.takes_turns:
@@ -267,7 +262,7 @@ class Worker:
             raise no_room(self.loader.explain(error))
         if self.confinement.note == LANDLOCK_ALONE and disk_space.is_from_the_system(error, errno.EACCES):
             action = f"do what Landlock forbids: {text}"
-            raise stopped(self.places.of(error), action, remedy_for("files"), self.program.is_watching)
+            raise stopped(self.places.of(error), action, remedy_for("files"))
         # Python words a mismatch of arguments this way. It would satisfy "raises": "Exception".
         name = getattr(function, "__qualname__", "")
         if type(error) is TypeError and text.startswith(f"{name}() ") and " argument" in text:
@@ -299,10 +294,6 @@ class Worker:
             os._exit(2)
 
 
-def _refusal_for(error: CannotRun) -> Refusal:
-    return Refusal(str(error), error.traceback, error.cause)
-
-
 def main() -> NoReturn:
     orders, messages = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     serve(messages, lambda: Worker(orders, messages, int(sys.argv[1]) if sys.argv[1:] else None))
@@ -316,14 +307,14 @@ def serve(messages: BinaryIO, new_worker: Callable[[], Worker]) -> NoReturn:
             output.install()
             worker = new_worker()
         except Exception as error:
-            messages.write(pickle.dumps(_refusal_for(own_fault(error))))
+            messages.write(pickle.dumps(own_fault(error)))
             messages.flush()
             raise
         try:
             worker.serve()
         except CannotRun as error:
-            worker.give_up(error)
+            worker.end_with(error)
         except Exception as error:
-            worker.give_up(own_fault(error))
+            worker.end_with(own_fault(error))
     finally:
         os._exit(2)

@@ -48,7 +48,7 @@ class Places:
         while hasattr(function, "__wrapped__"):
             function = function.__wrapped__
         code = getattr(function, "__code__", None)
-        self.entry = self._on([(code.co_filename, code.co_firstlineno, "")] if code else [])
+        self.entry = self._on([(code.co_filename, code.co_firstlineno, code.co_name)] if code else [])
 
     def current(self) -> Place:
         place = self._on(stack := stacks.current())
@@ -60,23 +60,28 @@ class Places:
             place = self._on(stack + waiting)
         if place.lines:
             return place
-        return Place(self.entry.lines, place.application or self.entry.application, place.stack)
+        return (place if place.application else self.entry)._replace(
+            lines=self.entry.lines, stack=place.stack
+        )
 
     def of(self, error: BaseException) -> Place:
         return self._on(stacks.of_an_error(error))._replace(stack=())
 
     def _on(self, stack: stacks.Stack) -> Place:
         lines: list[str] = []
-        frames, application = [], []
+        frames, application, innermost = [], [], ""
         for file, number, function in stack:
             owner, name = self.files.get(file) or self.files.setdefault(file, self._identify(file))
             if owner is Owner.USER:
                 lines.append(f"{name}:{number}")
             elif owner is Owner.APPLICATION and not lines:
                 application.append(f"{name}:{number}")
+            if not innermost and (lines or application):
+                innermost = f"{name}:{function}"
             if self.keeps_stacks and owner is not Owner.TOOL:
                 frames.append(f"{name}:{number} in {function}")
-        return Place(tuple(lines[: self.max_lines]), tuple(application[: self.max_lines]), tuple(frames))
+        most = self.max_lines
+        return Place(tuple(lines[:most]), tuple(application[:most]), tuple(frames), innermost)
 
     def _identify(self, file: str) -> tuple[Owner, str]:
         """Whose it is, and its short name."""

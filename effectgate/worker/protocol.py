@@ -1,14 +1,14 @@
 """What the main process and a worker say to each other."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from effectgate.model.case import Json
+from effectgate.model.errors import CannotRun
+from effectgate.model.faults import Fault
 from effectgate.model.outcome import Outcome
 from effectgate.model.program import Function, Program, Script
 from effectgate.model.statement import Place
-from effectgate.model.verdicts import Cause
-from effectgate.worker.faults.injections import Fault
 
 # A worker's messages come after this line. Before it, a sitecustomize or a .pth file may have printed.
 BEGINNING = b"effectgate worker\n"
@@ -61,32 +61,14 @@ class Waiting(NamedTuple):
     database: str = ""  # the path of one that a call which explores needs
 
 
-class Refusal(NamedTuple):
-    reason: str
-    traceback: str
-    cause: Cause
-
-
 class DeniedAt(NamedTuple):
     """The supervisor has denied a system call, and the worker ends."""
 
     place: Place
 
 
-class Remarks(NamedTuple):
-    """What any report or error needs to know. A worker sends some, and the run gathers them all in one."""
-
-    notes: set[str]
-    secrets: set[str]
-    columns: dict[str, Sequence[str]]  # of each table of the start
-
-    @classmethod
-    def of(cls, notes: Iterable[str] = (), secrets: Iterable[str] = ()) -> "Remarks":
-        return cls(set(notes), set(secrets), {})
-
-
 class Exited(NamedTuple):
     status: int | None
 
 
-Message = Waiting | Refusal | DeniedAt | Exited | Outcome
+Message = Waiting | CannotRun | DeniedAt | Exited | Outcome

@@ -14,15 +14,15 @@ from contextlib import suppress
 from io import BufferedReader, BufferedWriter, FileIO
 from typing import Any, BinaryIO, NamedTuple, NoReturn
 
-from effectgate.model.errors import CannotRun, own_fault_in_one_line
-from effectgate.model.outcome import CallSummary, Ending, Outcome
+from effectgate.model.doubt import Cause, because
+from effectgate.model.errors import inconclusive, own_fault_in_one_line
+from effectgate.model.outcome import CallSummary, Ending, Outcome, Remarks
 from effectgate.model.statement import Place
-from effectgate.model.verdicts import Cause
 from effectgate.watch.agent import call_secrets, descriptors, frameworks, lost_threads
 from effectgate.watch.agent.frameworks import Entrance
 from effectgate.watch.agent.real_connections import RealRecorder
 from effectgate.watch.agent.redirect import Redirector, can_move
-from effectgate.watch.protocol import LOST_THREAD, DatabaseName
+from effectgate.watch.protocol import DatabaseName
 from effectgate.worker import replies, stacks
 from effectgate.worker.call import needs_a_loop
 from effectgate.worker.faults.hooks import Hooks
@@ -30,7 +30,7 @@ from effectgate.worker.loader import Loaded
 from effectgate.worker.main import Worker, serve
 from effectgate.worker.patch.functions import AnyFunction, is_async
 from effectgate.worker.patch.no_warnings import fork
-from effectgate.worker.protocol import Call, Remarks, Waiting
+from effectgate.worker.protocol import Call, Waiting
 from effectgate.worker.sql.recorder import Recorder
 
 
@@ -120,7 +120,7 @@ class ForkedWorker(Worker):
         for name in self.paused.own_modules:
             if top := sys.modules.get(name.partition(".")[0]):
                 self.places.add_own(getattr(top, "__path__", None) or [top.__file__ or ""])
-        self.paused.recorder.start_over(self.guard, self.places.current, self.give_up)
+        self.paused.recorder.start_over(self.guard, self.places.current, self.end_with)
         return self.paused.recorder
 
     def import_for_forking(self, libraries: tuple[str, ...]) -> bool:
@@ -133,7 +133,7 @@ class ForkedWorker(Worker):
     def call(self, call: Call) -> None:
         paused = self.paused
         if driver := paused.recorder.other_drivers.driver:
-            raise CannotRun(f"the tests use {driver}, whose statements can't be seen", cause=Cause.DRIVER)
+            raise inconclusive(because(Cause.OTHER_DRIVER, driver))
         if call.explores:
             given = paused.function, paused.args, paused.kwargs, paused.entrance in frameworks.ENTRANCES
             self.send(Remarks.of(secrets=call_secrets.secrets_of_the_call(*given)))
@@ -143,7 +143,7 @@ class ForkedWorker(Worker):
         redirector.move_all(set_free=frameworks.leave_djangos_test_case())
         frameworks.restart_threads()
         paused.entrance.ready(*paused.args, **paused.kwargs)
-        lost_threads.install(lambda: self.give_up(CannotRun(LOST_THREAD, cause=Cause.THREAD)))
+        lost_threads.install(lambda: self.end_with(inconclusive(because(Cause.LOST_THREAD))))
         self.loaded = Loaded(self._the_call(frameworks.listen_for_messages()), None, None, None)
         super().call(call)
 

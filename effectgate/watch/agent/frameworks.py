@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
-from effectgate.model.errors import CannotRun
-from effectgate.model.verdicts import Cause
-from effectgate.watch.protocol import HIDDEN_COMMITS, RunningTest
+from effectgate.model.doubt import Cause, because
+from effectgate.model.errors import inconclusive
+from effectgate.watch.protocol import RunningTest
 from effectgate.worker.patch.imports import finish_import, replace_in
 from effectgate.worker.stacks import module_of
 
@@ -156,7 +156,7 @@ def leave_djangos_test_case() -> list[object]:
         # These are private. Savepoints would be no standard: atomic(savepoint=False) sends no SQL.
         marks = [getattr(block, "_from_testcase", False) for block in vars(wrapper).get("atomic_blocks", ())]
         if not (marks and all(marks) and outside.keys() <= vars(wrapper).keys()):
-            raise CannotRun(HIDDEN_COMMITS, cause=Cause.FIXTURE)
+            raise inconclusive(because(Cause.HIDDEN_COMMITS))
         vars(wrapper).update(outside)
     return [wrapper.connection for wrapper in inside]
 

@@ -11,12 +11,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
-from effectgate.model.errors import CannotRun
+from effectgate.model.doubt import Cause, Doubt, because
+from effectgate.model.errors import inconclusive
 from effectgate.model.state import SCHEMA_TABLE
 from effectgate.model.statement import Place
-from effectgate.model.verdicts import Cause
 from effectgate.watch.agent import other_threads
 from effectgate.watch.protocol import DatabaseName
 from effectgate.worker.guards.audit import Guard, locate
@@ -46,23 +46,8 @@ CHANGES_THE_SCHEMA = {
 }
 SAVEPOINT = re.compile(r"(?i)\s*(SAVEPOINT|RELEASE|ROLLBACK(?=.*\bTO\b))\s(?:.*\s)?([^\s;]+)[\s;]*$")
 THREAD_CHECK = 3  # where check_same_thread stands among the arguments after the database
+HAS_EXTRAS = "its connection has TEMP tables or an attached database"
 LOCK_WAIT = 1  # second, for a connection that another thread is using
-
-
-class Obstacle(NamedTuple):
-    """Why a trial can't use a connection."""
-
-    cause: Cause
-    reason: str
-
-
-IN_USE = Obstacle(Cause.THREAD, "another thread was using its connection as the call began")
-HAS_EXTRAS = Obstacle(
-    Cause.TEMP_OR_ATTACH, "its connection has TEMP tables or an attached database, which a trial can't copy"
-)
-ANOTHER_DRIVERS = Obstacle(
-    Cause.DRIVER, "a connection that is open before the call can be copied only if it is sqlite3's own"
-)
 
 
 def table_written(action: int, first: str | None, database: str | None) -> str | None:
@@ -176,7 +161,7 @@ class RealTracer(Tracer):
         self.open_savepoints: list[str] = []
         self.may_have_extras = self.has_changed_the_schema = False
         self.committed_changes = self.last_call = 0
-        self.obstacle: Obstacle | None = None
+        self.obstacle: Doubt | None = None  # why a trial can't use this connection
         self.is_off_limits = False  # in a trial, if it could not be copied
 
     def _unshared(self) -> DatabaseName:
@@ -193,7 +178,7 @@ class RealTracer(Tracer):
 
     def stop_a_trial(self) -> None:
         if self.is_off_limits and self.obstacle:
-            self.recorder.give_up(CannotRun(self.obstacle.reason, cause=self.obstacle.cause))
+            self.recorder.give_up(inconclusive(self.obstacle))
 
     def authorize(self, action: int, first: str | None, *rest: str | None) -> int:
         self.stop_a_trial()
@@ -268,24 +253,24 @@ class RealTracer(Tracer):
 
     def add_image(self, images: dict[DatabaseName, bytes]) -> None:
         """Here and not in a trial, where SQLite could act on the real file without its locks."""
-        self.obstacle = None if self.driver is SQLITE3 else ANOTHER_DRIVERS
+        self.obstacle = None if self.driver is SQLITE3 else because(Cause.CANNOT_REDIRECT, "this driver")
         if self.obstacle or (connection := self.connection()) is None:
             return
         has_written = connection.total_changes != self.committed_changes or self.has_changed_the_schema
         # Reading a file would take a lock that an idle transaction then keeps.
         needs_one = self.source.in_memory or (connection.in_transaction and has_written)
         if not self.real_lock.lock.acquire(timeout=LOCK_WAIT):
-            self.obstacle = IN_USE
+            self.obstacle = because(Cause.CONNECTION_IN_USE)
             return
         try:
             with self.unseen():
                 if self.may_have_extras and self._has_extras(connection):
-                    self.obstacle = HAS_EXTRAS
+                    self.obstacle = because(Cause.TEMP_OR_ATTACHED, HAS_EXTRAS)
                 if needs_one and self.source not in images:
                     is_empty = not _last_number(connection, "PRAGMA main.page_count")
                     images[self.source] = b"" if is_empty else SQLITE3.Connection.serialize(connection)
         except sqlite3.Error as error:
-            self.obstacle = Obstacle(Cause.OTHER, f"its database could not be copied: {error}")
+            self.obstacle = because(Cause.COULD_NOT_RUN, f"its database could not be copied: {error}")
         finally:
             self.real_lock.lock.release()
 

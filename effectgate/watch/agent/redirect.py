@@ -5,40 +5,30 @@ import os
 import posix
 import sqlite3
 import sys
-import zlib
 from collections.abc import Callable, Collection
 from contextlib import closing
 from typing import Any
 
-from effectgate.model.errors import CannotRun
+from effectgate.model.doubt import Cause, Doubt, because
+from effectgate.model.errors import inconclusive
 from effectgate.model.statement import Draft, verb
-from effectgate.model.verdicts import Cause
 from effectgate.snapshot import files
 from effectgate.snapshot.files import is_within
 from effectgate.snapshot.tables import quote
 from effectgate.watch.agent.real_connections import (
     SAVEPOINT,
-    Obstacle,
     RealRecorder,
     RealTracer,
     source_of,
     table_written,
 )
-from effectgate.watch.protocol import HIDDEN_COMMITS, DatabaseName
+from effectgate.watch.protocol import DatabaseName, private_name
 from effectgate.worker.guards.audit import locate
 from effectgate.worker.sql import connections
 from effectgate.worker.sql.drivers import SQLITE3, Driver
 from effectgate.worker.sql.tracer import Tracer
 
-CANNOT_MOVE = Obstacle(Cause.DRIVER, "this Python can't move a connection without closing the test's own")
 KEPT_ATTRIBUTES = ("row_factory", "text_factory", "isolation_level")
-
-
-def private_name(source: DatabaseName) -> str:
-    """In a trial's folder. Reports show it if a call changes two databases."""
-    whole = source.name if source.in_memory else os.path.realpath(source.name)
-    short = "memory" if source.in_memory else os.path.basename(whole)[-60:]
-    return f"{short}~{zlib.crc32(os.fsencode(whole)):08x}"
 
 
 class TrialTracer(Tracer):
@@ -57,15 +47,16 @@ class TrialTracer(Tracer):
 
     def _attach(self, name: str) -> None:
         if (source := source_of(name)) and not _is_temporary(source, self.recorder):
-            reason = "the call attaches a database, which a trial can't lead to a copy"
-            self.recorder.give_up(CannotRun(reason, cause=Cause.TEMP_OR_ATTACH))
+            self.recorder.give_up(
+                inconclusive(because(Cause.TEMP_OR_ATTACHED, "the call attaches a database"))
+            )
 
     def _record(self, sql: str) -> Draft | None:
         statement = super()._record(sql)
         if statement and self.stands_for_a_transaction:
             found, word = SAVEPOINT.match(sql), verb(sql)
             if statement.writes and not statement.in_transaction:  # for real, this would not commit
-                self.recorder.give_up(CannotRun(HIDDEN_COMMITS, cause=Cause.FIXTURE))
+                self.recorder.give_up(inconclusive(because(Cause.HIDDEN_COMMITS)))
             if found and not statement.in_transaction:
                 self.outermost = found[2]
             self.is_rolled_back = word == "ROLLBACK" and bool(found) and found[2] == self.outermost  # type: ignore[index]
@@ -115,9 +106,9 @@ class Redirector:
         location = locate(database)
         return files.uri(private, "mode=ro") if location.read_only or location.immutable else private
 
-    def _move(self, old: RealTracer, connection: Any, set_free: Collection[object]) -> Obstacle | None:
+    def _move(self, old: RealTracer, connection: Any, set_free: Collection[object]) -> Doubt | None:
         if not can_move():
-            return CANNOT_MOVE
+            return because(Cause.CANNOT_REDIRECT, f"Python {sys.version.split()[0]}")
         was_in_a_transaction = connection.in_transaction and not any(connection is c for c in set_free)
         old.quiet = True
         self.kept_alive.append(_pinned(connection))

@@ -1,12 +1,11 @@
-"""The kinds of fault. KINDS, at the end, is the only place that knows one from another."""
+"""Cause each kind of fault that model/faults.py lists, as the call reaches the chosen statement."""
 
 import sqlite3
 import sys
 from collections.abc import Callable, Collection
-from typing import NamedTuple
 
-from effectgate.model.program import Program
-from effectgate.model.statement import ENDINGS, Draft, Statement, verb
+from effectgate.model.faults import HELD_FAILURES, Fault, Kind
+from effectgate.model.statement import ENDINGS, Draft, verb
 from effectgate.worker.faults import interrupts, sleeps
 from effectgate.worker.faults.hooks import Denial, Failure, Hooks
 from effectgate.worker.sql.drivers import SQLITE3, Driver
@@ -14,23 +13,26 @@ from effectgate.worker.sql.drivers import SQLITE3, Driver
 if sys.platform != "win32":
     import resource
 
-# A held fault gives way after this many failures, so that code which retries gets through.
-HELD_FAILURES = 20
 INJECTED = "failure injected by effectgate"
-
-
-class Reach(NamedTuple):
-    """What a fault may use of the worker."""
-
-    databases: Collection[tuple[Driver, str]]  # the paths that the code has opened, growing as it goes
-    die: Callable[[], None]
+LOCKS = {
+    "lock-reader": "BEGIN; SELECT count(*) FROM sqlite_master",
+    "lock-writer": "BEGIN IMMEDIATE",
+    "lock-exclusive": "BEGIN EXCLUSIVE",
+}
 
 
 class Injection(Hooks):
     """A fault at work in one call. It sets `fired` when the call gets to its statement."""
 
-    def __init__(self, fault: "Fault", reach: Reach) -> None:
-        self.fault, self.reach = fault, reach
+    def __init__(self, fault: Fault, databases: Collection[tuple[Driver, str]], die: Callable[[], None]):
+        """`databases` are the paths that the code has opened. They grow in number as the call goes on."""
+        self.fault, self.databases, self.die = fault, databases, die
+        self.locks: dict[tuple[Driver, str], sqlite3.Connection] = {}
+
+    @staticmethod
+    def lacking() -> str | None:
+        """Why this system can't have the fault, if it can't."""
+        return None
 
 
 class Error(Injection):
@@ -44,6 +46,11 @@ class Error(Injection):
         self.fired = ends_transaction == (verb(target.sql) in ENDINGS)
         return Denial(target.sql, self.failure) if self.fired else None
 
+    @staticmethod
+    def lacking() -> str | None:
+        reason = f"SQLite {sqlite3.sqlite_version} cannot fail one statement; use 3.30 or later"
+        return None if SQLITE3.can_expire_statements else reason
+
 
 class Full(Error):
     """A real limit on pages would fire only when the file has to grow."""
@@ -55,14 +62,14 @@ class Kill(Injection):
     def starting(self, statement: Draft) -> None:
         if statement.number == self.fault.target.number:
             self.fired = True
-            self.reach.die()
+            self.die()
 
 
 class Interrupt(Injection):
     def asking(self, number: int) -> None:
         if not self.fired and number == self.fault.target.number:
             self.fired = True
-            interrupts.deliver(self.reach.die)
+            interrupts.deliver(self.die)
 
 
 class Unreachable(Injection):
@@ -117,34 +124,18 @@ class Lasting(Injection):
 
 
 class Lock(Lasting):
-    sql: str
-
-    def __init__(self, fault: "Fault", reach: Reach) -> None:
-        super().__init__(fault, reach)
-        self.holders: dict[tuple[Driver, str], sqlite3.Connection] = {}
+    """A second connection takes a real lock."""
 
     def apply(self) -> bool:
         # A file that the code has locked is tried again at each statement of a held fault.
-        for driver, path in [opened for opened in self.reach.databases if opened not in self.holders]:
-            if holder := driver.take_lock(path, self.sql):
-                self.holders[driver, path], self.skips_busy_timeout = holder, True
-        return bool(self.holders)
+        for driver, path in [opened for opened in self.databases if opened not in self.locks]:
+            if holder := driver.take_lock(path, LOCKS[self.fault.kind.name]):
+                self.locks[driver, path], self.skips_busy_timeout = holder, True
+        return bool(self.locks)
 
     def release(self) -> None:
-        while self.holders:
-            self.holders.popitem()[1].close()
-
-
-class ReaderLock(Lock):
-    sql = "BEGIN; SELECT count(*) FROM sqlite_master"
-
-
-class WriterLock(Lock):
-    sql = "BEGIN IMMEDIATE"
-
-
-class ExclusiveLock(Lock):
-    sql = "BEGIN EXCLUSIVE"
+        while self.locks:
+            self.locks.popitem()[1].close()
 
 
 class Disk(Lasting):
@@ -156,9 +147,9 @@ class Disk(Lasting):
     methods_running = 0
     is_limited = False
 
-    def __init__(self, fault: "Fault", reach: Reach) -> None:
-        super().__init__(fault, reach)
-        self.limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    @staticmethod
+    def lacking() -> str | None:
+        return "Windows has no limit on file size to lower" if sys.platform == "win32" else None
 
     def apply(self) -> bool:
         return self._set_the_limit()
@@ -178,93 +169,17 @@ class Disk(Lasting):
         is_due = self.active and self.methods_running > 0
         if is_due != self.is_limited:
             self.is_limited = is_due
+            if is_due:
+                self.limits = resource.getrlimit(resource.RLIMIT_FSIZE)
             resource.setrlimit(resource.RLIMIT_FSIZE, (0, self.limits[1]) if is_due else self.limits)
         return is_due
 
 
-def any_statement(statement: Statement) -> bool:
-    return True
+INJECTIONS: dict[str, type[Injection]] = {
+    **{"error": Error, **dict.fromkeys(LOCKS, Lock), "disk": Disk, "full": Full, "kill": Kill},
+    **{"outside": Unreachable, "interrupt": Interrupt, "lost-reply": LostReply},
+}
 
 
-def is_sql(statement: Statement) -> bool:
-    return not statement.outside
-
-
-def is_outside(statement: Statement) -> bool:
-    return bool(statement.outside)
-
-
-def is_last(statement: Statement) -> bool:
-    return statement.is_last
-
-
-def interruptible(statement: Statement) -> bool:
-    return statement.can_be_interrupted
-
-
-def deniable(statement: Statement) -> bool:
-    return statement.authorizations > 0 and verb(statement.sql) not in ENDINGS
-
-
-def touches_database(statement: Statement) -> bool:
-    return statement.touches_database
-
-
-def needs_space(statement: Statement) -> bool:
-    return statement.authorizations > 0 and statement.on_disk and bool(statement.writes or statement.commits)
-
-
-def nothing_lacking() -> str | None:
-    return None
-
-
-def expiry_lacking() -> str | None:
-    reason = f"SQLite {sqlite3.sqlite_version} cannot fail one statement; use 3.30 or later"
-    return None if SQLITE3.can_expire_statements else reason
-
-
-def size_limit_lacking() -> str | None:
-    return "Windows has no limit on file size to lower" if sys.platform == "win32" else None
-
-
-class Kind(NamedTuple):
-    name: str  # in a trial's name
-    column: str  # in a report's grid
-    injection: type[Injection]
-    can_hit: Callable[[Statement], bool] = is_sql
-    is_realistic_at: Callable[[Statement], bool] = any_statement  # elsewhere only --only aims it
-    lacking: Callable[[], str | None] = nothing_lacking  # why this platform can't have it, if so
-    has_a_real_cause: bool = True  # if not, a finding leads with another kind where it can
-    key: str | None = None  # of the suite, if the fault runs only with that
-    cuts_short: bool = False  # the call gets no chance to answer, and may leave either state
-    loses_the_reply: bool = False
-
-    @property
-    def can_be_held(self) -> bool:
-        return issubclass(self.injection, Lasting)
-
-    def is_asked_for(self, program: Program) -> bool:
-        return self.key is None or bool(getattr(program, self.key))
-
-    def aims_at(self, statement: Statement) -> bool:
-        return not statement.is_inner_row and self.can_hit(statement) and self.is_realistic_at(statement)
-
-
-class Fault(NamedTuple):
-    kind: Kind
-    target: Statement  # as the clean run had it
-    held: bool = False
-
-
-KINDS = (
-    Kind("error", "error", Error, deniable, touches_database, expiry_lacking, has_a_real_cause=False),
-    Kind("lock-reader", "lock", ReaderLock),
-    Kind("lock-writer", "lock", WriterLock),
-    Kind("lock-exclusive", "lock", ExclusiveLock),
-    Kind("disk", "disk", Disk, lacking=size_limit_lacking),
-    Kind("full", "disk", Full, can_hit=needs_space, lacking=expiry_lacking),
-    Kind("kill", "kill", Kill, can_hit=any_statement, cuts_short=True),
-    Kind("outside", "outside", Unreachable, can_hit=is_outside, key="outside"),
-    Kind("interrupt", "interrupt", Interrupt, can_hit=interruptible, key="interrupts", cuts_short=True),
-    Kind("lost-reply", "reply", LostReply, can_hit=is_last, key="retried", loses_the_reply=True),
-)
+def lacking(kind: Kind) -> str | None:
+    return INJECTIONS[kind.name].lacking()

@@ -8,9 +8,9 @@ from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 from urllib.parse import parse_qs, unquote, urlsplit
 
+from effectgate.model.doubt import Cause, because
 from effectgate.model.errors import CannotRun
 from effectgate.model.statement import Place
-from effectgate.model.verdicts import Cause
 from effectgate.snapshot.files import is_link, is_within
 from effectgate.worker.stacks import module_of
 
@@ -52,15 +52,12 @@ EMPTY_DEVICES, SHARED_MEMORY = ("/dev/null", "/dev/zero"), "/dev/shm"
 CHANGES_A_FILE = "change a file outside the trial's folder: {}"
 
 
-def stopped(place: Place, action: str, remedy: str, is_watching: bool) -> CannotRun:
-    """What the user is told. `remedy` is the one for a suite."""
+def stopped(place: Place, action: str, remedy: str) -> CannotRun:
+    """`remedy` is the one for a suite, where a guard ends the whole run."""
     where = next(iter(place.lines or place.application), "the setup or a library")
     through = f" in {' < '.join(place.application)}" if place.application else ""
-    if is_watching:
-        remedy = "mock that in the test, or check this call with a suite"
-    return CannotRun(
-        f"guard: {where} tried to {action}. That was stopped{through}; {remedy}", cause=Cause.GUARD
-    )
+    problem = f"guard: {where} tried to {action}. That was stopped{through}"
+    return CannotRun(f"{problem}; {remedy}", doubt=because(Cause.GUARD, problem))
 
 
 def remedy_for(guard: str) -> str:
