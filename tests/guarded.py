@@ -7,7 +7,7 @@ import sys
 import unittest
 from contextlib import closing
 
-from support import KIT, SCHEMA, ProjectTest
+from tests.support import KIT, SCHEMA, ProjectTest
 
 MODULES = """
     asyncio ctypes.util multiprocessing pathlib platform shelve shutil smtplib socket subprocess tempfile uuid

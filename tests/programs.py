@@ -4,7 +4,7 @@ import random
 import textwrap
 from typing import NamedTuple
 
-from support import ProjectTest
+from tests.support import ProjectTest
 
 SETUP = [
     "CREATE TABLE stock (quantity, expires)",

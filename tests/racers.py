@@ -4,12 +4,11 @@ import json
 import random
 from unittest import mock
 
-from support import ProjectTest
-
 from effectgate.gates import races
 from effectgate.gates.schedules import Step
 from effectgate.model.finding import Judgement
 from effectgate.model.verdicts import Gate
+from tests.support import ProjectTest
 
 SETUP = [
     *(f"CREATE TABLE {name} (n); INSERT INTO {name} VALUES (1)" for name in ("a", "b", "settings", "mirror")),

@@ -16,12 +16,12 @@ from contextlib import closing, redirect_stderr, redirect_stdout
 from pathlib import Path
 from unittest import mock
 
-KIT = Path(__file__).resolve().parent.parent
-sys.path.insert(0, str(KIT))
+from effectgate.cli import run_command
+from effectgate.launch import command_for
+from reproduce import SOURCES, default_environment
 
-from effectgate.cli import run_command  # noqa: E402
-from effectgate.launch import command_for  # noqa: E402
-from reproduce import SOURCES, default_environment  # noqa: E402
+KIT = Path(__file__).resolve().parent.parent
+
 
 # A shell's background job ignores Ctrl-C, and the programs that the tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -6,7 +6,7 @@ import sys
 import unittest
 from contextlib import closing
 
-from support import PAGES
+from tests.support import PAGES
 
 
 class DocsTest(unittest.TestCase):

@@ -4,7 +4,7 @@ import ast
 import graphlib
 import unittest
 
-from support import KIT
+from tests.support import KIT
 
 MODULES = {".".join(p.relative_to(KIT).with_suffix("").parts): p for p in KIT.glob("effectgate/**/*.py")}
 MODULES |= {path.stem: path for path in KIT.glob("*.py")}

@@ -3,9 +3,8 @@
 import json
 import shutil
 
-from support import KIT, ProjectTest, findings
-
 from effectgate.suite.reader import load
+from tests.support import KIT, ProjectTest, findings
 
 STORED = KIT / "tests" / "stored"
 

@@ -1,7 +1,5 @@
 """Histories made of values, for the tests of judging."""
 
-import support  # noqa: F401
-
 from effectgate.judge import races
 from effectgate.judge.baseline import learn
 from effectgate.judge.faults import judge_faults

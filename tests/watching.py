@@ -5,7 +5,7 @@ import sys
 import textwrap
 import unittest
 
-from support import KIT, PRELUDE, SCHEMA, ProjectTest, doubts, findings
+from tests.support import KIT, PRELUDE, SCHEMA, ProjectTest, doubts, findings
 
 can_watch = unittest.skipUnless(
     sys.platform == "linux" and sys.version_info >= (3, 11), "needs Linux and Python 3.11"

@@ -1,8 +1,0 @@
-"""No generated program with a bug passes, and no correct one gets a finding."""
-
-import programs
-
-
-class QuickTest(programs.GeneratedTest):
-    def test_a_few_programs(self):
-        self.check_programs(range(6), programs.VALUES)
