@@ -36,8 +36,10 @@ PROVENANCE, CHECKSUMS = "PROVENANCE.json", "SHA256SUMS"
 CONTEXT = ("started_utc", "finished_utc", "python_version", "sqlite_version", "autocommit_pinned")
 # In a download the tool lies inside this folder. Installed, this folder lies inside the tool.
 IS_INSTALLED = (HERE.parent.name, HERE.name) == ("effectgate", "kit") and (HERE.parent / "launch.py").exists()
-SHIPPED = r"[^/]+\.(py|json)|(observed|effectgate)/.+"
-EXAMPLES = "examples:\n  {0}\n      record the evidence, as the last change before a commit\n"
+NOT_INSTALLED = ("README.md", "tests/")
+SCRIPTS = ("transfer.py", "run_cases.py", "reproduce.py", "evidence.py")
+KIT = (*SCRIPTS, "*.json", "README.md", "observed/**/*", "tests/kit/**/*")  # what SHA256SUMS covers
+EXAMPLES = "examples:\n  {0}\n      record the evidence again, after a change to the kit\n"
 ABSENT = object()
 
 Answer = tuple[bool, list[str]]  # whether all is well, and the lines that say why
@@ -54,9 +56,9 @@ def verify() -> Answer:
         else:
             problems.append(f"changed: {CHECKSUMS}, line {number} is not a checksum")
     if IS_INSTALLED:
-        listed = {name: digest for name, digest in listed.items() if re.fullmatch(SHIPPED, name)}
+        listed = {name: digest for name, digest in listed.items() if not name.startswith(NOT_INSTALLED)}
     problems += [f"{how}: {name}" for how, name in _mismatches(listed)]
-    expected = {*_observed_files(), *SOURCES, PROVENANCE}
+    expected = {*_files(KIT), *SOURCES, PROVENANCE}
     problems += [f"unlisted: {name}" for name in sorted(expected - listed.keys())]
     try:
         made_with = dict.fromkeys(SOURCES, "") | read_json(OBSERVED / SUMMARY)["sources"]
@@ -69,16 +71,20 @@ def verify() -> Answer:
 
 def _mismatches(digests: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     for name, digest in digests.items():
-        path = (HERE.parent.parent if IS_INSTALLED and name.startswith("effectgate/") else HERE) / name
+        path = HERE / name
         if not path.is_file():
             yield "missing", name
         elif sha256(path) != digest:
             yield "changed", name
 
 
+def _files(patterns: Sequence[str]) -> list[str]:
+    paths = [path.relative_to(HERE) for pattern in patterns for path in HERE.glob(pattern) if path.is_file()]
+    return sorted(path.as_posix() for path in paths if "__pycache__" not in path.parts)
+
+
 def _observed_files() -> dict[str, str]:
-    paths = sorted(path for path in OBSERVED.rglob("*") if path.is_file())
-    return {path.relative_to(HERE).as_posix(): sha256(path) for path in paths}
+    return {name: sha256(HERE / name) for name in _files(["observed/**/*"])}
 
 
 def compare(folder: str) -> Answer:
@@ -158,8 +164,8 @@ def record() -> Answer:
             }
             write_json(HERE / PROVENANCE, provenance)
             said.append(f"Recorded observed/ and {PROVENANCE}.")
-    names = sorted({*tracked, *_observed_files(), PROVENANCE} - {CHECKSUMS})
-    lines = [f"{sha256(HERE / name)}  {name}\n" for name in names if (HERE / name).is_file()]
+    names = sorted({*tracked.intersection(_files(KIT)), *_observed_files(), PROVENANCE})
+    lines = [f"{sha256(HERE / name)}  {name}\n" for name in names]
     (HERE / CHECKSUMS).write_bytes("".join(lines).encode())
     return True, [*said, f"Wrote {CHECKSUMS} for {len(lines)} files."]
 

@@ -1,0 +1,5 @@
+"""Find passwords and tokens by the names that they stand under. report/secrets.py then hides them.
+
+Runs in every process.
+May import: model.
+"""

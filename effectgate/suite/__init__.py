@@ -1,0 +1,5 @@
+"""Read and check what the user wrote: a suite file, and the names given to --cases and --only.
+
+Runs in the main process.
+May import: model, snapshot.
+"""

@@ -33,7 +33,8 @@ class EvidenceTest(ProjectTest):
         self.copy_kit()
         shutil.copyfile(KIT / "evidence.py", self.folder / "evidence.py")
         self.write("effectgate/cli.py", "")
-        self.write("README.md", "words")
+        for name in ("README.md", "docs/page.md", "tests/kit/test_it.py", "tests/test_tool.py"):
+            self.write(name, "words")
         for command in (["git", "init", "-q"], ["git", "add", "."]):
             subprocess.run(command, cwd=self.folder, check=True, capture_output=True)
         self.assertEqual(self.python("evidence.py").returncode, 0)
@@ -45,22 +46,36 @@ class EvidenceTest(ProjectTest):
     def test_verify_names_each_problem(self):
         self.assertEqual(self.answer("--verify")[0], 0)
         os.remove(self.folder / "README.md")
-        self.write("observed/extra", "")
+        for name in ("observed/extra", "extra.json", "tests/kit/test_it.py", "tests/kit/test_new.py"):
+            self.write(name, "")
         self.edit("transfer.py", "Wrong on purpose", "Wrong")
         expected = [
             "missing: README.md",
+            "changed: tests/kit/test_it.py",
             "changed: transfer.py",
+            "unlisted: extra.json",
             "unlisted: observed/extra",
+            "unlisted: tests/kit/test_new.py",
             "not the source that observed/ was made with: transfer.py",
         ]
         self.assertEqual(self.answer("--verify"), (1, expected))
         self.write("SHA256SUMS", "")
         self.assertIn("unlisted: transfer.py", self.answer("--verify")[1])
 
+    def test_what_is_no_part_of_the_kit_may_change(self):
+        for name in (
+            "effectgate/cli.py",
+            "docs/page.md",
+            "tests/test_tool.py",
+            "tests/kit/__pycache__/a.pyc",
+        ):
+            self.write(name, "changed")
+        self.assertEqual(self.answer("--verify")[0], 0)
+
     def test_it_records_again_only_when_a_source_changed(self):
         provenance = (self.folder / "PROVENANCE.json").read_bytes()
-        self.write("effectgate/cli.py", "# a change to the tool")
-        self.assertEqual(self.answer("--verify"), (1, ["changed: effectgate/cli.py"]))
+        self.write("README.md", "other words")
+        self.assertEqual(self.answer("--verify"), (1, ["changed: README.md"]))
         self.python("evidence.py")
         self.assertEqual((self.folder / "PROVENANCE.json").read_bytes(), provenance)
         self.edit("transfer.py", "Wrong on purpose", "Wrong")

@@ -186,7 +186,7 @@ class TrialTest(ProjectTest):
 
 
 class WithoutForkTest(ProjectTest):
-    """As on Windows and macOS. sweep_without_fork.py has all of TrialTest."""
+    """As on Windows and macOS. The slow tests repeat all of TrialTest this way."""
 
     environment = (("EFFECTGATE_NO_FORK", "1"),)
     test_each_call_gets_a_new_process_and_folder = TrialTest.test_each_call_gets_a_new_process_and_folder

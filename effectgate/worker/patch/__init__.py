@@ -1,0 +1,4 @@
+"""Replace the user's functions and modules, in ways that their other code does not notice.
+
+It runs where worker/ does, and may import the same.
+"""

@@ -181,7 +181,7 @@ class CannotHangTest(ProjectTest):
         """
 
     def test_a_caller_that_dies(self):
-        self.assert_doubts("died with status 5", self.overtaken("os._exit(5)"), gate="races")
+        self.assert_doubts("ended with status 5", self.overtaken("os._exit(5)"), gate="races")
 
     def test_a_caller_that_hangs(self):
         self.assert_doubts("timed out", self.overtaken("time.sleep(600)"), "--timeout", "1", gate="races")
