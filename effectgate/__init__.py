@@ -18,7 +18,7 @@ def assert_atomic(
 ) -> None:
     """Run a suite in a subprocess. Anything but a pass raises AssertionError with the report."""
     # Not at the top: under `python -m`, a selectors.py of the user's would break this import.
-    import subprocess
+    from subprocess import PIPE, STDOUT, Popen
 
     __tracebackhide__ = True  # pytest then shows the caller's line and the report, not this code
     flags = {"suite": os.fspath(suite), "gate": gate, "implementation": implementation}
@@ -26,9 +26,7 @@ def assert_atomic(
     command = [*command_for("effectgate.cli"), "run"]
     command += [f"--{name}={value}" for name, value in flags.items() if value is not None]
     environment = os.environ | {"PYTHONIOENCODING": "utf-8"}
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=environment, encoding="utf-8"
-    ) as process:
+    with Popen(command, stdout=PIPE, stderr=STDOUT, env=environment, encoding="utf-8") as process:
         try:
             report = process.communicate()[0]
         finally:

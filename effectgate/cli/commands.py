@@ -52,9 +52,8 @@ def main() -> int:
     if command == "watch":
         return _carry_out(lambda: options.parse_watch(arguments))
     if command == "reproduce":
-        return int(
-            runpy.run_path(os.path.join(KIT, "reproduce.py"))["main"](arguments, "effectgate reproduce")
-        )
+        script = runpy.run_path(os.path.join(KIT, "reproduce.py"))
+        return int(script["main"](arguments, "effectgate reproduce"))
     print(f"error: the command must be watch, run or reproduce, not {command!r}; see --help", file=sys.stderr)
     return CANNOT_RUN
 
@@ -158,11 +157,8 @@ def _start_of(command: str, script: str | None = None) -> list[str]:
 def _python() -> str:
     on_path = shutil.which("python3")
     beside = on_path and os.path.dirname(on_path) == os.path.dirname(sys.executable)
-    return (
-        "python3"
-        if on_path and beside and os.path.samefile(on_path, sys.executable)
-        else _as_typed(sys.executable)
-    )
+    is_python3 = on_path and beside and os.path.samefile(on_path, sys.executable)
+    return "python3" if is_python3 else _as_typed(sys.executable)
 
 
 def _as_typed(program: str) -> str:

@@ -117,9 +117,7 @@ def parse_run(arguments: Sequence[str], program: str) -> Options:
     add("--json", dest="prints_json", action="store_true", help="print one JSON object in place of text")
     add("--only", metavar="TRIAL", help="replay one trial, named as in a report")
     add("--keep", metavar="DIR", help="save that trial's folder, or each finding's")
-    given = parser.options(
-        arguments, "for one call (default: 10); the setup and the import get six times as long"
-    )
+    given = parser.options(arguments, "for one call (default: 10); six times that for the setup or an import")
     if (keep := given.keep) and os.path.lexists(keep) and (not os.path.isdir(keep) or os.listdir(keep)):
         raise CannotRun(f"{given.keep} exists and is not an empty folder; choose another with --keep DIR")
     return given

@@ -75,9 +75,7 @@ def check(
 
 
 def report_of(runner: Runner, policy: Policy, results: Sequence[Result], notes: Sequence[str]) -> Report:
-    compared = {
-        name for r in results for name in (*policy.start, *r.clean.state.changed, *(r.case.state or ()))
-    }
+    compared = set(policy.start).union(*(r.clean.state.changed.union(r.case.state or ()) for r in results))
     shapes = [(part, table) for part, table in shapes_in(runner, results) if str(part) in compared]
     masked = {f"{part}.{table.columns[n]}" for part, table in shapes for n in table.clocked}
     masked |= {*policy.volatile, *(column for result in results for column in result.judgement.masked)}

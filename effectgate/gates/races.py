@@ -1,5 +1,6 @@
 """What the races gate runs: both serial orders, then schedules with more and more preemptions."""
 
+import functools
 import sys
 import time
 from collections.abc import Mapping, Sequence
@@ -53,10 +54,9 @@ class Search(NamedTuple):
         serial_runs = self._serial_runs(history)
         if doubts_about_serial(history, serial_runs, self.policy):
             return history, serial_runs
-        play = _play(self.runner, self.runner.pool.slots[0], history.pair, schedule)
-        history, serial_runs = self._confirmed(
-            history._replace(trials=history.trials + 1), serial_runs, [play]
-        )
+        play = _play(self.runner, history.pair, self.runner.pool.slots[0], schedule)
+        history = history._replace(trials=history.trials + 1)
+        history, serial_runs = self._confirmed(history, serial_runs, [play])
         return history._replace(plays=(play,)), serial_runs
 
     def _serial_runs(self, history: RaceHistory) -> SerialRuns:
@@ -65,9 +65,9 @@ class Search(NamedTuple):
     def _is_decided(self, history: RaceHistory, serial_runs: SerialRuns) -> bool:
         if history.stopped_at is not None or any(map(_is_troubled, history.plays)):
             return True
-        return bool(doubts_about_serial(history, serial_runs, self.policy)) or not all(
-            is_listed for _, is_listed in findings_in(history, serial_runs, self.policy)
-        )
+        if doubts_about_serial(history, serial_runs, self.policy):
+            return True
+        return not all(is_listed for _, is_listed in findings_in(history, serial_runs, self.policy))
 
     def _confirmed(
         self, history: RaceHistory, serial_runs: SerialRuns, plays: Sequence[Play]
@@ -97,9 +97,8 @@ class Search(NamedTuple):
         pair = history.pair
         runs = self._run_alone(pair, [order.first for order in pair.orders], slowly=True)
         alone = [each.with_repeat(run) for each, run in zip(pair.alone, runs)]
-        return history._replace(
-            pair=pair._replace(alone=(alone[0], alone[-1])), trials=history.trials + len(runs)
-        )
+        pair = pair._replace(alone=(alone[0], alone[-1]))
+        return history._replace(pair=pair, trials=history.trials + len(runs))
 
     def _run_alone(self, pair: Pair, callers: Sequence[int], slowly: bool) -> list[Trial]:
         def run(slot: Slot, caller: int) -> Trial:
@@ -110,9 +109,7 @@ class Search(NamedTuple):
 
     def _with_serial_runs(self, history: RaceHistory) -> RaceHistory:
         runner, pair = self.runner, history.pair
-        plays = runner.pool.map(
-            lambda slot, order: _play(runner, slot, pair, order), pair.orders, _is_troubled
-        )
+        plays = runner.pool.map(functools.partial(_play, runner, pair), pair.orders, _is_troubled)
         return history._replace(serial=(*history.serial, *plays), trials=history.trials + len(plays))
 
     def _play_level(
@@ -121,7 +118,7 @@ class Search(NamedTuple):
         """The plays that do not plainly pass, and the steps of all for the next level."""
 
         def play_one(slot: Slot, schedule: Schedule) -> tuple[Play | None, Steps]:
-            play = _play(self.runner, slot, pair, schedule)
+            play = _play(self.runner, pair, slot, schedule)
             return play if serial_runs.is_suspect(play) else None, _steps(play)
 
         done = self.runner.pool.map(play_one, schedules, lambda one: bool(one[0] and one[0].trouble))
@@ -136,11 +133,10 @@ def _steps(play: Play) -> Steps:
     return [step_of(caller, statement) for caller, statement in play.steps]
 
 
-def _play(runner: Runner, slot: Slot, pair: Pair, schedule: Schedule) -> Play:
+def _play(runner: Runner, pair: Pair, slot: Slot, schedule: Schedule) -> Play:
     """Run one schedule. A caller gives up its turn for free when it ends or meets a lock."""
-    ready = runner.get_ready_for(
-        slot, [Call(case.arguments, takes_turns=True, waits=True) for case in pair.cases]
-    )
+    calls = [Call(case.arguments, takes_turns=True, waits=True) for case in pair.cases]
+    ready = runner.get_ready_for(slot, calls)
     deadline = time.monotonic() + 2 * runner.workspace.timeout
     order: list[int] = []
     ended: dict[int, Outcome] = {}

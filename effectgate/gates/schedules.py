@@ -10,7 +10,7 @@ from effectgate.model.statement import ANY_TABLE, Statement, verb
 from effectgate.model.trial import Schedule
 
 MAX_PREEMPTIONS = 2
-READS_A_COUNTER = re.compile(r"(?i)PRAGMA\s+\S*data_version")  # as FTS5 does by itself
+COUNTER = re.compile(r"(?i)PRAGMA\s+\S*data_version")  # as FTS5 does by itself
 
 
 class Step(NamedTuple):
@@ -31,9 +31,7 @@ def step_of(caller: int, statement: Statement | None) -> Step:
     if statement is None:  # a row deep in an executemany
         return _shared_step(caller, in_transaction=True, has_the_write_lock=True)
     word, writes = verb(statement.sql), statement.writes
-    reads = (
-        word in ("SELECT", "WITH") or not statement.touches_database or READS_A_COUNTER.match(statement.sql)
-    )
+    reads = word in ("SELECT", "WITH") or not statement.touches_database or COUNTER.match(statement.sql)
     if SCHEMA_TABLE in writes and word != "CREATE":
         writes = frozenset([ANY_TABLE])
     only_reads = reads and statement.authorizations and not writes and not statement.error
@@ -53,9 +51,7 @@ def unplayed(played: Mapping[Schedule, Steps], tables: Set[str]) -> list[Schedul
     for _ in range(MAX_PREEMPTIONS):
         for schedule in level:
             seen.update(zip(_positions(played[schedule]), (step.caller for step in played[schedule])))
-        level = [
-            more for schedule in level for more in _preempted(schedule, played[schedule], constant, seen)
-        ]
+        level = [more for each in level for more in _preempted(each, played[each], constant, seen)]
         if missing := [schedule for schedule in level if schedule not in played]:
             return missing
     return []
@@ -67,9 +63,7 @@ def _preempted(schedule: Schedule, steps: Steps, constant: Set[str], seen: set[o
     last_steps = {step.caller: point for point, step in enumerate(steps)}
     for point, position in enumerate(_positions(steps)):
         other = 1 - steps[point].caller
-        is_preemption = (
-            point > after and steps[point - 1].caller != other and point < last_steps.get(other, 0)
-        )
+        is_preemption = after < point < last_steps.get(other, 0) and steps[point - 1].caller != other
         if not is_preemption or (position, other) in seen or _is_needless(steps, point, after, constant):
             continue
         seen.add((position, other))
@@ -95,12 +89,8 @@ def _is_needless(steps: Steps, point: int, after: int, constant: Set[str]) -> bo
         if not last.in_transaction or (had_read_lock and not is_first):
             return True
     # Reads that cut in before another read could as well cut in after it.
-    cut_in = after and all(
-        each.caller == step.caller and each.reads is not None for each in steps[after:point]
-    )
-    return (
-        bool(cut_in) and next(each for each in steps[point:] if each.caller != step.caller).reads is not None
-    )
+    cut_in = after > 0 and all(s.caller == step.caller and s.reads is not None for s in steps[after:point])
+    return cut_in and next(s for s in steps[point:] if s.caller != step.caller).reads is not None
 
 
 def _positions(steps: Steps) -> Iterator[object]:

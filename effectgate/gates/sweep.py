@@ -86,10 +86,7 @@ def _confirmed(runner: Runner, slot: Slot, history: History, baseline: Baseline)
 
 
 def _refuse_if_too_large(chosen: Sequence[History], kinds: Sequence[Kind], replaying: bool) -> None:
-    counts = {
-        history.case.id: history.clean.outcome.statement_count - history.clean.outcome.inner_rows
-        for history in chosen
-    }
+    counts = {history.case.id: history.clean.outcome.targets for history in chosen}
     trials = sum(counts.values()) * sum(1 + kind.can_be_held for kind in kinds)
     if (trials > MAX_TRIALS and not replaying) or any(n > MAX_RECORDED_STATEMENTS for n in counts.values()):
         largest = max(counts, key=lambda name: counts[name])

@@ -60,7 +60,7 @@ class FaultRunner:
             raise CannotRun(f"--only: there is no statement {name.statement}; this case runs {count}")
         if not (target := self.planned.get(name.statement)):
             raise CannotRun(
-                f"--only: statement {name.statement} lies deep in an executemany; try one of its first rows"
+                f"--only: statement {name.statement} lies deep in an executemany; try an earlier row"
             )
         if not kind.can_hit(target):
             raise CannotRun(
@@ -96,7 +96,7 @@ class FaultRunner:
         """With only the steps that a finding counts or shows. All would need the square of the memory."""
         statements = trial.outcome.statements
         failed = [s for s in statements if s.error and is_to_blame(s)]
-        shown = [*commits_to_blame(statements, trial.state), *failed[:1], *trial.outcome.outside_calls]
+        shown = [*commits_to_blame(trial), *failed[:1], *trial.outcome.outside_calls]
         by_position = {s.position: s for s in (*shown, *neighbours_of_escapes(trial))}
         kept = [by_position[position] for position in sorted(by_position)]
         shared = tuple(self.planned[s.number] if s == self.planned.get(s.number) else s for s in kept)

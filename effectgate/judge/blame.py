@@ -16,9 +16,7 @@ from effectgate.model.verdicts import Verdict
 
 MAX_BLAMED = 5
 CALL_HINT = "Make the call after the commit and catch its error, or commit the intent first."
-FILE_HINT = (
-    'Give a new file a new name, and delete the old one after the commit. List a cache under "ignore".'
-)
+FILE_HINT = 'Give a new file a new name, and delete the old one after the commit. Put caches under "ignore".'
 SETUP_HINT = 'Only the schema differs. If the code creates its tables as it goes, create them in "setup".'
 
 
@@ -29,7 +27,7 @@ def evidence(
     outcome, state = trial.outcome, trial.state
     errors = [statement for statement in outcome.statements if statement.error]
     failed = next(iter([statement for statement in errors if statement.under_fault] or errors), None)
-    committed = commits_to_blame(outcome.statements, state)
+    committed = commits_to_blame(trial)
     steps = steps_of(outcome, state.lost_files)
     indexes = [n for n, step in enumerate(steps) if name_of(step) in escaped and not step.error][:MAX_BLAMED]
     left = Evidence(outcome, committed, failed, trial.final_state.changes, missing or {}, state.damage)
@@ -60,11 +58,12 @@ def _beside(steps: Sequence[Statement], indexes: Sequence[int]) -> list[Statemen
 
 
 def replay_of(name: TrialName, trial: Trial) -> Replay:
-    return Replay(name, trial, commits_to_blame(trial.outcome.statements, trial.state))
+    return Replay(name, trial, commits_to_blame(trial))
 
 
-def commits_to_blame(statements: Sequence[Statement], state: State) -> list[Statement]:
+def commits_to_blame(trial: Trial) -> list[Statement]:
     """The first statements that made these changes durable, and the last."""
+    statements, state = trial.outcome.statements, trial.state
     names = {part.name for part in state.changes}
     commits = [statement for statement in statements if statement.commits and state.changes]
     # A write may reach a table that it does not name, and then any commit may be the one.
@@ -78,7 +77,7 @@ def call_path(verdict: Verdict, committed: Sequence[Statement], clean: Trial) ->
 
     The last commit made the torn state. Each earlier commit gets its own finding, from a kill just after it.
     """
-    commits = committed[-1:] or commits_to_blame(clean.outcome.statements, clean.state)[:1]
+    commits = committed[-1:] or commits_to_blame(clean)[:1]
     return verdict, *((c.place.lines, c.place.application, c.place.innermost or c.commits) for c in commits)
 
 
@@ -107,10 +106,8 @@ def missing_from(left: State, meant: State, masks: Masks) -> dict[Part, Change]:
             unmeant = less(part, change, made.added, change.added.rows).rows if made.is_listed else ()
             halfway = set(filter(None, map(made.table.key_of, unmeant)))
             gone = [row for row in made.removed.rows if made.table.key_of(row) not in halfway]
-            change = change._replace(
-                removed=less(part, change, change.removed, gone),
-                added=less(part, change, change.added, made.added.rows),
-            )
+            removed = less(part, change, change.removed, gone)
+            change = change._replace(removed=removed, added=less(part, change, change.added, made.added.rows))
         if change.removed.total or change.added.total:
             missing[part] = change
     return missing
@@ -154,8 +151,5 @@ def _varying_columns(part: Part, first: Change, second: Change, masks: Masks) ->
     if (first.removed, first.added.total, first.table) != (second.removed, second.added.total, second.table):
         return []
     ones, others = (masks.rows(part, change, change.added.rows) for change in (first, second))
-    return [
-        name
-        for n, name in enumerate(first.table.columns)
-        if Counter(row[n] for row in ones) != Counter(row[n] for row in others)
-    ]
+    columns = zip(first.table.columns, zip(*ones), zip(*others))
+    return [name for name, one, other in columns if Counter(one) != Counter(other)]

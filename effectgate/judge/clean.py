@@ -23,6 +23,7 @@ SUITE_HINTS = {
     r"no such table": 'Check that "setup" creates it, and that "database" is the file that the code opens.',
 }
 ASKS_FOR_A_LOGIN = (302, 401, 403)
+WRONG_START = 'the setup does not give the suite\'s "start"'
 NEGATIVE_HINT = 'A case that must be rejected needs "kind": "negative".'
 UNSTATED_SUCCESS_HINT = 'If that is meant, state its "response", or make the case positive with "state": {}.'
 
@@ -33,9 +34,7 @@ def judge_response(case: Case, trial: Trial, policy: Policy, start: Start) -> Ju
     if doubt := unjudgeable(trial.outcome, trial.state):
         return judgement._replace(doubts=[doubt.at(Gate.RESPONSE, name)])
     if wrong := mismatches(policy.start, start.rows, start.tables, {}, trial.clock):
-        finding = Finding(
-            Gate.RESPONSE, Verdict.WRONG_STATE, name, 'the setup does not give the suite\'s "start"'
-        )
+        finding = Finding(Gate.RESPONSE, Verdict.WRONG_STATE, name, WRONG_START)
         return judgement._replace(findings=[with_mismatches(finding, wrong, start.tables, policy)])
     if _is_expected(trial.outcome, case):
         is_success = policy.success and trial.outcome.reading.claims_success
@@ -44,16 +43,9 @@ def judge_response(case: Case, trial: Trial, policy: Policy, start: Start) -> Ju
         finding = _finding(case, trial, Verdict.WRONG_RESPONSE)
         return judgement._replace(findings=[finding._replace(gate=Gate.RESPONSE, hint=UNSTATED_SUCCESS_HINT)])
     text = trial.outcome.raised.text if trial.outcome.raised else ""
-    finding = Finding(
-        Gate.RESPONSE,
-        Verdict.WRONG_RESPONSE,
-        name,
-        "the reply is not the expected one",
-        evidence(trial),
-        expected_by=case,
-        extent=Extent(trial.state.changed),
-        hint=next((hint for pattern, hint in SUITE_HINTS.items() if re.search(pattern, text)), None),
-    )
+    hint = next((hint for pattern, hint in SUITE_HINTS.items() if re.search(pattern, text)), None)
+    finding = _finding(case, trial, Verdict.WRONG_RESPONSE, "the reply is not the expected one")
+    finding = finding._replace(gate=Gate.RESPONSE, expected_by=case, hint=hint)
     return judgement._replace(findings=[finding])
 
 
@@ -81,11 +73,8 @@ def judge_effects(case: Case, trial: Trial, policy: Policy, start: Start, work: 
         hint = f'The suite\'s "success" is {json.dumps(policy.success)}.' if policy.success else NEGATIVE_HINT
         findings.append(_finding(case, trial, Verdict.APPLIED)._replace(hint=hint))
     running = ", ".join(trial.outcome.still_running)
-    notes = (
-        [f"still running when {'a call' if case.is_watched else case.id} replied: {running}"]
-        if running
-        else []
-    )
+    caller = "a call" if case.is_watched else case.id
+    notes = [f"still running when {caller} replied: {running}"] if running else []
     dropped = trial.outcome.dropped_a_transaction
     return Judgement(Gate.EFFECTS, findings=findings, notes=notes, dropped_a_transaction=dropped)
 
@@ -93,11 +82,8 @@ def judge_effects(case: Case, trial: Trial, policy: Policy, start: Start, work: 
 def _doubt_about_late_work(outcome: Outcome, policy: Policy) -> Doubt | None:
     for late in outcome.late_statements:
         if late.outside or (late.on_disk and late.writes.difference(policy.ignore)):
-            facts = (
-                ", ".join(outcome.still_running),
-                late.place.shown() or "a line of a library",
-                late.outside,
-            )
+            where = late.place.shown() or "a line of a library"
+            facts = ", ".join(outcome.still_running), where, late.outside
             return Doubt(Cause.LATE_CALL if late.outside else Cause.LATE_WRITE, facts)
     return None
 
@@ -115,7 +101,7 @@ def _wrong_effects(case: Case, trial: Trial, policy: Policy, start: Start) -> It
         shapes = {**start.tables, **state.tables}
         unlisted = [str(part) for part in state.changes if part.name_in_a_suite not in case.state]
         if wrong := mismatches(
-            case.state, trial.reopened, shapes, state.changes, trial.clock, rejected=not case.positive
+            case.state, trial.reopened, shapes, state.changes, trial.clock, not case.positive
         ):
             finding = wrong_state("the reopened rows are not the expected ones")
             yield with_mismatches(finding, wrong, shapes, policy)
@@ -124,9 +110,8 @@ def _wrong_effects(case: Case, trial: Trial, policy: Policy, start: Start) -> It
     elif state.changes and not case.positive:
         yield wrong_state("a negative case must change nothing")
     elif case.expects is Expected.ACCEPTED and not state.changes:
-        yield wrong_state("a positive case must change something")._replace(
-            hint=_why_unchanged(trial.outcome)
-        )
+        hint = _why_unchanged(trial.outcome)
+        yield wrong_state("a positive case must change something")._replace(hint=hint)
 
 
 def _why_unchanged(outcome: Outcome) -> str:

@@ -35,9 +35,8 @@ def judge_trial(attempt: Attempt, history: History, baseline: Baseline) -> Trial
     claim = claim_under(attempt.fault.kind, outcome, baseline.claims)
     answers = (True, False) if claim is None else (claim,)
     found = [_verdicts(as_heard(attempt, answer), answer, history, baseline) for answer in answers]
-    return TrialJudgement(
-        [verdict for verdict in found[0] if verdict in found[-1]], claim, found[0] != found[-1]
-    )
+    certain = [verdict for verdict in found[0] if verdict in found[-1]]
+    return TrialJudgement(certain, claim, found[0] != found[-1])
 
 
 def claim_under(kind: Kind, outcome: Outcome, claims: Claims) -> Claim:
@@ -115,6 +114,5 @@ def _looks_alike(trial: Trial, clean: Trial, masks: Masks) -> bool:
 
 def _has_another_token(trial: Trial, clean: Trial, masks: Masks) -> bool:
     ours, theirs = (masks.reply_in(Run.of(each), 0) for each in (trial, clean))
-    return any(
-        stored_in(ours.get(path, leaf)) != stored_in(leaf) for path, leaf in theirs.items() if stored_in(leaf)
-    )
+    stored = {path: stored_in(leaf) for path, leaf in theirs.items() if stored_in(leaf) and path in ours}
+    return any(stored_in(ours[path]) != places for path, places in stored.items())

@@ -18,7 +18,7 @@ from effectgate.judge.claims import Claim, Claims
 from effectgate.judge.escapes import is_undone
 from effectgate.judge.masks.compare import Masks
 from effectgate.model.doubt import Cause, because
-from effectgate.model.faults import Kind, kind_named
+from effectgate.model.faults import Kind
 from effectgate.model.finding import MEANINGS, SUCCESS_HINT, Finding, GridRow, Judgement, Mark, Tally
 from effectgate.model.history import Attempt, History, name_of
 from effectgate.model.outcome import ANSWERS, Ending
@@ -33,9 +33,7 @@ WRONG_TOKEN = "the reply's token is not the one that was stored"
 MORE_OFTEN = "an outside call was made more often than in the clean run"
 NOT_MENDED = "the first call did not finish, and the repeat does not end in the state of a clean run"
 WRONG_LINKS = "The rows are as after a clean run, but a token in them is not the same in each place."
-REPEAT_HINT = (
-    "Give the request a key, store that in a UNIQUE column, and answer a repeat from the stored row."
-)
+REPEAT_HINT = "Give the request a key, store it in a UNIQUE column, and answer a repeat from the stored row."
 OUTER_ROWS_ONLY = "faults were aimed at the first two and the last two rows of each executemany"
 
 
@@ -81,20 +79,15 @@ def judge_faults(history: History, baseline: Baseline, policy: Policy) -> Judgem
         in_detail = f"{history.case.id}: {OUTER_ROWS_ONLY}, which leaves out {left_out:,}"
         notes.append(OUTER_ROWS_ONLY if history.case.is_watched else in_detail)
     notes += [f"{history.case.id}: {note}" for note in _notes(history, baseline.claims, policy)]
-    return judgement._replace(
-        findings=findings,
-        doubts=doubts,
-        notes=notes,
-        dropped_a_transaction=any(attempt.trial.outcome.dropped_a_transaction for attempt in attempts),
-        grid=_grid(history, attempts, marks, policy.faults) if findings and len(attempts) > 1 else (),
-    )
+    dropped = any(attempt.trial.outcome.dropped_a_transaction for attempt in attempts)
+    grid = _grid(history, marks, policy.faults) if findings and len(attempts) > 1 else ()
+    judgement = judgement._replace(findings=findings, doubts=doubts, notes=notes, grid=grid)
+    return judgement._replace(dropped_a_transaction=dropped)
 
 
 def _commit_to_blame(signature: Signature, attempt: Attempt, history: History) -> Hashable:
     trial = attempt.trial
-    path = call_path(
-        signature.verdict, commits_to_blame(trial.outcome.statements, trial.state), history.clean
-    )
+    path = call_path(signature.verdict, commits_to_blame(trial), history.clean)
     return _is_first_use(trial.state.changes, signature.claim, history.clean), path
 
 
@@ -108,7 +101,7 @@ def _is_first_use(kept: Collection[Part], claim: Claim, clean: Trial) -> bool:
 def _notes(history: History, claims: Claims, policy: Policy) -> Iterator[str]:
     """What the sweep left out, and what is worth knowing and no finding."""
     attempts, plan = history.attempts or (), history.plan.outcome
-    has_interrupts = kind_named("interrupt") in policy.faults
+    has_interrupts = any(kind.key == "interrupts" for kind in policy.faults)
     if has_interrupts and plan.statements and not any(s.can_be_interrupted for s in plan.statements):
         yield "no interrupt can arrive at its statements, so none was tried"
     resends = [attempt.trial.resend for attempt in attempts if attempt.trial.resend]
@@ -117,9 +110,8 @@ def _notes(history: History, claims: Claims, policy: Policy) -> Iterator[str]:
     for outcome in (resend.outcome for resend in resends):
         if outcome.ended in ANSWERS and not (claim := claims.of(outcome)):
             raised, never = outcome.raised, "never claims" if claim is False else "may never claim"
-            reply = (
-                f"raises {raised.names[0]}" if raised else f"replies {replies.shown(outcome.reading.value)}"
-            )
+            shown = replies.shown(outcome.reading.value)
+            reply = f"raises {raised.names[0]}" if raised else f"replies {shown}"
             yield f"a repeat {never} success, so its caller would not stop: it {reply}"
             return
 
@@ -156,9 +148,8 @@ def _explained(
 ) -> tuple[str, str | None]:
     """The problem, and a hint."""
     verdict, (left, meant) = signature.verdict, fault_trial.left_and_meant(trial, history.clean)
-    message = (
-        WRONG_TOKEN if verdict is Verdict.WRONG_RESPONSE and history.case.positive else MEANINGS[verdict]
-    )
+    is_about_a_token = verdict is Verdict.WRONG_RESPONSE and history.case.positive
+    message = WRONG_TOKEN if is_about_a_token else MEANINGS[verdict]
     if verdict is Verdict.ESCAPED:
         hint = escape_hint(signature.extent.kept, left)
         return message if is_undone(left, meant, history.case) else MORE_OFTEN, hint
@@ -177,19 +168,13 @@ def _precedence(attempt: Attempt) -> tuple[int, ...]:
     """Which trial shows a finding best: a brief fault that really occurs, with a reply, and early."""
     fault = attempt.fault
     is_plain = fault.kind.loses_the_reply  # nothing else went wrong
-    return (
-        not is_plain,
-        not fault.kind.has_a_real_cause,
-        fault.held,
-        not attempt.has_answered,
-        fault.target.number,
-    )
+    is_made_up = not fault.kind.has_a_real_cause
+    return not is_plain, is_made_up, fault.held, not attempt.has_answered, fault.target.number
 
 
-def _grid(
-    history: History, attempts: Sequence[Attempt], marks: Sequence[Mark], kinds: Sequence[Kind]
-) -> list[GridRow]:
+def _grid(history: History, marks: Sequence[Mark], kinds: Sequence[Kind]) -> list[GridRow]:
     """A cell shows the first of its trials that did not pass."""
+    attempts = history.attempts or ()
     cells: dict[tuple[int, str], Mark] = {}
     for attempt, mark in zip(attempts, marks):
         column = attempt.fault.kind.column

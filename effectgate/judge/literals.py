@@ -29,10 +29,8 @@ def with_mismatches(
     return finding._replace(tables=wrong, extent=extent, hint=hint if columns else finding.hint)
 
 
-def _may_vary(mismatch: Mismatch, column: int) -> bool:
-    expected, found = (
-        {row[column] for row in rows.rows if column < len(row)} if rows else set() for rows in mismatch
-    )
+def _may_vary(mismatch: Mismatch, n: int) -> bool:
+    expected, found = ({row[n] for row in each.rows if n < len(row)} if each else set() for each in mismatch)
     return any(len(word) >= MIN_HINTED_LENGTH and not word.isalpha() for word in words_in(found - expected))
 
 
@@ -56,11 +54,8 @@ def mismatches(
         removed = change.removed.rows if change else ()
         return _has_exactly(literals[name], found[name], shapes[parts[name]], removed, clock)
 
-    return {
-        name: Mismatch(Listing(len(rows), rows), found.get(name))
-        for name, rows in literals.items()
-        if not is_as_listed(name)
-    }
+    wrong = [name for name in literals if not is_as_listed(name)]
+    return {name: Mismatch(Listing(len(literals[name]), literals[name]), found.get(name)) for name in wrong}
 
 
 def _has_exactly(
@@ -88,7 +83,5 @@ def _has_exactly(
 
 def _changes_only_masked_values(change: Change, clock: Clock) -> bool:
     table = change.table._replace(volatile=change.table.volatile + change.table.clocked)
-    removed, added = (
-        Counter(blurred(row, table, clock) for row in side.rows) for side in (change.removed, change.added)
-    )
+    removed, added = (Counter(blurred(row, table, clock) for row in side.rows) for side in change.sides)
     return removed == added

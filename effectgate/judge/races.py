@@ -21,7 +21,6 @@ from effectgate.model.trial import Schedule
 from effectgate.model.verdicts import Gate, Verdict
 
 BOTH_ORDERS = ("AB", "BA")
-MORE_OFTEN = "an outside call was made more often than in the serial run that gives this state"
 
 
 class Fit(IntEnum):
@@ -63,9 +62,7 @@ class SerialRuns:
                 self.runs.setdefault("BA", []).append(Run(play.outcomes[::-1], play.state))
         clock = max([each.clock for each in self.pair.alone] + [play.clock for play in history.serial])
         self.masks: Masks = learn_masks(list(self.runs.values()), self.pair.alone[0].held, clock)
-        self.callers = [
-            self._caller(n, excused.get(case.id, set())) for n, case in enumerate(self.pair.cases)
-        ]
+        self.callers = [self._caller(n, excused.get(c.id, set())) for n, c in enumerate(self.pair.cases)]
         serial = [outcome for runs in self.runs.values() for outcome in runs[0].outcomes if outcome]
         self.work = Work(outcome for outcome in serial if claims.of(outcome) is not False)
 
@@ -80,33 +77,25 @@ class SerialRuns:
             if may_lose and self.masks.key(run.state) != self.masks.key(other_alone.state)
         ]
         groups = [[run for run in runs if run.outcomes[caller]] for runs in self.runs.values()]
-        by_chance = {
-            p for runs in groups for p in _varying([self.masks.reply_in(run, caller) for run in runs])
-        }
-        successes = [
-            self.masks.reply_in(run, caller)
-            for runs in groups
-            for run in runs
-            if (outcome := run.outcomes[caller]) and self.claims.of(outcome) is not False
-        ]
+        by_group = [[self.masks.reply_in(run, caller) for run in runs] for runs in groups]
+        by_chance = {path for examples in by_group for path in _varying(examples)}
+        accepted = [run for runs in groups for run in runs if self.claim_as_read(run, caller) is not False]
+        successes = [self.masks.reply_in(run, caller) for run in accepted]
         stored = {path for leaves in successes for path in leaves if stored_in(leaves[path])}
-        next_numbers = [
-            r for r in (clean, *seconds) if may_lose and _without_numbers(r) == _without_numbers(clean)
-        ]
-        return CallerReplies(
-            may_lose, by_chance, (_varying(successes) | stored) - by_chance, next_numbers, excused
-        )
+        alike = [reply for reply in (clean, *seconds) if _without_numbers(reply) == _without_numbers(clean)]
+        by_order = (_varying(successes) | stored) - by_chance
+        return CallerReplies(may_lose, by_chance, by_order, alike if may_lose else [], excused)
 
     def _unlinked(self, run: Run, caller: int) -> Leaves:
         outcome = run.outcomes[caller]
         return self.masks.reply(outcome and outcome.reading.value)
 
+    def claim_as_read(self, run: Run, caller: int) -> Claim:
+        return self.claims.of(outcome) if (outcome := run.outcomes[caller]) else False
+
     def claim(self, run: Run, caller: int) -> Claim:
-        outcome = run.outcomes[caller]
-        claim = self.claims.of(outcome) if outcome else False
-        if claim is None and self._unlinked(run, caller) in self.callers[caller].next_numbers:
-            return True
-        return claim
+        claim = self.claim_as_read(run, caller)
+        return (claim is None and self._unlinked(run, caller) in self.callers[caller].next_numbers) or claim
 
     def fit(self, play: Play) -> Fit:
         """How well the best serial run explains this one."""
@@ -177,10 +166,8 @@ def doubts_about_serial(history: RaceHistory, serial_runs: SerialRuns, policy: P
         if doubt := unjudgeable(trial.outcome, trial.state):
             return [_in_a_race(doubt, pair)]
     for each, usual in zip(pair.alone, pair.unpaired):
-        if (
-            each.clean.outcome.manner != usual.outcome.manner
-            or each.clean.state.changed != usual.state.changed
-        ):
+        clean = each.clean
+        if clean.outcome.manner != usual.outcome.manner or clean.state.changed != usual.state.changed:
             return [_in_a_race(because(Cause.SPOILED_BY_BEFORE, each.case.id), pair)]
     for first, *repeats in serial_runs.runs.values():
         for again in repeats:
@@ -231,9 +218,8 @@ def _doubts(history: RaceHistory, serial_runs: SerialRuns) -> Iterator[Doubt]:
             runs = [play.run, *(serial_runs.runs[order][0] for order in BOTH_ORDERS)]
             for run, caller in ((run, caller) for run in runs for caller in (0, 1)):
                 if (outcome := run.outcomes[caller]) and serial_runs.claim(run, caller) is None:
-                    yield _in_a_race(
-                        serial_runs.claims.question(outcome, pair.cases[caller]), pair, play.schedule
-                    )
+                    question = serial_runs.claims.question(outcome, pair.cases[caller])
+                    yield _in_a_race(question, pair, play.schedule)
     if history.stopped_at is not None:
         yield _in_a_race(because(Cause.TOO_MANY_SCHEDULES, history.stopped_at), pair)
 
@@ -242,10 +228,8 @@ def _finding(verdict: Verdict, extent: Extent, play: Play, serial_runs: SerialRu
     serial_states = {serial_runs.masks.key(runs[0].state) for runs in serial_runs.runs.values()}
     message, hint = MEANINGS[verdict], None
     if verdict is Verdict.ESCAPED:
-        message, hint = (
-            MORE_OFTEN,
-            "Let only the caller whose write changed a row make the call, after its commit.",
-        )
+        message = "an outside call was made more often than in the serial run that gives this state"
+        hint = "Let only the caller whose write changed a row make the call, after its commit."
     elif not play.schedule.preemptions:
         hint = "This needs no overlap: it happens when one call follows the other."
     elif serial_runs.masks.key(play.state) in serial_states:
@@ -259,6 +243,5 @@ def _finding(verdict: Verdict, extent: Extent, play: Play, serial_runs: SerialRu
 
 
 def _in_a_race(doubt: Doubt, pair: Pair, schedule: Schedule | None = None) -> Doubt:
-    return doubt.at(Gate.RACES, pair.name_of(schedule) if schedule else None)._replace(
-        partner=pair.cases[1].id
-    )
+    trial = pair.name_of(schedule) if schedule else None
+    return doubt._replace(gate=Gate.RACES, trial=trial, partner=pair.cases[1].id)

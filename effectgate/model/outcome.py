@@ -104,6 +104,11 @@ class Outcome(NamedTuple):
         return self.statement_count - sum(bool(statement.outside) for statement in self.statements)
 
     @property
+    def targets(self) -> int:
+        """How many statements a sweep aims its faults at."""
+        return self.statement_count - self.inner_rows
+
+    @property
     def manner(self) -> tuple[object, ...]:
         """How it ended, leaving out the reply's value and the exception's text."""
         return self.ended, self.raised and self.raised.names, self.reading.claims_success

@@ -34,12 +34,8 @@ class Script(NamedTuple):
     statements: tuple[tuple[str, str], ...]  # where it stands, and its SQL
 
 
-class ExistingDatabase(NamedTuple):
-    path: str
+class Existing(NamedTuple):
+    path: str  # of a database, or of a folder that --keep has saved
 
 
-class ExistingFolder(NamedTuple):
-    path: str
-
-
-Setup = Script | Function | ExistingDatabase | ExistingFolder
+Setup = Script | Function | Existing

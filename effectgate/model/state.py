@@ -104,6 +104,10 @@ class Change(NamedTuple):
     digest: int  # of all the rows, listed or not
 
     @property
+    def sides(self) -> tuple[Listing, Listing]:
+        return self.removed, self.added
+
+    @property
     def is_listed(self) -> bool:
         """Whether every row is at hand. If not, only the digest can be compared."""
         return max(self.removed.total, self.added.total) <= MAX_LISTED_ROWS

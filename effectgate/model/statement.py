@@ -10,14 +10,6 @@ FIRST_WORD = re.compile(r"(?:[\s;]+|--[^\n]*|/\*.*?\*/)*(\w*)", re.DOTALL)
 ANY_TABLE = "?"
 MAX_LINES = 4  # of a place
 ENDINGS = ("COMMIT", "END", "RELEASE", "ROLLBACK")
-CHANGES_ROWS = ("INSERT", "UPDATE", "DELETE", "REPLACE")
-TAKES_THE_WRITE_LOCK = re.compile(r"(?i)\s*BEGIN\s+(IMMEDIATE|EXCLUSIVE)")
-# These change or read only the connection's own memory.
-STAYS_IN_THE_CONNECTION = re.compile(
-    r"(?i)\s*(BEGIN(\s+DEFERRED)?(\s+TRANSACTION)?\W*$|SAVEPOINT\b|PRAGMA\s+("
-    r"(defer_)?foreign_keys|busy_timeout|read_uncommitted|legacy_alter_table|database_list"
-    r"|recursive_triggers|query_only|case_sensitive_like|trusted_schema|compile_options)\b)"
-)
 
 
 class Place(NamedTuple):
@@ -59,27 +51,6 @@ class Statement(NamedTuple):
     outside: str | None = None  # the name of the outside call that this is
     wording: int = 0  # a hash of that call's arguments, which may be secret
     file: str | None = None  # the path of the file that this step has lost
-
-
-class Draft:
-    """A Statement while the recorder is still learning about it. It never leaves the worker."""
-
-    authorizations = 0
-    reads: frozenset[str] = frozenset()
-    writes: frozenset[str] = frozenset()
-    commits: frozenset[str] = frozenset()
-    error: str | None = None
-    touches_database = on_disk = True
-    under_fault = is_inner_row = has_the_write_lock = can_be_interrupted = False
-    rows: Mapping[str, Listing] | None = None
-    outside: str | None = None
-    wording = 0
-
-    def __init__(self, number: int, sql: str, place: Place, in_transaction: bool) -> None:
-        self.number, self.sql, self.place, self.in_transaction = number, sql, place, in_transaction
-
-    def frozen(self, is_last: bool = False) -> Statement:
-        return Statement(**vars(self), position=self.number, is_last=is_last)
 
 
 def verb(sql: str) -> str:

@@ -50,10 +50,9 @@ TrialName = Clean | Faulted | Raced
 
 
 def _escaped(case: str) -> str:
-    """So that a name can be printed, pasted and split again, whatever the id holds."""
-    return "".join(
-        c if c.isprintable() and c not in "%/" else quote(c, "", errors="surrogatepass") for c in case
-    )
+    """Percent-encode a case's id, so that the trial's name can be printed, pasted and split again."""
+    safe = {c for c in case if c.isprintable()} - set("%/")
+    return "".join(c if c in safe else quote(c, "", errors="surrogatepass") for c in case)
 
 
 class Start(NamedTuple):

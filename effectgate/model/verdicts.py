@@ -40,15 +40,6 @@ class Status(Word):
 
 
 # The gate that a case must get through before a known finding with this verdict counts as gone.
-VERDICT_GATES = {
-    Verdict.WRONG_RESPONSE: Gate.RESPONSE,
-    Verdict.WRONG_STATE: Gate.EFFECTS,
-    Verdict.TORN: Gate.FAULTS,
-    Verdict.LOST: Gate.FAULTS,
-    Verdict.APPLIED: Gate.FAULTS,
-    Verdict.LEFT_OPEN: Gate.FAULTS,
-    Verdict.CORRUPT: Gate.FAULTS,
-    Verdict.ESCAPED: Gate.FAULTS,
-    Verdict.REPEATED: Gate.FAULTS,
-    Verdict.RACE: Gate.RACES,
-}
+VERDICT_GATES: dict[Verdict, Gate] = {v: Gate.FAULTS for v in Verdict if v is not Verdict.STALE_KNOWN}
+VERDICT_GATES |= {Verdict.WRONG_RESPONSE: Gate.RESPONSE, Verdict.WRONG_STATE: Gate.EFFECTS}
+VERDICT_GATES |= {Verdict.RACE: Gate.RACES}

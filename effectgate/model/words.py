@@ -79,12 +79,12 @@ class Clock(NamedTuple):
 
 def blurred(row: Row, table: Table, clock: Clock) -> Row:
     """The row, with only the type of each value that is known to vary without a second run."""
-    return tuple(
-        cell.blurred()
-        if n in table.volatile or (n in table.clocked and any(map(clock.is_current, words_of(cell))))
-        else cell
-        for n, cell in enumerate(row)
-    )
+
+    def is_now(cell: Cell) -> bool:
+        return any(map(clock.is_current, words_of(cell)))
+
+    varying = {*table.volatile, *(n for n in table.clocked if n < len(row) and is_now(row[n]))}
+    return tuple(cell.blurred() if n in varying else cell for n, cell in enumerate(row))
 
 
 def words_of(cell: Cell) -> tuple[str, ...]:

@@ -110,11 +110,8 @@ def _case(result: Result) -> Object:
 
 
 def _doubt(doubt: Doubt, case: Case) -> Object:
-    facts = {
-        "gate": str(doubt.gate),
-        "reason": reason_for(doubt, case),
-        "trial": doubt.trial and str(doubt.trial),
-    }
+    trial = doubt.trial and str(doubt.trial)
+    facts = {"gate": str(doubt.gate), "reason": reason_for(doubt, case), "trial": trial}
     has_a_word = case.is_watched or doubt.cause is Cause.UNCLEAR_REPLY
     return facts | _present({"cause": has_a_word and ADVICE[doubt.cause].word})
 
@@ -186,21 +183,13 @@ def _replay(replay: Replay | Overlap) -> Object:
     resend = replay.trial.resend
     committed = [_statement(commit) | {"stack": list(commit.place.stack)} for commit in replay.committed]
     facts = {"trial": str(replay.name), "trace": _trace(outcome), "reply": _reply(outcome), "kept": kept}
-    return facts | _present(
-        {
-            "committed": committed,
-            "lost_files": dict(replay.trial.state.lost_files),
-            "traceback": outcome.traceback,
-            "printed": outcome.printed,
-            "repeat": resend and _replay(replay_of(replay.name, resend)),
-        }
-    )
+    more: Object = {"committed": committed, "lost_files": dict(replay.trial.state.lost_files)}
+    more |= {"traceback": outcome.traceback, "printed": outcome.printed}
+    return facts | _present(more | {"repeat": resend and _replay(replay_of(replay.name, resend))})
 
 
 def _grid_row(row: GridRow) -> Object:
-    marks = {
-        column: "pass" if mark is Status.PASSED else mark and str(mark) for column, mark in row.marks.items()
-    }
+    marks = {column: "pass" if m is Status.PASSED else m and str(m) for column, m in row.marks.items()}
     return _statement(row.statement) | {"faults": marks}
 
 
@@ -223,10 +212,10 @@ def _statement(statement: Statement) -> Object:
 
 def _reply(outcome: Outcome) -> Object:
     if raised := outcome.raised:
-        where = {
-            "at": next(iter(raised.place.lines), None),
-            **_present({"application": next(iter(raised.place.application), None)}),
-        }
+        at, application = (
+            next(iter(lines), None) for lines in (raised.place.lines, raised.place.application)
+        )
+        where = {"at": at} | _present({"application": application})
         return {"raised": raised.names[0], "message": raised.text, **where}
     if outcome.ended is Ending.RETURNED:
         read = outcome.reading.value
@@ -241,15 +230,11 @@ def _expected_reply(case: Case) -> Object:
 
 
 def _changes(changes: Mapping[Part, Change]) -> Object:
-    return {
-        str(part): {
-            "columns": list(change.table.columns),
-            "key": list(change.table.primary_key),
-            "removed": _rows(change.removed),
-            "added": _rows(change.added),
-        }
-        for part, change in changes.items()
-    }
+    def as_object(change: Change) -> Object:
+        shape = {"columns": list(change.table.columns), "key": list(change.table.primary_key)}
+        return shape | {"removed": _rows(change.removed), "added": _rows(change.added)}
+
+    return {str(part): as_object(change) for part, change in changes.items()}
 
 
 def _tables(tables: Mapping[str, Listing]) -> Object:

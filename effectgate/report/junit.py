@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 from xml.etree import ElementTree
+from xml.etree.ElementTree import SubElement
 
 from effectgate.model.finding import Report, Result
 from effectgate.report.advice import reason_for
@@ -29,16 +30,11 @@ def is_a_report(path: str) -> bool:
 
 def write_junit(path: str, report: Report, command: Command, seconds: Sequence[float]) -> None:
     """`seconds` has the time of each case."""
-    tests = [
+    tests, notes = [], list(footnotes(report))
+    for result, its_seconds in zip(report.results, seconds):
         # Backslashes are doubled, so that an id with a control character can't collide with its own escape.
-        JunitCase(
-            r.case.id.replace("\\", "\\\\"),
-            *_element(r),
-            [*case_lines(r, command), *footnotes(report)],
-            its_seconds,
-        )
-        for r, its_seconds in zip(report.results, seconds)
-    ]
+        name = result.case.id.replace("\\", "\\\\")
+        tests.append(JunitCase(name, *_element(result), [*case_lines(result, command), *notes], its_seconds))
     # Or a watch that checked nothing would be green.
     if report.calls and (problem := report.calls.error or report.calls.doubt):
         tests.append(JunitCase("run", "error", problem, [problem, *footnotes(report)]))
@@ -51,12 +47,8 @@ def write_junit(path: str, report: Report, command: Command, seconds: Sequence[f
 def write_junit_error(path: str, lines: Sequence[str]) -> None:
     """Or else the report of an earlier run would stand for this one."""
     with suppress(OSError):
-        _write(
-            path,
-            "effectgate",
-            "effectgate.run",
-            [JunitCase("run", "error", f"could not run: {lines[0]}", lines)],
-        )
+        test = JunitCase("run", "error", f"could not run: {lines[0]}", lines)
+        _write(path, "effectgate", "effectgate.run", [test])
 
 
 def _element(result: Result) -> tuple[str | None, str]:
@@ -74,15 +66,11 @@ def _write(path: str, suite: str, classname: str, tests: Sequence[JunitCase]) ->
     totals |= {"errors": elements.count("error"), "skipped": elements.count("skipped")}
     attributes = {"name": printable(suite)} | {key: str(total) for key, total in totals.items()}
     root = ElementTree.Element("testsuites")
-    parent = ElementTree.SubElement(
-        root, "testsuite", attributes, time=f"{sum(t.seconds for t in tests):.3f}"
-    )
+    parent = SubElement(root, "testsuite", attributes, time=f"{sum(t.seconds for t in tests):.3f}")
     for name, element, message, lines, seconds in tests:
-        test = ElementTree.SubElement(
-            parent, "testcase", classname=printable(classname), name=printable(name)
-        )
+        test = SubElement(parent, "testcase", classname=printable(classname), name=printable(name))
         test.set("time", f"{seconds:.3f}")
-        child = ElementTree.SubElement(test, element or "system-out")
+        child = SubElement(test, element or "system-out")
         child.text = "\n".join(map(printable, lines))
         if element:
             child.set("message", printable(message))

@@ -58,9 +58,8 @@ def brief_reply(outcome: Outcome) -> str:
     value = outcome.reading.value
     if raised := outcome.raised:
         is_an_exit = "SystemExit" in raised.names
-        return shortened(
-            f"exits with {raised.text or 0}" if is_an_exit else f"raises {raised.names[0]}", MAX_CELL
-        )
+        text = f"exits with {raised.text or 0}" if is_an_exit else f"raises {raised.names[0]}"
+        return shortened(text, MAX_CELL)
     if is_http(value):
         body = _returned(value["json"]) if "json" in value else ""
         where = f"to {value['location']}" if value["location"] else ""
@@ -93,7 +92,7 @@ def changes(changed: Mapping[Part, Change]) -> Iterator[str]:
         updates, removed, added = _updates(change)
         phrases = [_some(updates, "; ")] if updates else []
         phrases += [
-            f"{verb} {rows(some)}" for verb, some in (("deleted", removed), ("added", added)) if some.total
+            f"{how} {rows(some)}" for how, some in {"deleted": removed, "added": added}.items() if some.total
         ]
         yield f"{part}  {'; '.join(phrases)}"
 
@@ -107,11 +106,8 @@ def _updates(change: Change) -> tuple[list[str], Listing, Listing]:
     updates, removed, added = [], list(change.removed.rows), []
     for new in change.added.rows:
         if old := olds.pop(key := table.key_of(new), None):
-            moves = [
-                f"{column} {_cell(a)} -> {_cell(b)}"
-                for column, a, b in zip(table.columns, old, new)
-                if a != b
-            ]
+            cells = zip(table.columns, old, new)
+            moves = [f"{column} {_cell(a)} -> {_cell(b)}" for column, a, b in cells if a != b]
             updates.append(f"{', '.join(map(_cell, key))}: {', '.join(moves)}")
             removed.remove(old)
         else:

@@ -71,11 +71,7 @@ def _counts_of_calls(calls: CallCounts, causes: Mapping[str, int]) -> Lines:
     def tally(counts: Mapping[str, int]) -> str:
         return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 
-    fates = {
-        "swept": calls.swept,
-        "like one that was": calls.repeats,
-        "wrote nothing": calls.wrote_nothing,
-    }
+    fates = {"swept": calls.swept, "like one that was": calls.repeats, "wrote nothing": calls.wrote_nothing}
     if unswept := calls.calls - sum(fates.values()):
         fates["could not be swept"] = unswept
     yield f"{counted(calls.calls, 'call')}: {tally(fates)}"
@@ -93,11 +89,8 @@ def case_lines(result: Result, command: Command) -> Lines:
     # New findings first. They come worst first, and each verdict gets a place.
     ranked = sorted(findings, key=lambda finding: finding.known is not None)
     firsts = {finding.verdict: finding for finding in reversed(ranked)}
-    shown = [
-        f
-        for n, f in enumerate(ranked)
-        if n < MAX_FINDINGS or result.case.is_watched or f is firsts[f.verdict]
-    ]
+    most = len(ranked) if result.case.is_watched else MAX_FINDINGS
+    shown = [finding for n, finding in enumerate(ranked) if n < most or finding is firsts[finding.verdict]]
     for index, finding in enumerate(shown):
         if index:
             yield ""
@@ -181,9 +174,7 @@ def _overlap(overlap: Overlap) -> Lines:
 
 
 def _run(label: str, run: Run) -> Lines:
-    lines = [
-        f"{caller}: {phrases.reply(outcome)}" for caller, outcome in zip(CALLERS, run.outcomes) if outcome
-    ]
+    lines = [f"{name}: {phrases.reply(outcome)}" for name, outcome in zip(CALLERS, run.outcomes) if outcome]
     calls = Counter(call.outside for outcome in run.outcomes if outcome for call in outcome.outside_calls)
     lines += [f"{name}  called {counted(times, 'time')}" for name, times in calls.items()]
     yield from block(label, lines + (list(phrases.changes(run.state.changes)) or ["nothing changed"]))

@@ -13,11 +13,8 @@ def refill(folder: str, source: str) -> None:
     os.chmod(folder, 0o700)  # the last call may have changed that
     # SQLite makes its shared memory anew, and on Windows a live one can't be read.
     present = {entry.name: entry for entry in os.scandir(source)}
-    wanted = {
-        name: entry
-        for name, entry in present.items()
-        if not (name.endswith("-shm") and f"{name[:-4]}-wal" in present)
-    }
+    shared_memory = {f"{name.removesuffix('-wal')}-shm" for name in present if name.endswith("-wal")}
+    wanted = {name: entry for name, entry in present.items() if name not in shared_memory}
     for entry in list(os.scandir(folder)):
         original = wanted.get(entry.name)
         # A link must go, or the refill would write through it. On Windows, entry.stat() counts no links.

@@ -67,9 +67,7 @@ class Permits:
     def held_datagram(self) -> Violation | None:
         """For one that was sent on a connected socket, and has got no further."""
         with self.corking:
-            return next(
-                (violation for corked, violation in self.corked.values() if _holds_data(corked)), None
-            )
+            return next((violation for sock, violation in self.corked.values() if _holds_data(sock)), None)
 
     def close(self) -> None:
         for corked, _ in self.corked.values():
@@ -148,9 +146,8 @@ class Permits:
 
     def _for_kill(self, held: HeldCall) -> Answer:
         target = held.numbers["process"]  # 0 stands for the caller's group, and -1 for every process
-        if not (target and held.numbers["signal"]) or (
-            target != -1 and os.getsid(abs(target)) == self.worker
-        ):
+        is_harmless = not target or not held.numbers["signal"]
+        if is_harmless or (target != -1 and os.getsid(abs(target)) == self.worker):
             return None
         return Violation(f"signal process {target}", "subprocess")
 

@@ -31,9 +31,7 @@ class Runner(NamedTuple):
     start: Start
     pool: Pool
     reader: StateReader
-    kept: Mapping[
-        TrialName, str
-    ] = {}  # for --keep: where to save the folder that each of these trials leaves
+    kept: Mapping[TrialName, str] = {}  # for --keep: where to save each of these trials' folders
     caller: int | None = None  # in a race: the one that makes the call, once both are ready
 
     def run(

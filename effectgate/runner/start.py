@@ -7,7 +7,7 @@ from effectgate.model.case import Literals
 from effectgate.model.errors import CannotRun
 from effectgate.model.outcome import Remarks
 from effectgate.model.policy import Policy
-from effectgate.model.program import ExistingDatabase, ExistingFolder
+from effectgate.model.program import Existing
 from effectgate.model.state import MAX_LISTED_ROWS
 from effectgate.model.trial import Start
 from effectgate.model.words import words_in
@@ -75,10 +75,10 @@ def listing_limits(literals: Literals) -> dict[str, int]:
 
 def _set_up(suite: Suite, slot: Slot) -> None:
     setup = suite.setup
-    if isinstance(setup, ExistingFolder):
-        folders.refill(slot.folder, setup.path)
-    elif not isinstance(setup, ExistingDatabase):
+    if not isinstance(setup, Existing):
         slot.get_ready("the setup", setup)
+    elif os.path.isdir(setup.path):
+        folders.refill(slot.folder, setup.path)
     elif not folders.copy_database(setup.path, os.path.join(slot.folder, suite.program.database)):
         raise CannotRun(f"{setup.path} changed while it was copied; stop its writer, or use a backup")
 

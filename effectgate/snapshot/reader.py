@@ -82,9 +82,7 @@ class StateReader:
         found: dict[Part, Table] = {}
         for name in files.databases(folder):
             with closing(_open(os.path.join(folder, name))) as database:
-                found |= {
-                    part: source.table for part, source in self._sources(database, "main", name).items()
-                }
+                found |= {part: each.table for part, each in self._sources(database, "main", name).items()}
         return found
 
     def listings(self, folder: str, limits: Mapping[str, int]) -> dict[str, Listing]:
@@ -121,11 +119,9 @@ class StateReader:
         def is_named_in(file: str) -> bool:
             with closing(sqlite3.connect(_read_only(os.path.join(start, file)), uri=True)) as database:
                 database.text_factory = decode
-                return any(
-                    holds_name(database, source, name)
-                    for part, source in self._sources(database, "main", file).items()
-                    if part.kind is PartKind.TABLE and str(part) not in self.ignore
-                )
+                sources = self._sources(database, "main", file)
+                heeded = [p for p in sources if p.kind is PartKind.TABLE and str(p) not in self.ignore]
+                return any(holds_name(database, sources[part], name) for part in heeded)
 
         if (start, name) not in self.named:
             self.named[start, name] = any(map(is_named_in, self.starts[start].databases))
@@ -149,9 +145,7 @@ class StateReader:
                         change = change_between(database, before.get(part), after.get(part), self.clock())
                         if change.removed.total or change.added.total:
                             changes[part] = change
-                return State(
-                    changes, {part: source.table for part, source in after.items()}, damage, notes=notes
-                )
+                return State(changes, {part: each.table for part, each in after.items()}, damage, notes=notes)
         except (sqlite3.Error, UnicodeError) as error:
             if type(error) is sqlite3.DatabaseError:  # malformed, or not a database any more
                 return State({}, {}, damage=(f"{file}: {error}",))

@@ -69,15 +69,13 @@ def sources(
     counted = f"FROM {schema}.sqlite_master WHERE name NOT LIKE 'sqlite!_%' ESCAPE '!'"
     tables = database.execute(f"SELECT name, sql, rootpage {counted} AND type = 'table'").fetchall()
     ignored = [quote(name, "'") for name, _, _ in tables if str(Part(file, name)) in ignore]
-    version = database.execute(f"PRAGMA {schema}.user_version").fetchone()[0]
+    version = "(SELECT {} AS value)".format(*database.execute(f"PRAGMA {schema}.user_version").fetchone())
+    entries = f"(SELECT type, name, sql {counted} AND tbl_name NOT IN ({', '.join(ignored)}))"
     found = {
         Part(file, SCHEMA_TABLE, PartKind.SCHEMA): TableQuery(
-            f"(SELECT type, name, sql {counted} AND tbl_name NOT IN ({', '.join(ignored)}))",
-            Table(("type", "name", "sql"), primary_key=(0, 1)),
+            entries, Table(("type", "name", "sql"), (0, 1))
         ),
-        Part(file, SCHEMA_TABLE, PartKind.USER_VERSION): TableQuery(
-            f"(SELECT {version} AS value)", Table(("value",))
-        ),
+        Part(file, SCHEMA_TABLE, PartKind.USER_VERSION): TableQuery(version, Table(("value",))),
     }
     shadows: list[str] = []
     for name, sql, page in tables:
@@ -121,9 +119,8 @@ def _source(
     elif re.search(r"(?i)WITHOUT\s+ROWID[\s\w,]*$", sql) and "COLLATE" not in sql.upper():
         identity = tuple(columns[n] for n in primary_key)
     ordinary = module is None
-    return TableQuery(
-        table, Table(columns, primary_key, declared, clocked, ordinary), identity if ordinary else ()
-    )
+    shape = Table(columns, primary_key, declared, clocked, ordinary)
+    return TableQuery(table, shape, identity if ordinary else ())
 
 
 def _columns(cursor: sqlite3.Cursor, schema: str, name: str) -> list[Any]:

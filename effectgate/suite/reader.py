@@ -14,7 +14,7 @@ from effectgate.launch import KIT
 from effectgate.model.case import ANY_REPLY, Case, Expected, Json, Literals, Origin
 from effectgate.model.faults import KINDS
 from effectgate.model.policy import Extent, Known, Policy
-from effectgate.model.program import ExistingDatabase, ExistingFolder, Function, Program, Settings, Setup
+from effectgate.model.program import Existing, Function, Program, Settings, Setup
 from effectgate.model.state import Value, row_of
 from effectgate.model.verdicts import VERDICT_GATES, Gate, Verdict
 from effectgate.snapshot import files
@@ -89,9 +89,8 @@ def _program(top: Field, folder: str, implementation: str | None) -> Program:
     if before and "receives" not in top.value:
         receives = "prepared"
         if "connection" in top.value:
-            top.get("connection").refuse(
-                'has no effect with "before"; remove one, or add "receives": "connection"'
-            )
+            remedy = 'remove one, or add "receives": "connection"'
+            top.get("connection").refuse(f'has no effect with "before"; {remedy}')
     if receives != "connection" and "connection" in top.value:
         top.get("connection").refuse(f'has no effect with "receives": "{receives}"; remove one')
     database = top.get("database", "app.db")
@@ -111,9 +110,7 @@ def _outside(field: Field) -> dict[str, Json]:
     field.expect(isinstance(field.value, dict), form)
     for name in field.value:
         if "." not in name or not _is_dotted(name):
-            field.refuse(
-                f'{name!r} must be a module and a name in it, with dots only, as in "shop.send_mail"'
-            )
+            field.refuse(f'{name!r} must be a module and a name in it, with dots only, like "shop.send_mail"')
     return field.mapping()
 
 
@@ -183,11 +180,11 @@ def _setup(field: Field, folder: str) -> Setup:
         holds_the_suite = Path(folder).resolve().is_relative_to(path)
         wanted = "a folder that holds a database and not this suite, as --keep saves one"
         field.expect(not holds_the_suite and files.databases(path), wanted)
-        return ExistingFolder(path)
+        return Existing(path)
     path = _existing(field, folder, name)
     if not name.lower().endswith(".sql"):
         field.expect(read_bytes(path, name, len(files.HEADER)) in (files.HEADER, b""), forms)
-        return ExistingDatabase(path)
+        return Existing(path)
     data = read_bytes(path, name)
     try:
         text = io.StringIO(data.decode(json.detect_encoding(data)), newline=None).read()
@@ -269,9 +266,7 @@ def _known(field: Field, cases: Collection[Case]) -> Known:
     extent = None
     if given.keys() & {"kept", "missing"}:
         field.mapping(required=Extent._fields)
-        extent = Extent(
-            *(frozenset(item.text() for item in field.get(key).array()) for key in Extent._fields)
-        )
+        extent = Extent(*(frozenset(map(Field.text, field.get(key).array())) for key in Extent._fields))
     field.get("claims", "success").choice("success")
     reason = field.get("reason", "the suite lists it as known").text()
     return Known(case, verdict, reason, gate, extent, claims_success="claims" in given)

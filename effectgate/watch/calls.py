@@ -69,10 +69,8 @@ def pattern_of(first: Trial, ignore: Collection[str]) -> Hashable:
     if not first.state.changes and not tables.difference(ignore, [SCHEMA_TABLE]):
         return None
     steps = Counter(_step_of(s) for s in statements if s.writes or verb(s.sql) in ENDINGS)
-    rows = {
-        (part.name, min(change.removed.total, MANY), min(change.added.total, MANY))
-        for part, change in first.state.changes.items()
-    }
+    changes = first.state.changes
+    rows = {(part.name, *(min(side.total, MANY) for side in changes[part].sides)) for part in changes}
     return tuple((s, min(n, MANY)) for s, n in steps.items()), frozenset(rows), first.outcome.is_accepted
 
 

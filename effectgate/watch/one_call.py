@@ -93,7 +93,7 @@ class CallChecker(NamedTuple):
         return StateReader(next(iter(changed or names), ""), (), ignore)
 
     def _through_the_gates(self, runner: Runner, case: Case, first: Outcome) -> Result:
-        if (count := first.statement_count - first.inner_rows) > MAX_STATEMENTS:
+        if (count := first.targets) > MAX_STATEMENTS:
             raise CannotRun(f"it runs {count:,} statements, and the limit is {MAX_STATEMENTS}; use less data")
 
         def reached(result: Result) -> None:

@@ -37,9 +37,7 @@ class CallBegins(NamedTuple):
     server: int
     test: RunningTest
     label: str
-    images: Mapping[
-        DatabaseName, bytes
-    ]  # of the databases whose file, if any, does not hold all that they do
+    images: Mapping[DatabaseName, bytes]  # of each database that is in memory or has uncommitted writes
     other_threads: int
     ignore: tuple[str, ...]  # tables that a framework keeps for itself
 

@@ -28,9 +28,7 @@ from effectgate.watch.protocol import (
 )
 from effectgate.watch.summary import report_on
 
-REMEDY = (
-    "put one transaction around each such call; --ignore TABLE leaves out one that may lag, such as a log"
-)
+REMEDY = "put one transaction around each such call; --ignore TABLE leaves out a table such as a log"
 UNSEEN = (
     "no Python was seen to use a database; the one that runs the tests must be 3.11 or later, and get "
     "PYTHONPATH and EFFECTGATE_WATCH (under tox, list both in pass_env) and no -I, -E or -S"
@@ -88,9 +86,8 @@ class Session:
             case CallEnded(caller, summary, failure):
                 if caller not in self.running:  # the fork failed, such as for want of memory
                     unseen = WatchedCall(self._case(RunningTest("a test"), "call"))
-                    self._add(
-                        caller, unseen.with_doubt(because(Cause.COULD_NOT_RUN, f"{NOT_FORKED}: {failure}"))
-                    )
+                    not_forked = because(Cause.COULD_NOT_RUN, f"{NOT_FORKED}: {failure}")
+                    self._add(caller, unseen.with_doubt(not_forked))
                 self.hear_of_the_end(caller, summary)
             case Unswept(test, label):
                 if label not in self.unswept and (doubt := doubt_about(message, self.checker.policy.ignore)):

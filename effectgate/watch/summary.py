@@ -38,9 +38,8 @@ def _each_commit_once(results: Sequence[Result]) -> Iterator[Result]:
         for finding in judgement.findings:
             first, *others = callers[_path_of(finding, result)]
             if first == result.case.id:  # its hint and its entry for "known" are meant for a suite
-                left = finding.evidence and finding.evidence._replace(
-                    committed=finding.evidence.committed[-1:]
-                )
+                left = finding.evidence
+                left = left and left._replace(committed=left.committed[-1:])
                 own.append(finding._replace(evidence=left, also=others, hint=None, entry=None))
         if own or judgement.doubts or not judgement.findings:
             yield result._replace(judgement=judgement._replace(findings=own, grid=()))

@@ -70,9 +70,8 @@ def _attributes(value: Any) -> dict[str, object]:
             found = dict(value)
         else:
             slots = [name for cls in type(value).__mro__ for name in vars(cls).get("__slots__", ())]
-            found = {
-                name: getattr(value, name, None) for name in (*slots, *getattr(type(value), "_fields", ()))
-            }
+            fields = getattr(type(value), "_fields", ())
+            found = {name: getattr(value, name, None) for name in (*slots, *fields)}
             found |= getattr(value, "__dict__", {})
     except Exception:  # a proxy with nothing behind it
         return {}

@@ -26,9 +26,7 @@ class LazyImports:
             self.names[name] = all(self.names.values()) and _surroundings() == self.surroundings
 
     def libraries(self) -> tuple[str, ...]:
-        specs = [
-            getattr(sys.modules.get(name), "__spec__", None) for name, early in self.names.items() if early
-        ]
+        specs = [getattr(sys.modules.get(name), "__spec__", None) for name in self.names if self.names[name]]
         return tuple(spec.name for spec in specs if spec and _is_a_library(spec.origin))
 
 

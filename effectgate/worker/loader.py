@@ -64,11 +64,8 @@ class Loader:
         for part in function.name.split("."):
             found = getattr(found, part, None)
         if not callable(found):
-            names = [
-                name
-                for name, value in vars(module).items()
-                if callable(value) and getattr(value, "__module__", None) == module.__name__
-            ]
+            callables = {name: value for name, value in vars(module).items() if callable(value)}
+            names = [n for n in callables if getattr(callables[n], "__module__", None) == module.__name__]
             raise CannotRun(
                 f"{function.label}: there is no function {function.name!r}; "
                 f"the module defines: {', '.join(names[:20]) or 'none'}"

@@ -78,9 +78,8 @@ class Worker:
         stacks.install()
         self.outside = Outside(self.program.outside, self.recorder, self.loader)
         self.outside.install()
-        self.confinement = confine(
-            (folder, temporary), self.program.allow, line if is_supervised else None, self.say_where
-        )
+        line = line if is_supervised else None
+        self.confinement = confine((folder, temporary), self.program.allow, line, self.say_where)
         self.guard.on_immutable_database = self.confinement.expect_a_write_attempt
         if self.confinement.note:
             self.send(Remarks.of(notes=[self.confinement.note]))
@@ -270,11 +269,8 @@ class Worker:
             if self.program.receives == "prepared":
                 first = 'or add "receives" if the first argument is not the result of "before"'
             raise CannotRun(f'{self.program.function.label}: {text}; correct the case\'s "request", {first}')
-        names = [
-            name
-            for cls in type(error).__mro__[:-1]
-            for name in (cls.__name__, cls.__qualname__, f"{cls.__module__}.{cls.__qualname__}")
-        ]
+        classes = type(error).__mro__[:-1]
+        names = [n for c in classes for n in (c.__name__, c.__qualname__, f"{c.__module__}.{c.__qualname__}")]
         return Raised(tuple(names), text, self.places.of(error))
 
     def outcome(self, ended: Ending, hooks: Hooks) -> Outcome:

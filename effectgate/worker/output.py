@@ -7,11 +7,10 @@ import os
 import sys
 from contextlib import suppress
 from traceback import format_exception
-from types import ModuleType
 from typing import Any
 
 from effectgate.launch import PACKAGE
-from effectgate.worker.patch.imports import replace_in
+from effectgate.worker.patch.imports import wrap_in
 
 NEW_CALL = b"\0effectgate: a new call\0"
 HIDDEN_FILES = (os.path.join(PACKAGE, "worker", ""), importlib.__file__, "<frozen importlib.")
@@ -32,7 +31,7 @@ def install() -> None:
     # With no buffer, so that a kill loses nothing.
     raw = _Stderr(2, "w", closefd=False)
     sys.stdout = sys.stderr = io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
-    replace_in("logging", _print_each_record)
+    wrap_in("logging", "Logger.callHandlers", _print_the_record)
 
 
 def begin_a_call() -> None:
@@ -71,20 +70,14 @@ def traceback_of(error: BaseException) -> str:
     return "".join(part for part in format_exception(error) if not part.startswith(hidden))
 
 
-def _print_each_record(logging: ModuleType) -> dict[str, object]:
+def _print_the_record(call_handlers: Any, logger: Any, record: Any) -> None:
     """An application often sends its errors to a file, or to a handler that drops them."""
-    original = logging.Logger.callHandlers
-
-    def call_handlers(logger: Any, record: Any) -> None:
-        writes = _Stderr.writes
-        original(logger, record)
-        if _Stderr.is_read and _Stderr.writes == writes:
-            with suppress(Exception):  # logging lets a malformed record pass too
-                error = record.exc_info[1] if record.exc_info else None
-                show(f"{record.levelname} {record.name}: {_message(record)}\n", error)
-
-    logging.Logger.callHandlers = call_handlers
-    return {}
+    writes = _Stderr.writes
+    call_handlers(logger, record)
+    if _Stderr.is_read and _Stderr.writes == writes:
+        with suppress(Exception):  # logging lets a malformed record pass too
+            error = record.exc_info[1] if record.exc_info else None
+            show(f"{record.levelname} {record.name}: {_message(record)}\n", error)
 
 
 def _message(record: Any) -> str:

@@ -60,9 +60,8 @@ class Places:
             place = self._on(stack + waiting)
         if place.lines:
             return place
-        return (place if place.application else self.entry)._replace(
-            lines=self.entry.lines, stack=place.stack
-        )
+        named = place if place.application else self.entry
+        return named._replace(lines=self.entry.lines, stack=place.stack)
 
     def of(self, error: BaseException) -> Place:
         return self._on(stacks.of_an_error(error))._replace(stack=())

@@ -110,6 +110,4 @@ def observer(connection: sqlite3.Connection, tables: tuple[str, ...]) -> Callabl
         with tracer.unseen(), suppress(driver.Error):
             settings[name] = encode(driver.Cursor(connection).execute(f"PRAGMA {name}").fetchone()[0])
     tracer.rows_after_error = rows
-    return lambda: Observation(
-        settings, tracer.connection() is not None and connection.in_transaction, rows()
-    )
+    return lambda: Observation(settings, tracer.is_in_a_transaction(), rows())

@@ -1,6 +1,5 @@
 """The frames that led to a statement, also where one task or thread has handed the work to another."""
 
-import functools
 import sys
 import threading
 import weakref
@@ -8,7 +7,7 @@ from collections.abc import Callable, Iterator, MutableMapping
 from types import FrameType, ModuleType
 from typing import Any, TypeVar
 
-from effectgate.worker.patch.imports import replace_in
+from effectgate.worker.patch.imports import replace_in, wrap_in
 
 MAX_INHERITED = 300  # a task that starts its successor would add frames without end
 EVENT_LOOP = "_run_once"  # the function that runs a task
@@ -82,21 +81,14 @@ def module_of(frame: FrameType) -> str:
 
 
 def note_each_task(notes: MutableMapping[object, Note], ask: Callable[[], Note]) -> None:
-    """`ask` is called where the task is created."""
+    """Call `ask` wherever an asyncio task is created, and keep the answer under that task."""
 
-    def hook(base_events: ModuleType) -> dict[str, object]:
-        original = base_events.BaseEventLoop.create_task
+    def create_task(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        task = original(*args, **kwargs)
+        notes[task] = ask()
+        return task
 
-        @functools.wraps(original)
-        def create_task(*args: Any, **kwargs: Any) -> Any:
-            task = original(*args, **kwargs)
-            notes[task] = ask()
-            return task
-
-        base_events.BaseEventLoop.create_task = create_task
-        return {}
-
-    replace_in("asyncio.base_events", hook)
+    wrap_in("asyncio.base_events", "BaseEventLoop.create_task", create_task)
 
 
 def tell_the_drivers_thread(told: threading.local, ask: Callable[[], object]) -> None:

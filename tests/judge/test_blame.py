@@ -7,7 +7,7 @@ from effectgate.judge.blame import commits_to_blame, missing_from
 from effectgate.model.state import Part, Table
 from effectgate.model.statement import Statement
 from effectgate.report import phrases
-from tests.values import AFTER, BEFORE, TABLE, WRITE, history, state
+from tests.values import AFTER, BEFORE, OK, TABLE, WRITE, history, state, trial
 
 KEYED = Table(("id", "n"), primary_key=(0,), ordinary=True)
 
@@ -38,15 +38,19 @@ class MissingTest(unittest.TestCase):
         self.assertEqual(missing(([10], [9]), ([10], [8]), TABLE), ["t  added (8)"])
 
 
+def blamed(statements, left):
+    return commits_to_blame(trial(OK._replace(statements=statements), left))
+
+
 class BlameTest(unittest.TestCase):
     OTHER = WRITE._replace(number=2, commits=frozenset(["other"]))
 
     def test_the_commit_of_the_changed_table_is_blamed(self):
-        self.assertEqual(commits_to_blame([self.OTHER, WRITE], AFTER), [WRITE])
-        self.assertEqual(commits_to_blame([self.OTHER, WRITE], state(1, part=Part("b.db", "t"))), [WRITE])
+        self.assertEqual(blamed([self.OTHER, WRITE], AFTER), [WRITE])
+        self.assertEqual(blamed([self.OTHER, WRITE], state(1, part=Part("b.db", "t"))), [WRITE])
 
     def test_every_commit_is_blamed_when_no_table_matches(self):
-        self.assertEqual(commits_to_blame([Statement(1, "SELECT"), self.OTHER], AFTER), [self.OTHER])
+        self.assertEqual(blamed([Statement(1, "SELECT"), self.OTHER], AFTER), [self.OTHER])
 
     def test_none_is_blamed_when_nothing_changed(self):
-        self.assertEqual(commits_to_blame([WRITE], BEFORE), [])
+        self.assertEqual(blamed([WRITE], BEFORE), [])

@@ -50,7 +50,7 @@ class Masks:
             change = state.changes.get(part)
             if not change or not change.is_listed:
                 return change and change.digest
-            return [Counter(self.rows(part, change, side.rows)) for side in (change.removed, change.added)]
+            return [Counter(self.rows(part, change, side.rows)) for side in change.sides]
 
         parts = {part for part, _ in self.key(left) ^ self.key(after)}
         missing = {part for part in parts if contents(left, part) != contents(after, part)} or parts
@@ -68,9 +68,7 @@ class Masks:
 
         def link(name: str) -> object:
             # A reply may have the token inside a URL, and a row may have it inside a file name.
-            stored = (
-                [links[name]] if name in links else [n for s, n in links.items() if s in name or name in s]
-            )
+            stored = [links[name]] if name in links else [links[s] for s in links if s in name or name in s]
             return (*sorted(stored), name in theirs) if stored else None
 
         return {path: _relinked(cell, link) for path, cell in leaves[caller].items()}
@@ -97,7 +95,7 @@ class Masks:
             (part, side, self._masked(part, change, row))
             for part, change in state.changes.items()
             if part in self.parts and change.is_listed
-            for side, listing in enumerate((change.removed, change.added))
+            for side, listing in enumerate(change.sides)
             for row in listing.rows
         ]
         places: dict[str, list[int]] = defaultdict(list)
@@ -124,11 +122,8 @@ def learn_masks(
     for site in dict.fromkeys(site for runs in seen for cells in runs for site in cells):
         column = columns.get(site, Column())
         values = [[cells.get(site, set()) for cells in runs] for runs in seen]
-        if (
-            column.is_volatile
-            or column.is_clocked
-            or any(some != runs[0] for runs in values for some in runs)
-        ):
+        differs = any(some != runs[0] for runs in values for some in runs)
+        if column.is_volatile or column.is_clocked or differs:
             faulted = faulted or list(map(_cells, others))
             variation = Variation(column, values, held, [c.get(site, set()) for c in faulted], clock)
             if variation.masks_anything:
@@ -145,9 +140,8 @@ def _columns(groups: Sequence[Sequence[Run]]) -> dict[Site, Column]:
             table, removed = change.table, [run.state.changes.get(part, change).removed for run in runs]
             for n, name in enumerate(table.columns):
                 columns[Site(part, name)] = Column(n in table.volatile, n in table.clocked)
-                olds[Site(part, name)].append(
-                    [{row[n] for row in each.rows if n < len(row)} for each in removed]
-                )
+                by_run = [{row[n] for row in each.rows if n < len(row)} for each in removed]
+                olds[Site(part, name)].append(by_run)
     for site, by_group in olds.items():
         seen = {cell for runs in by_group for cells in runs for cell in cells}
         anew = {cell for runs in by_group for cell in set.union(*runs) - set.intersection(*runs)}

@@ -1,7 +1,6 @@
 """All that is particular to a web framework, a driver or a test runner. None of them is imported here."""
 
 import _thread
-import functools
 import sys
 import weakref
 from collections.abc import Callable, Iterator
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 from effectgate.model.doubt import Cause, because
 from effectgate.model.errors import inconclusive
 from effectgate.watch.protocol import RunningTest
-from effectgate.worker.patch.imports import finish_import, replace_in
+from effectgate.worker.patch.imports import finish_import, wrap_in
 from effectgate.worker.stacks import module_of
 
 
@@ -96,33 +95,20 @@ _aiosqlite_connections: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 def install() -> None:
-    replace_in("aiosqlite.core", _remember_aiosqlite)
-    replace_in("_pytest.assertion.rewrite", _see_pytests_imports)
+    wrap_in("aiosqlite.core", "connect", _remember_the_connection)
+    wrap_in("_pytest.assertion.rewrite", "AssertionRewritingHook.exec_module", _finish_pytests_import)
 
 
-def _see_pytests_imports(rewrite: ModuleType) -> dict[str, object]:
-    """Its loader comes before ours, for test files and for any package that brings a plugin."""
-    original = rewrite.AssertionRewritingHook.exec_module
-
-    def exec_module(loader: object, module: ModuleType) -> None:
-        __tracebackhide__ = True
-        original(loader, module)
-        finish_import(module)
-
-    rewrite.AssertionRewritingHook.exec_module = exec_module
-    return {}
+def _finish_pytests_import(exec_module: Any, loader: object, module: ModuleType) -> None:
+    """pytest's loader comes before ours, for test files and for any package that brings a plugin."""
+    __tracebackhide__ = True
+    exec_module(loader, module)
+    finish_import(module)
 
 
-def _remember_aiosqlite(core: ModuleType) -> dict[str, object]:
-    original = core.connect
-
-    @functools.wraps(original)
-    def connect(*args: Any, **kwargs: Any) -> Any:
-        connection = original(*args, **kwargs)
-        _aiosqlite_connections.add(connection)
-        return connection
-
-    return {"connect": connect}
+def _remember_the_connection(connect: Any, /, *args: Any, **kwargs: Any) -> Any:
+    _aiosqlite_connections.add(connection := connect(*args, **kwargs))
+    return connection
 
 
 def restart_threads() -> None:
@@ -162,26 +148,20 @@ def leave_djangos_test_case() -> list[object]:
 
 
 def listen_for_messages() -> list[str]:
-    """A list that will hold those for the next page. They tell a redirect after an error from a success."""
+    """A list that will get the flashed messages. They tell a redirect after an error from a success."""
     messages: list[str] = []
 
-    def tap(
-        holder: str, method: str, message_in: Callable[..., object], module: ModuleType
-    ) -> dict[str, object]:
-        original = getattr(owner := getattr(module, holder), method)
+    def flash(send: Any, /, *args: Any, **options: Any) -> Any:
+        messages.append(str(options["message"]))
+        return send(*args, **options)
 
-        def tapped(*args: Any, **kwargs: Any) -> Any:
-            messages.append(str(message_in(*args, **kwargs)))
-            return original(*args, **kwargs)
-
-        setattr(owner, method, tapped)
-        return {}
+    def add(original: Any, storage: object, /, level: Any, message: Any, *args: Any, **options: Any) -> Any:
+        messages.append(str(message))
+        return original(storage, level, message, *args, **options)
 
     # Flask's signal can't be connected to without blinker, and Django may load its module in the call.
-    flash = "message_flashed", "send", lambda *_, message, **rest: message
-    add = "BaseStorage", "add", lambda _, level, message, *rest, **options: message
-    replace_in("flask.signals", functools.partial(tap, *flash))
-    replace_in("django.contrib.messages.storage.base", functools.partial(tap, *add))
+    wrap_in("flask.signals", "message_flashed.send", flash)
+    wrap_in("django.contrib.messages.storage.base", "BaseStorage.add", add)
     return messages
 
 
@@ -200,7 +180,6 @@ def running_test(frames: Iterator[FrameType]) -> RunningTest | None:
             return RunningTest(name, ("pytest", "py.test"), tuple(item.config.option.file_or_dir), (name,))
         if where == ("unittest.case", "run"):
             name = frame.f_locals["self"].id()
-            return RunningTest(
-                name, ("unittest", "manage.py", "django-admin", "django"), (), ("-k", f"*{name}")
-            )
+            runners = "unittest", "manage.py", "django-admin", "django"
+            return RunningTest(name, runners, (), ("-k", f"*{name}"))
     return None

@@ -50,11 +50,8 @@ def _entrance_for(function: str) -> Entrance:
 
 
 def _kind_of(reply: object) -> str:
-    return (
-        f"the reply {reply}"
-        if reply is None or type(reply) is bool
-        else f"a reply of type {type(reply).__name__}"
-    )
+    is_plain = reply is None or type(reply) is bool
+    return f"the reply {reply}" if is_plain else f"a reply of type {type(reply).__name__}"
 
 
 class Calls:
@@ -77,18 +74,15 @@ class Calls:
         elif found is None:
             problem = f"{entrance.module} has no {entrance.name}"
         else:
-            problem = (
-                f"that is a {type(found).__name__}; name a function or a method that is written in Python"
-            )
+            problem = f"that is a {type(found).__name__}; name a function or method written in Python"
         if self.own_modules:
             protocol.tell(self.folder, Hooked(f"{entrance.module}:{entrance.name}", problem))
         return {}
 
     def _stand_in(self, entrance: Entrance, function: AnyFunction) -> AnyFunction:
         def real_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> RealCall:
-            return RealCall(
-                self, PausedCall(self.recorder, entrance, function, args, kwargs, self.own_modules)
-            )
+            paused = PausedCall(self.recorder, entrance, function, args, kwargs, self.own_modules)
+            return RealCall(self, paused)
 
         async def awaited(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True

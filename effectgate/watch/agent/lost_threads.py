@@ -4,71 +4,51 @@ The call may then wait for ever. Or it replies, and the work that could have bee
 """
 
 import sys
-import threading
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 from effectgate.worker import stacks
+from effectgate.worker.patch.imports import wrap_in
 
 
 def install(give_up: Callable[[], object]) -> None:
-    """What is not imported yet has nothing running."""
-    _check_conditions(give_up)
-    if executors := sys.modules.get("concurrent.futures.thread"):
-        _check_executors(executors.ThreadPoolExecutor, give_up)
-    if events := sys.modules.get("asyncio.base_events"):
-        _check_loops(events.BaseEventLoop, give_up)
+    waiting = Counter[int]()  # threads of this process, by the condition that they wait for
+    started_here: set[int] = set()  # a loop that was running at the fork still says that it is
 
-
-def _check_conditions(give_up: Callable[[], object]) -> None:
-    """A Queue, an Event and a Semaphore all wake a thread through a Condition."""
-    condition: Any = threading.Condition
-    wait, notify = condition.wait, condition.notify
-    waiting = Counter[int]()  # threads of this process, by condition
-
-    def counted_wait(self: Any, timeout: float | None = None) -> Any:
-        waiting[id(self)] += 1
+    def wait(original: Any, condition: Any, timeout: float | None = None) -> Any:
+        waiting[id(condition)] += 1
         try:
-            return wait(self, timeout)
+            return original(condition, timeout)
         finally:
-            waiting[id(self)] -= 1
+            waiting[id(condition)] -= 1
 
-    def checked_notify(self: Any, n: int = 1) -> None:
-        if len(self._waiters) > waiting[id(self)] and not _is_logging():
+    def notify(original: Any, condition: Any, n: int = 1) -> None:
+        if len(condition._waiters) > waiting[id(condition)] and not _is_logging():
             give_up()
-        notify(self, n)
+        original(condition, n)
 
-    condition.wait, condition.notify = counted_wait, checked_notify
+    def submit(original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not executor._shutdown and not all(thread.is_alive() for thread in executor._threads):
+            give_up()
+        return original(executor, *args, **kwargs)
+
+    def run_forever(original: Any, loop: Any) -> None:
+        started_here.add(id(loop))
+        original(loop)
+
+    def call_soon(original: Any, loop: Any, *args: Any) -> Any:
+        if loop.is_running() and id(loop) not in started_here:
+            give_up()
+        return original(loop, *args)
+
+    # A Queue, an Event and a Semaphore all wake a thread through a Condition.
+    wrap_in("threading", "Condition.wait", wait)
+    wrap_in("threading", "Condition.notify", notify)
+    wrap_in("concurrent.futures.thread", "ThreadPoolExecutor.submit", submit)
+    wrap_in("asyncio.base_events", "BaseEventLoop.run_forever", run_forever)
+    wrap_in("asyncio.base_events", "BaseEventLoop._call_soon", call_soon)
 
 
 def _is_logging() -> bool:
     return any(stacks.module_of(frame) == "logging" for frame in stacks.outwards(sys._getframe()))
-
-
-def _check_executors(executor: Any, give_up: Callable[[], object]) -> None:
-    submit = executor.submit
-
-    def checked_submit(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not self._shutdown and not all(thread.is_alive() for thread in self._threads):
-            give_up()
-        return submit(self, *args, **kwargs)
-
-    executor.submit = checked_submit
-
-
-def _check_loops(loop: Any, give_up: Callable[[], object]) -> None:
-    """One that was running at the fork still says so."""
-    run_forever, call_soon = loop.run_forever, loop._call_soon
-    started_here: set[int] = set()
-
-    def noted_run(self: Any) -> None:
-        started_here.add(id(self))
-        run_forever(self)
-
-    def checked_call_soon(self: Any, *args: Any) -> Any:
-        if self.is_running() and id(self) not in started_here:
-            give_up()
-        return call_soon(self, *args)
-
-    loop.run_forever, loop._call_soon = noted_run, checked_call_soon

@@ -1,16 +1,16 @@
 """Tell the running call's own code from the tests' other threads and tasks, whose work no trial makes."""
 
-import functools
 import sys
 import threading
 import weakref
 from contextvars import ContextVar
 from itertools import takewhile
 from threading import current_thread
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from effectgate.watch.agent.writers import OF_THE_TESTS, name_of
 from effectgate.worker import stacks
+from effectgate.worker.patch.imports import wrap_in
 from effectgate.worker.places import PLUMBING
 from effectgate.worker.stacks import module_of
 
@@ -29,14 +29,11 @@ _driver_thread = threading.local()
 
 
 def install() -> None:
-    start = threading.Thread.start
-
-    @functools.wraps(start)
-    def noted_start(thread: threading.Thread) -> None:
+    def start(original: Any, thread: threading.Thread) -> None:
         _ancestries[thread] = _ancestry_of_a_child()
-        start(thread)
+        original(thread)
 
-    threading.Thread.start = noted_start  # type: ignore[method-assign, assignment]
+    wrap_in("threading", "Thread.start", start)
     stacks.note_each_task(_ancestries, _ancestry_of_a_child)
     stacks.tell_the_drivers_thread(_driver_thread, background_worker)
 

@@ -9,8 +9,7 @@ import weakref
 from _thread import get_ident
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import count
-from types import ModuleType
+from itertools import count, product
 from typing import Any
 
 from effectgate.model.doubt import Cause, Doubt, because
@@ -20,7 +19,7 @@ from effectgate.model.statement import Place
 from effectgate.watch.agent import other_threads
 from effectgate.watch.protocol import DatabaseName
 from effectgate.worker.guards.audit import Guard, locate
-from effectgate.worker.patch.imports import replace_in
+from effectgate.worker.patch.imports import wrap_in
 from effectgate.worker.sql import connections
 from effectgate.worker.sql.drivers import SQLITE3, Driver
 from effectgate.worker.sql.recorder import Recorder
@@ -36,14 +35,8 @@ PRAGMAS = (
     *("legacy_alter_table", "locking_mode", "max_page_count", "query_only", "recursive_triggers"),
     *("reverse_unordered_selects", "trusted_schema", "wal_autocheckpoint", "writable_schema"),
 )
-CHANGES_THE_SCHEMA = {
-    sqlite3.SQLITE_ALTER_TABLE,
-    *(
-        getattr(sqlite3, f"SQLITE_{verb}_{noun}")
-        for verb in ("CREATE", "DROP")
-        for noun in ("TABLE", "INDEX", "VIEW", "TRIGGER", "VTABLE")
-    ),
-}
+SCHEMA_ACTIONS = product(("CREATE", "DROP"), ("TABLE", "INDEX", "VIEW", "TRIGGER", "VTABLE"))
+CHANGES_THE_SCHEMA = {getattr(sqlite3, f"SQLITE_{a}_{b}") for a, b in (*SCHEMA_ACTIONS, ("ALTER", "TABLE"))}
 SAVEPOINT = re.compile(r"(?i)\s*(SAVEPOINT|RELEASE|ROLLBACK(?=.*\bTO\b))\s(?:.*\s)?([^\s;]+)[\s;]*$")
 THREAD_CHECK = 3  # where check_same_thread stands among the arguments after the database
 HAS_EXTRAS = "its connection has TEMP tables or an attached database"
@@ -84,7 +77,9 @@ class RealRecorder(Recorder):
 
     def install(self) -> None:
         connections.install(lambda *arguments: self.opener(*arguments))
-        replace_in("_sqlite3", _remember_settings)
+        for name in (*SETTERS, "deserialize"):
+            if native := getattr(SQLITE3.Connection, name, None):
+                wrap_in("_sqlite3", f"Connection.{name}", functools.partial(_set_and_remember, native))
 
     def _open_for_real(
         self, driver: Driver, connection: Any, database: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -244,9 +239,8 @@ class RealTracer(Tracer):
                 self.recorder.on_other_write()
         self.changes_before = connection.total_changes
         # With autocommit=False the next transaction has begun already.
-        has_ended = (
-            method in ("commit", "rollback", "__exit__") and getattr(connection, "autocommit", None) is False
-        )
+        ends_one = method in ("commit", "rollback", "__exit__")
+        has_ended = ends_one and getattr(connection, "autocommit", None) is False
         if has_ended or not connection.in_transaction:
             self.committed_changes, self.has_changed_the_schema = connection.total_changes, False
             self.open_savepoints = []
@@ -276,9 +270,8 @@ class RealTracer(Tracer):
 
     def _has_extras(self, connection: sqlite3.Connection) -> bool:
         has_attached = _last_number(connection, "PRAGMA database_list") > 1
-        self.may_have_extras = (
-            has_attached or _last_number(connection, "SELECT count(*) FROM temp.sqlite_master") > 0
-        )
+        count_temp = "SELECT count(*) FROM temp.sqlite_master"
+        self.may_have_extras = has_attached or _last_number(connection, count_temp) > 0
         return self.may_have_extras
 
 
@@ -287,20 +280,8 @@ def _last_number(connection: sqlite3.Connection, sql: str) -> int:
     return int(SQLITE3.Cursor(connection).execute(sql).fetchall()[-1][0])
 
 
-def _remember_settings(module: ModuleType) -> dict[str, object]:
-    def remembering(method: Callable[..., Any]) -> Callable[..., Any]:
-        native = getattr(SQLITE3.Connection, name)
-
-        @functools.wraps(native)
-        def set_and_remember(connection: Any, *args: Any, **kwargs: Any) -> Any:
-            result = method(connection, *args, **kwargs)
-            if isinstance(tracer := connections.tracer_of(connection), RealTracer):
-                tracer.remember(native, args, kwargs)
-            return result
-
-        return set_and_remember
-
-    for name in (*SETTERS, "deserialize"):
-        if hasattr(module.Connection, name):
-            setattr(module.Connection, name, remembering(getattr(module.Connection, name)))
-    return {}
+def _set_and_remember(native: Any, method: Any, connection: Any, /, *args: Any, **kwargs: Any) -> Any:
+    result = method(connection, *args, **kwargs)
+    if isinstance(tracer := connections.tracer_of(connection), RealTracer):
+        tracer.remember(native, args, kwargs)
+    return result

@@ -11,7 +11,7 @@ from typing import Any
 
 from effectgate.model.doubt import Cause, Doubt, because
 from effectgate.model.errors import inconclusive
-from effectgate.model.statement import Draft, verb
+from effectgate.model.statement import verb
 from effectgate.snapshot import files
 from effectgate.snapshot.files import is_within
 from effectgate.snapshot.tables import quote
@@ -26,6 +26,7 @@ from effectgate.watch.protocol import DatabaseName, private_name
 from effectgate.worker.guards.audit import locate
 from effectgate.worker.sql import connections
 from effectgate.worker.sql.drivers import SQLITE3, Driver
+from effectgate.worker.sql.log import Draft
 from effectgate.worker.sql.tracer import Tracer
 
 KEPT_ATTRIBUTES = ("row_factory", "text_factory", "isolation_level")
@@ -47,9 +48,8 @@ class TrialTracer(Tracer):
 
     def _attach(self, name: str) -> None:
         if (source := source_of(name)) and not _is_temporary(source, self.recorder):
-            self.recorder.give_up(
-                inconclusive(because(Cause.TEMP_OR_ATTACHED, "the call attaches a database"))
-            )
+            doubt = because(Cause.TEMP_OR_ATTACHED, "the call attaches a database")
+            self.recorder.give_up(inconclusive(doubt))
 
     def _record(self, sql: str) -> Draft | None:
         statement = super()._record(sql)
@@ -113,16 +113,12 @@ class Redirector:
         old.quiet = True
         self.kept_alive.append(_pinned(connection))
         target = self._redirected(old.database, old.source)
-        own, attributes = (
-            dict(vars(connection)),
-            {name: getattr(connection, name) for name in KEPT_ATTRIBUTES},
-        )
+        own = dict(vars(connection))
+        attributes = {name: getattr(connection, name) for name in KEPT_ATTRIBUTES}
         args, kwargs = old.arguments
         if sys.version_info >= (3, 12):  # with False, closing rolls back and opening begins
-            attributes["autocommit"], connection.autocommit = (
-                connection.autocommit,
-                sqlite3.LEGACY_TRANSACTION_CONTROL,
-            )
+            attributes["autocommit"] = connection.autocommit
+            connection.autocommit = sqlite3.LEGACY_TRANSACTION_CONTROL
             kwargs = kwargs | {"autocommit": sqlite3.LEGACY_TRANSACTION_CONTROL}
         # Python frees these callbacks, and a cursor that is half read could still reach them.
         SQLITE3.Connection.set_authorizer(connection, None)

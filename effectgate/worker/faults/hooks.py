@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from effectgate.model.statement import Draft
+from effectgate.worker.sql.log import Draft
 
 
 class Failure(NamedTuple):

@@ -5,10 +5,11 @@ import sys
 from collections.abc import Callable, Collection
 
 from effectgate.model.faults import HELD_FAILURES, Fault, Kind
-from effectgate.model.statement import ENDINGS, Draft, verb
+from effectgate.model.statement import ENDINGS, verb
 from effectgate.worker.faults import interrupts, sleeps
 from effectgate.worker.faults.hooks import Denial, Failure, Hooks
 from effectgate.worker.sql.drivers import SQLITE3, Driver
+from effectgate.worker.sql.log import Draft
 
 if sys.platform != "win32":
     import resource

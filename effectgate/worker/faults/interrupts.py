@@ -5,8 +5,9 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 
-from effectgate.model.statement import Draft, verb
+from effectgate.model.statement import verb
 from effectgate.worker import stacks
+from effectgate.worker.sql.log import Draft
 
 # No code can guard its own clean-up, and a shield keeps a cancellation out.
 LEFT_IN_PEACE = ("__exit__", "__aexit__", "shield")

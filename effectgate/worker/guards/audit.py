@@ -67,9 +67,8 @@ def remedy_for(guard: str) -> str:
 
 def is_bytecode(path: str, prefix: str | None) -> bool:
     """`prefix` is a worker's sys.pycache_prefix."""
-    return "__pycache__" in path.split(os.sep)[-2:] or bool(
-        prefix and is_within(path, os.path.realpath(prefix))
-    )
+    is_under_the_prefix = bool(prefix and is_within(path, os.path.realpath(prefix)))
+    return is_under_the_prefix or "__pycache__" in path.split(os.sep)[-2:]
 
 
 class Location(NamedTuple):
@@ -193,9 +192,8 @@ class Guard:
             path = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
         else:
             path = os.path.realpath(path)
-        harmless = (event == "open" and path == os.path.realpath(os.devnull)) or (
-            event == "os.mkdir" and os.path.isdir(path)
-        )
+        harmless = event == "open" and path == os.path.realpath(os.devnull)
+        harmless = harmless or (event == "os.mkdir" and os.path.isdir(path))
         if not (self._is_inside(path) or is_bytecode(path, sys.pycache_prefix) or harmless):
             self._refuse_unless_allowed("files", CHANGES_A_FILE.format(path))
         if event in CAN_LOSE_A_FILE:

@@ -1,5 +1,6 @@
 """Replace names in a module before the user's code can keep the originals, without importing it."""
 
+import functools
 import sys
 from collections.abc import Callable, Mapping
 from importlib.machinery import ModuleSpec
@@ -19,6 +20,25 @@ def replace_in(name: str, replacements: Replacements) -> None:
     if not _awaited:
         sys.meta_path.insert(0, _Finder())
     _awaited.setdefault(name, []).append(replacements)
+
+
+def wrap_in(module: str, name: str, wrapper: Callable[..., Any]) -> None:
+    """Send each call of a function or a `Class.method` to `wrapper`, which gets the original first."""
+
+    def replacements(loaded: ModuleType) -> dict[str, object]:
+        holder, _, attribute = name.rpartition(".")
+        original = getattr(owner := getattr(loaded, holder) if holder else loaded, attribute)
+
+        @functools.wraps(original)
+        def wrapped(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            return wrapper(original, *args, **kwargs)
+
+        if holder:
+            setattr(owner, attribute, wrapped)
+        return {} if holder else {attribute: wrapped}
+
+    replace_in(module, replacements)
 
 
 def finish_import(module: ModuleType) -> None:
@@ -43,12 +63,12 @@ class _Finder:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             if spec := finder.find_spec(name, path, target):
-                spec.loader = spec.loader and _Loader(spec.loader)  # type: ignore[assignment]
+                spec.loader = spec.loader and WrappingLoader(spec.loader)  # type: ignore[assignment]
                 return spec
         return None
 
 
-class _Loader:
+class WrappingLoader:
     """It stands in for the real loader, which may serve other modules too."""
 
     def __init__(self, real: Any) -> None:

@@ -83,9 +83,7 @@ class Outside:
     def _call(self, name: str, arguments: object) -> Json:
         if self.recorder.recording:
             with self.recorder.using_hooks() as hooks:
-                call = self.recorder.record(
-                    f"{name}(...)", self.recorder.in_transaction(), None, outside=name
-                )
+                call = self.recorder.record(f"{name}(...)", self.recorder.in_transaction(), None, name)
                 call.wording = hash(_worded(arguments))
             hooks.calling_out(call)
         return json.loads(json.dumps(self.replies[name]), object_hook=Fields)

@@ -9,6 +9,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
+from effectgate.worker.patch.imports import WrappingLoader
+
 LOOKED_UP_BY_PYTHON = ("threading", "warnings")  # in sys.modules, without an import
 
 
@@ -32,9 +34,8 @@ def _top(name: str) -> str:
 def _standard(names: Iterable[str]) -> set[str]:
     """No file can take the place of one that is built in or frozen, so those are left out."""
     tops = sys.stdlib_module_names.intersection(names).difference(LOOKED_UP_BY_PYTHON)
-    return {
-        name for name in tops if getattr(getattr(sys.modules[name], "__spec__", None), "has_location", False)
-    }
+    specs = {name: getattr(sys.modules[name], "__spec__", None) for name in tops}
+    return {name for name, spec in specs.items() if getattr(spec, "has_location", False)}
 
 
 def _is_shadowed(module: Any) -> bool:
@@ -67,12 +68,9 @@ class _ReturningFinder:
                         self.put_back(_top(used))
 
 
-class _ReturningLoader:
+class _ReturningLoader(WrappingLoader):
     def __init__(self, real: Any, module: ModuleType, put_back: Callable[[str], None]) -> None:
         self.real, self.module, self.put_back = real, module, put_back
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.real, name)
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None

@@ -1,13 +1,21 @@
 """The statements of one call, numbered in order."""
 
 from collections.abc import Callable
+from types import SimpleNamespace
 
 from effectgate.model.state import shortened
-from effectgate.model.statement import Draft, Place, Statement
+from effectgate.model.statement import Place, Statement
 
 MAX_RECORDED_STATEMENTS = 10_000  # inner rows do not count, and only those within this number are kept
 MAX_SQL_LENGTH = 2000
 OUTER_ROWS = 2  # at each end of an executemany
+
+
+class Draft(SimpleNamespace):
+    """The fields of a Statement, which can still be changed while it runs."""
+
+    def frozen(self, is_last: bool = False) -> Statement:
+        return Statement(**vars(self))._replace(position=self.number, is_last=is_last)
 
 
 class Log:
@@ -24,7 +32,8 @@ class Log:
         if batch is None or batch != self.batch:
             self.batch, self.outer_rows = batch, []
         place = self.outer_rows[0].place if self.outer_rows else where() if self._has_room() else Place()
-        return Draft(self.count + 1, shortened(sql, MAX_SQL_LENGTH), place, in_transaction)
+        statement = Statement(self.count + 1, shortened(sql, MAX_SQL_LENGTH), place, in_transaction)
+        return Draft(**statement._asdict())
 
     def add(self, statement: Draft) -> None:
         self.count += 1

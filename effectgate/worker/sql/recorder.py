@@ -10,13 +10,13 @@ from contextlib import contextmanager
 from typing import NoReturn, Protocol
 
 from effectgate.model.errors import CannotRun, own_fault
-from effectgate.model.statement import Draft, Place
+from effectgate.model.statement import Place
 from effectgate.snapshot.files import is_within, relative
 from effectgate.worker.faults.hooks import Hooks
 from effectgate.worker.guards.audit import Guard
 from effectgate.worker.guards.other_drivers import OtherDrivers
 from effectgate.worker.sql.drivers import Driver
-from effectgate.worker.sql.log import Log
+from effectgate.worker.sql.log import Draft, Log
 
 
 class Traced(Protocol):
@@ -28,6 +28,7 @@ class Traced(Protocol):
     reference: "weakref.ref[sqlite3.Connection]"
 
     def connection(self) -> sqlite3.Connection | None: ...
+    def is_in_a_transaction(self) -> bool: ...
     def is_left_open(self) -> bool: ...
     def finish(self) -> None: ...
 
@@ -71,9 +72,7 @@ class Recorder:
         return self.open_transactions()
 
     def has_dropped_a_transaction(self) -> bool:
-        return any(
-            tracer.durable and tracer.pending and tracer.reference() is None for tracer in self.tracers
-        )
+        return any(each.durable and each.pending and each.reference() is None for each in self.tracers)
 
     def start(self, hooks: Hooks) -> None:
         self.hooks, self.recording = hooks, True
@@ -104,8 +103,7 @@ class Recorder:
             self.give_up(own_fault(error))
 
     def in_transaction(self) -> bool:
-        connections = [tracer.connection() for tracer in self.tracers if tracer.durable]
-        return any(connection is not None and connection.in_transaction for connection in connections)
+        return any(tracer.durable and tracer.is_in_a_transaction() for tracer in self.tracers)
 
     def record_file_change(self, path: str) -> None:
         if self.recording and is_within(path, self.guard.folder) and os.path.exists(path):

@@ -16,27 +16,26 @@ from typing import Any
 
 from effectgate.model.errors import no_room
 from effectgate.model.state import SCHEMA_TABLE, Listing
-from effectgate.model.statement import (
-    ANY_TABLE,
-    CHANGES_ROWS,
-    ENDINGS,
-    STAYS_IN_THE_CONNECTION,
-    TAKES_THE_WRITE_LOCK,
-    Draft,
-    verb,
-)
+from effectgate.model.statement import ANY_TABLE, ENDINGS, verb
 from effectgate.worker.faults import interrupts, sleeps
 from effectgate.worker.faults.hooks import Failure, Hooks
 from effectgate.worker.guards.audit import Guard
 from effectgate.worker.sql import disk_space
 from effectgate.worker.sql.drivers import SQLITE3, Driver
 from effectgate.worker.sql.large_values import LargeValues
+from effectgate.worker.sql.log import Draft
 from effectgate.worker.sql.recorder import Recorder
 
 WRITES = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
 BOUNDARIES = (sqlite3.SQLITE_TRANSACTION, sqlite3.SQLITE_SAVEPOINT)
-# In these a count of changed rows does not show, or not yet, that something was written.
-UNCOUNTED_WRITES = re.compile(r"(?is)^blobopen|^backup|\bRETURNING\b")
+CHANGES_ROWS = ("INSERT", "UPDATE", "DELETE", "REPLACE")
+TAKES_THE_WRITE_LOCK = re.compile(r"(?i)\s*BEGIN\s+(IMMEDIATE|EXCLUSIVE)")
+# These statements change or read only the connection's own memory.
+STAYS_IN_THE_CONNECTION = re.compile(
+    r"(?i)\s*(BEGIN(\s+DEFERRED)?(\s+TRANSACTION)?\W*$|SAVEPOINT\b|PRAGMA\s+("
+    r"(defer_)?foreign_keys|busy_timeout|read_uncommitted|legacy_alter_table|database_list"
+    r"|recursive_triggers|query_only|case_sensitive_like|trusted_schema|compile_options)\b)"
+)
 
 
 class Tracer:
@@ -82,16 +81,17 @@ class Tracer:
         except self.driver.ProgrammingError:
             return None
 
+    def is_in_a_transaction(self) -> bool:
+        return (connection := self.connection()) is not None and connection.in_transaction
+
     def is_left_open(self) -> bool:
-        connection = self.connection()
-        if connection is None or not self.durable or not connection.in_transaction:
+        if not self.durable or not self.is_in_a_transaction():
             return False
         if self.autocommit is not False:  # with False, a transaction is always open
             return True
         # The lock tells a real write from a CREATE ... IF NOT EXISTS that had nothing to do.
-        return bool(self.pending) and any(
-            driver.is_write_locked(path) for driver, path in self.recorder.databases
-        )
+        databases = self.recorder.databases
+        return bool(self.pending) and any(driver.is_write_locked(path) for driver, path in databases)
 
     @contextmanager
     def unseen(self) -> Iterator[None]:
@@ -216,18 +216,12 @@ class Tracer:
         if statement is None or (connection := self.connection()) is None:
             return
         word = verb(statement.sql)
-        wrote = bool(statement.writes) and (
-            connection.total_changes != self.changes_before
-            or (
-                not statement.error
-                and (SCHEMA_TABLE in statement.writes or bool(UNCOUNTED_WRITES.search(statement.sql)))
-            )
-        )
+        has_changed_rows = connection.total_changes != self.changes_before
+        wrote = statement.writes and (has_changed_rows or _has_written_uncounted(statement))
         if wrote:
             self.pending |= statement.writes
-        if not statement.error and (
-            (wrote and word in CHANGES_ROWS) or TAKES_THE_WRITE_LOCK.match(statement.sql)
-        ):
+        takes_the_lock = (wrote and word in CHANGES_ROWS) or TAKES_THE_WRITE_LOCK.match(statement.sql)
+        if takes_the_lock and not statement.error:
             self.has_the_write_lock = True
         if word in ("SAVEPOINT", "ROLLBACK") and not statement.error:
             name = statement.sql.rstrip("; \n").split()[-1].strip("\"'`[]").lower()
@@ -325,15 +319,21 @@ class Tracer:
         # A denial is a plain DatabaseError, which `except OperationalError` would miss.
         error.__class__, error.args = self.driver.OperationalError, (failure.message,)
         vars(error).update(sqlite_errorcode=failure.code, sqlite_errorname=failure.name)
-        if failure.rolls_back and (connection := self.connection()) and connection.in_transaction:
+        if failure.rolls_back and self.is_in_a_transaction():
             with self.unseen():
-                self.driver.Cursor(connection).execute("ROLLBACK")
+                self.driver.Cursor(self.reference()).execute("ROLLBACK")
 
     def is_news(self, error: sqlite3.Error) -> bool:
         """False for a misuse that SQLite never saw, and for an error that an inner request raised."""
         noted = isinstance(error, self.driver.ProgrammingError) or hasattr(error, "_effectgate_noted")
         vars(error)["_effectgate_noted"] = True
         return not noted
+
+
+def _has_written_uncounted(statement: Draft) -> bool:
+    """SQLite's count of changed rows leaves these writes out, or includes them only later."""
+    is_special = re.search(r"(?is)^blobopen|^backup|\bRETURNING\b", statement.sql)
+    return not statement.error and bool(is_special or SCHEMA_TABLE in statement.writes)
 
 
 def _drawn_outside_sqlite(rows: Iterator[Any], hooks: Hooks) -> Iterator[Any]:

@@ -185,7 +185,7 @@ class WhyItFailedTest(ProjectTest):
         self.project(ATOMIC)
         with mock.patch("effectgate.gates.pipeline.judge_effects", lambda *_: 1 / 0):
             self.assertRegex(
-                self.run_cases().stderr, r"(?s)^error: a fault in effectgate itself.*in call_once"
+                self.run_cases().stderr, r"(?s)^error: a fault in effectgate itself.*in _call_once"
             )
 
 
