@@ -17,7 +17,7 @@ def command_for(module: str) -> list[str]:
 
 
 def load(module: str) -> ModuleType:
-    """The user's code will import through sys.path, so the package is loaded without it."""
+    """Import one of our modules without adding to sys.path, which belongs to the user's code."""
     spec = importlib.util.spec_from_file_location("effectgate", os.path.join(PACKAGE, "__init__.py"))
     assert spec and spec.loader
     sys.modules["effectgate"] = importlib.util.module_from_spec(spec)

@@ -150,7 +150,7 @@ def _start_of(command: str, script: str | None = None) -> list[str]:
     if not started.endswith(".py"):
         return [_as_typed(started), command]
     if started == os.path.join(PACKAGE, "launch.py") and KIT != SHIPPED_KIT:
-        return [python, os.path.join(KIT, "run_cases.py")]  # -m might not find a download
+        return [python, os.path.join(KIT, "run_cases.py")]  # -m can't find a plain download
     return [python, "-m", "effectgate", command]
 
 

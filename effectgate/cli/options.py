@@ -28,7 +28,7 @@ gates, each including those above it:
   response  is the reply the expected one?
   effects   is the reopened database the expected one, with no transaction open?
   faults    does the reply stay true when a statement fails, or the process dies?
-  races     does it when two callers interleave?
+  races     does it stay true when two callers overlap?
 
 exit status: 0 passed, 1 a finding, 2 could not run, 3 inconclusive"""
 WATCH_EXAMPLES = """\
@@ -75,7 +75,7 @@ class Parser(argparse.ArgumentParser):
         raise CannotRun(f"{message}; see --help")
 
     def options(self, arguments: Sequence[str], limit: str) -> Options:
-        """With the options that both commands have."""
+        """Add the options that both commands have, and parse the arguments."""
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         self.add_argument("--junit", metavar="FILE", help="also write JUnit XML")
         jobs = "trials at a time (default: the cores, up to 8)"
@@ -92,7 +92,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def _check_target(flag: str, path: str | None, kind: str, is_a_report: Callable[[str], bool]) -> None:
-    """Writing there must lose nothing but an earlier report."""
+    """Refuse a path if writing there would overwrite anything but an earlier report."""
     if path and os.path.isdir(path):
         raise CannotRun(f"--{flag}: {path} is a folder; name a file")
     if path and os.path.isfile(path) and os.path.getsize(path) and not is_a_report(path):

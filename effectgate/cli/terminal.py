@@ -1,4 +1,4 @@
-"""How the command behaves at a terminal: errors, progress, Ctrl-C, and text that stays text."""
+"""How the command behaves at a terminal: errors, progress, Ctrl-C and control characters."""
 
 import io
 import os
@@ -23,7 +23,7 @@ class Progress:
 
     def __init__(self, is_shown: bool = True) -> None:
         self.trials, self.doing = 0, "now the setup and the first calls"
-        # By case. Trials overlap, so each counts from the last one's end.
+        # By case. Trials overlap, so each trial's time counts from the end of the trial before it.
         self.seconds: dict[str, float] = {}
         self.began = self.last_tick = time.monotonic()
         self.lock, self.closed = threading.Lock(), threading.Event()
@@ -61,7 +61,7 @@ class Progress:
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """Make every request to stop a Ctrl-C, and let no second one cut the clean-up short."""
+    """Treat SIGTERM and SIGHUP as Ctrl-C. A second signal is ignored, so that the clean-up can finish."""
 
     def interrupt(*_: object) -> NoReturn:
         for stop in STOPS:
@@ -93,7 +93,7 @@ def show(text: str) -> None:
 
 
 def complain(error: CannotRun, shows_all: bool) -> list[str]:
-    """Print why the run could not go on. The lines are returned too, the reason first."""
+    """Print why the run could not go on, and return those lines. The first is the reason."""
     lines = [str(error), *explanation(error.traceback, error.printed, shows_all)]
     print("error:", "\n".join(map(printable, lines)), file=sys.stderr)
     return lines

@@ -28,7 +28,7 @@ def start(runner: Runner, folder: str) -> str | None:
     while os.path.lexists(target):  # the trial has left a file of that name
         target += "_"
     folders.refill(target, source)
-    # The suite's own paths start at its folder. On Windows none may lead from one drive to another.
+    # A suite's paths are relative to its folder. On Windows a relative path can't reach another drive.
     path, base = os.path.realpath(target), runner.program.folders[0]
     if os.path.splitdrive(path)[0] == os.path.splitdrive(base)[0]:
         path = os.path.relpath(path, base)

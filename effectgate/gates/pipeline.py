@@ -48,7 +48,7 @@ def check(
     reached: Callable[[Result], object] = lambda _: None,
     mistake_in: Callable[[Sequence[Result]], str | None] = lambda _: None,
 ) -> Report:
-    """`reached` hears of a case after each gate. `mistake_in` may find a typo from the clean runs."""
+    """`reached` gets each case after each gate. `mistake_in` may find a typo, given the clean runs."""
     pipeline, notes = Pipeline(runner, policy, reached), []
     ran = pipeline.clean_gates(cases, mistake_in)
     results = [result for result in ran if policy.selects(result.case)]
@@ -150,7 +150,7 @@ class Pipeline(NamedTuple):
         histories = sweep(self.runner, list(map(history_of, chosen.values())), others, self.policy, judge)
         baseline = learn(list(histories.values()))
         for name in chosen:
-            if name not in judged or len(histories) > 1:  # a later case may have shown more of the replies
+            if name not in judged or len(histories) > 1:  # other cases may have shown more replies since
                 judge(histories[name], baseline)
 
         def stopped_earlier(result: Result) -> Result:

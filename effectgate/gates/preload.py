@@ -1,4 +1,4 @@
-"""Let each worker import once what every call would import anew, if no call can tell the difference."""
+"""Import a call's libraries once in each worker, and not in each trial, if that changes no call."""
 
 from collections.abc import Sequence
 
@@ -12,14 +12,14 @@ from effectgate.worker.protocol import Call
 
 
 def with_libraries(runner: Runner, results: Sequence[Result]) -> Runner:
-    """A runner that does so, or else this one."""
+    """Return a runner whose workers import the libraries first, or else the same runner."""
     libraries = tuple(dict.fromkeys(name for result in results for name in result.clean.outcome.libraries))
     if not libraries or not runner.start.imports_once:
         return runner
     eager = runner._replace(start=runner.start._replace(libraries=libraries))
 
     def runs_as_before(slot: Slot, result: Result) -> bool:
-        # The call may have stubbed something first, and a module that comes too early keeps the real one.
+        # The call may stub a function before its import. A module that is imported first keeps the real one.
         call = Call(result.case.arguments, lifts_no_guard=True)
         try:
             return _course(eager.run(slot, Clean(result.case.id), call)) == _course(result.clean)

@@ -31,10 +31,10 @@ class Search(NamedTuple):
     runner: Runner
     policy: Policy
     claims: Claims
-    excused: Mapping[str, set[Claim]]  # by case: the claims after a lock that are not judged
+    excused: Mapping[str, set[Claim]]  # by case: what it may claim after a lock, without being judged
 
     def run(self, pair: Pair) -> tuple[RaceHistory, SerialRuns]:
-        """Go on until a schedule fails anew or can't be judged, or the bound is reached."""
+        """Search until a schedule gives a new finding or can't be judged, or until the bound is reached."""
         history = self._begun(pair)
         played = {play.schedule: _steps(play) for play in history.serial}
         shapes = [self.runner.start.tables, *(each.clean.state.tables for each in pair.alone)]
@@ -72,7 +72,7 @@ class Search(NamedTuple):
     def _confirmed(
         self, history: RaceHistory, serial_runs: SerialRuns, plays: Sequence[Play]
     ) -> tuple[RaceHistory, SerialRuns]:
-        """Add the plays that still do not pass after new runs, which may show a time or a token to vary."""
+        """Repeat the serial runs, which may show that a value varies. Keep the plays that still fail."""
         suspects = list(filter(serial_runs.is_suspect, plays))
         for _ in range(CONFIRMATIONS):
             if all(map(_is_troubled, suspects)) or any(map(_is_troubled, history.serial)):
@@ -83,7 +83,7 @@ class Search(NamedTuple):
         return history._replace(plays=(*history.plays, *suspects)), serial_runs
 
     def _begun(self, pair: Pair) -> RaceHistory:
-        """With the runs that schedules are compared with."""
+        """Start a pair's history with the serial runs, which every schedule is compared with."""
         history = RaceHistory(pair, serial=())
         if self.runner.program.before:
             runs = self._run_alone(pair, [0, 1, 0, 1], slowly=False)
@@ -115,7 +115,7 @@ class Search(NamedTuple):
     def _play_level(
         self, pair: Pair, schedules: Sequence[Schedule], serial_runs: SerialRuns
     ) -> tuple[list[Play], dict[Schedule, Steps]]:
-        """The plays that do not plainly pass, and the steps of all for the next level."""
+        """Return the plays that may have failed, and the steps of every play for the next level."""
 
         def play_one(slot: Slot, schedule: Schedule) -> tuple[Play | None, Steps]:
             play = _play(self.runner, pair, slot, schedule)
@@ -134,7 +134,7 @@ def _steps(play: Play) -> Steps:
 
 
 def _play(runner: Runner, pair: Pair, slot: Slot, schedule: Schedule) -> Play:
-    """Run one schedule. A caller gives up its turn for free when it ends or meets a lock."""
+    """Run one schedule. It is no preemption when a caller ends or meets a lock, and so loses its turn."""
     calls = [Call(case.arguments, takes_turns=True, waits=True) for case in pair.cases]
     ready = runner.get_ready_for(slot, calls)
     deadline = time.monotonic() + 2 * runner.workspace.timeout

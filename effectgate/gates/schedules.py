@@ -17,14 +17,14 @@ class Step(NamedTuple):
     """What the search needs of a statement."""
 
     caller: int
-    reads: frozenset[str] | None = None  # None unless it did nothing else
+    reads: frozenset[str] | None = None  # the tables that it read; None if it did more than read
     writes: frozenset[str] = frozenset()
     in_transaction: bool = False
     has_the_write_lock: bool = False
 
 
 Steps = Sequence[Step]
-_shared_step = functools.cache(Step)  # thousands of plays hold the same few
+_shared_step = functools.cache(Step)  # thousands of plays share a few distinct steps
 
 
 def step_of(caller: int, statement: Statement | None) -> Step:
@@ -58,7 +58,7 @@ def unplayed(played: Mapping[Schedule, Steps], tables: Set[str]) -> list[Schedul
 
 
 def _preempted(schedule: Schedule, steps: Steps, constant: Set[str], seen: set[object]) -> Iterator[Schedule]:
-    """Each way to preempt this play once more that can give something new."""
+    """Yield each schedule that adds one preemption to this play, and may give a new result."""
     after = max(schedule.preemptions, default=0)
     last_steps = {step.caller: point for point, step in enumerate(steps)}
     for point, position in enumerate(_positions(steps)):
@@ -71,7 +71,7 @@ def _preempted(schedule: Schedule, steps: Steps, constant: Set[str], seen: set[o
 
 
 def _is_needless(steps: Steps, point: int, after: int, constant: Set[str]) -> bool:
-    """Whether a preemption before this step gives what one at a neighbouring point does.
+    """Whether a preemption before this step gives the same result as one at a neighbouring point.
 
     While a lock is held, the first point in each turn is kept. From there the other caller can meet the
     lock, hand the turn back, and get it again before the lock is gone.
@@ -88,13 +88,13 @@ def _is_needless(steps: Steps, point: int, after: int, constant: Set[str]) -> bo
         had_read_lock = earlier.in_transaction and bool(earlier.reads) and is_unaffected(earlier)
         if not last.in_transaction or (had_read_lock and not is_first):
             return True
-    # Reads that cut in before another read could as well cut in after it.
+    # If only reads interrupt a read, they give the same result when they come after it.
     cut_in = after > 0 and all(s.caller == step.caller and s.reads is not None for s in steps[after:point])
     return cut_in and next(s for s in steps[point:] if s.caller != step.caller).reads is not None
 
 
 def _positions(steps: Steps) -> Iterator[object]:
-    """Where the two callers stand before each step. The order of adjacent reads leaves no mark."""
+    """Where the two callers stand before each step. The order of adjacent reads does not matter."""
     history, counts = 0, [0, 0]
     for step in steps:
         yield history, *counts

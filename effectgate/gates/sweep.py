@@ -21,7 +21,7 @@ from effectgate.worker.sql.log import MAX_RECORDED_STATEMENTS
 
 MAX_TRIALS = 100_000
 CONFIRMATIONS = 6  # so that even a coin toss in the code rarely passes for a finding
-# A retry or a second caller takes time. One slow clean run shows a value that only measures that.
+# A retry or a second caller takes time. One slow clean run shows which values measure a duration.
 SLOWED_BY = 0.06
 
 
@@ -73,7 +73,7 @@ def sweep(
 
 
 def _confirmed(runner: Runner, slot: Slot, history: History, baseline: Baseline) -> tuple[History, Baseline]:
-    """A clock may have ticked since the first runs, so nothing is judged before new ones."""
+    """Add clean runs before anything is judged, since a clock may have ticked during the sweep."""
     if not (attempts := history.attempts):
         return history, baseline
     history = history.with_repeat(clean_run(runner, slot, history))
@@ -102,7 +102,7 @@ def clean_run(runner: Runner, slot: Slot, history: History, slowly: bool = False
 
 
 def _with_second_clean_runs(runner: Runner, histories: Sequence[History]) -> list[History]:
-    """On another slot, so that what varies with the folder or the import shows at any --jobs."""
+    """Run each case again in another slot, to show values that depend on the folder or the import."""
     slots = runner.pool.slots
 
     def run_share(_: Slot, slot: Slot) -> dict[str, Trial]:

@@ -31,7 +31,7 @@ class FaultRunner:
         self.planned, self.numbering = history.plan.outcome.by_number, Numbering(history.plan.outcome)
 
     def each(self, slot: Slot, kind: Kind) -> list[Attempt]:
-        """At each statement where it can do something."""
+        """Run this fault at each statement where it can have an effect."""
         attempts: list[Attempt] = []
         passed_over = 0
         for statement in filter(kind.aims_at, self.planned.values()):
@@ -40,7 +40,7 @@ class FaultRunner:
             if statement.number <= passed_over:
                 continue
             if kind.can_be_held:
-                # Up to the statement that a held fault disturbs, every other trial would be the same.
+                # A held fault shows the first statement that it fails. Aiming earlier gives the same trial.
                 held = self._attempt(slot, Fault(kind, statement, held=True))
                 attempts.append(held)
                 if held.hit is None:
@@ -93,7 +93,7 @@ class FaultRunner:
         return trial._replace(outcome=outcome, resend=trial.resend and self._numbered(trial.resend, 1))
 
     def _trimmed(self, trial: Trial, is_to_blame: Callable[[Statement], bool]) -> Trial:
-        """With only the steps that a finding counts or shows. All would need the square of the memory."""
+        """Keep only the steps that a finding needs. With all of them, memory would grow quadratically."""
         statements = trial.outcome.statements
         failed = [s for s in statements if s.error and is_to_blame(s)]
         shown = [*commits_to_blame(trial), *failed[:1], *trial.outcome.outside_calls]
@@ -119,7 +119,10 @@ def _disturbed(trial: Trial, plan: Trial) -> list[int]:
 
 
 class Numbering:
-    """Made once from a clean run, for all the trials that are aimed by it."""
+    """Give a trial's statements the numbers that they have in the clean run, and so in the grid.
+
+    A failure shifts the count: the code may skip statements, add a ROLLBACK, or run some again.
+    """
 
     def __init__(self, clean: Outcome) -> None:
         self.first_unused = clean.statement_count + 1
@@ -136,7 +139,7 @@ class Numbering:
             if statement.number < first_disturbed:
                 continue
             if alike := next(filter(None, map(self.by_likeness.get, _likenesses(statement))), None):
-                # The next of its kind, or else it is a repeat.
+                # Take the next statement like this one. If none is left, the code is repeating the last.
                 number = last = alike[min(bisect(alike, last), len(alike) - 1)]
             else:
                 number = next(unused)
@@ -150,7 +153,7 @@ class Numbering:
 
 
 def _likenesses(statement: Statement) -> Sequence[object]:
-    """The closest first. Its values may vary, and are not filled in if it failed to compile."""
+    """Keys that match a statement, the closest first. Its values may vary, or be missing after an error."""
     where = statement.place.lines, statement.place.application
     opening = re.findall("[A-Z]+", statement.sql[:100].upper())[:3]
     return (where, statement.sql), (where, *opening, None)

@@ -1,4 +1,7 @@
-"""What a case's clean runs teach, and when they are no standard to judge its other trials by."""
+"""The baseline is what the clean runs show: which values vary, and how a success replies.
+
+If a case's clean runs disagree with each other, its trials under a fault can't be judged.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple

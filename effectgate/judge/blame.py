@@ -43,7 +43,7 @@ def escape_hint(escaped: Set[str], state: State) -> str:
 
 
 def neighbours_of_escapes(trial: Trial) -> list[Statement]:
-    """The statements that a finding may show beside a call or a file, whichever of them escaped."""
+    """The statements that a finding may show before and after an outside call or a lost file."""
     steps, by_name = steps_of(trial.outcome, trial.state.lost_files), defaultdict(list)
     for index, step in enumerate(steps):
         if name_of(step):
@@ -62,11 +62,11 @@ def replay_of(name: TrialName, trial: Trial) -> Replay:
 
 
 def commits_to_blame(trial: Trial) -> list[Statement]:
-    """The first statements that made these changes durable, and the last."""
+    """The first few statements that committed the trial's changes, and the last one."""
     statements, state = trial.outcome.statements, trial.state
     names = {part.name for part in state.changes}
     commits = [statement for statement in statements if statement.commits and state.changes]
-    # A write may reach a table that it does not name, and then any commit may be the one.
+    # A trigger may write to a table that no statement names. Then any commit may be to blame.
     commits = [statement for statement in commits if statement.commits & names] or commits
     del commits[MAX_BLAMED - 1 : -1]
     return commits
@@ -86,7 +86,7 @@ def setup_hint(state: State) -> str | None:
 
 
 def missing_from(left: State, meant: State, masks: Masks) -> dict[Part, Change]:
-    """The changes that were meant, and were not made."""
+    """The changes that the clean run makes, and that this trial lacks."""
 
     def less(part: Part, change: Change, whole: Listing, some: Sequence[Row]) -> Listing:
         if whole.total > MAX_LISTED_ROWS:
@@ -102,7 +102,7 @@ def missing_from(left: State, meant: State, masks: Masks) -> dict[Part, Change]:
         if made := left.changes.get(part):
             if made.digest == change.digest:
                 continue
-            # Any update counts as a removal, even one that leaves the row otherwise than was meant.
+            # An update removes the old row. It is still missing if the new row is not the right one.
             unmeant = less(part, change, made.added, change.added.rows).rows if made.is_listed else ()
             halfway = set(filter(None, map(made.table.key_of, unmeant)))
             gone = [row for row in made.removed.rows if made.table.key_of(row) not in halfway]
@@ -121,7 +121,7 @@ def unjudgeable(outcome: Outcome, state: State) -> Doubt | None:
 
 
 def trouble_with(outcome: Outcome, state: State) -> Doubt | None:
-    """The same for a trial with a fault or a second caller, which must also not end its own process."""
+    """Like `unjudgeable`, for a fault or a race. There, a process that ends itself can't be judged."""
     if outcome.ended is Ending.DIED:
         return because(Cause.DIED, outcome.exit_status)
     return unjudgeable(outcome, state)

@@ -1,4 +1,4 @@
-"""Does a reply claim success? The suite's `success` says, or else the table in `Claims.of` does."""
+"""Does a reply claim success? The suite's `success` decides, or else the rules in `Claims.of`."""
 
 import json
 import re
@@ -24,7 +24,7 @@ class Example(NamedTuple):
     case: Case
     masks: Masks
     value: Json  # the first reply, as read
-    variants: Sequence[Leaves]  # each of them, apart from its times and tokens
+    variants: Sequence[Leaves]  # the reply of each clean run, with its times and tokens masked
 
     def matches(self, value: Json) -> bool:
         return self.masks.reply(value) in self.variants
@@ -35,7 +35,7 @@ class Claims(NamedTuple):
     refusals: Sequence[Example]  # of negative ones
 
     def of(self, outcome: Outcome) -> Claim:
-        """The first rule that fits decides. When a new reply is misread, ask rather than add a rule."""
+        """The first rule that fits decides. For a reply that fits none, ask the user: don't add a rule."""
         value, stated = outcome.reading
         if not outcome.needs_the_table_of_claims:
             return bool(stated)
@@ -59,7 +59,7 @@ class Claims(NamedTuple):
                 if not any(same(mark, other) for other in clean):
                     yield False
                 elif not any(same(mark, other) for other in marks(self.refusals, key)):
-                    yield True  # a value that a refusal has too marks nothing
+                    yield True  # a value that rejections also return can't prove success
 
     def question(self, outcome: Outcome, case: Case) -> Doubt:
         """For an unclear reply: that reply, a success, and the `success` key that would tell them apart."""
@@ -73,7 +73,7 @@ class Claims(NamedTuple):
         return because(Cause.UNCLEAR_REPLY, replies.shown(value), replies.shown(clean), mark, bool(telling))
 
     def _constants(self) -> list[replies.Path]:
-        """What every success holds, and could mark one: no id, amount or echo of the request."""
+        """The parts that are the same in every success, apart from ids, amounts and echoed arguments."""
         first = self.successes[0]
         variants = [leaves for example in self.successes for leaves in example.variants]
         request = set(replies.leaves(dict(first.case.arguments)).values())
@@ -91,7 +91,7 @@ class Claims(NamedTuple):
 
 
 def _is_empty(value: Json) -> bool:
-    """An exit with code 0 is, since a command that just returns ends with that code too."""
+    """An exit with code 0 counts as empty, since a command that just returns has that code too."""
     return not value or replies.fields(value).get(TYPE) == EXIT
 
 

@@ -12,7 +12,7 @@ from effectgate.model.statement import Statement
 
 
 class Work:
-    """The outside calls that a success makes. An alert that is sent only on a failure is none of them."""
+    """The outside calls that a success makes. An alert that is sent only on a failure is not among them."""
 
     def __init__(self, successes: Iterable[Outcome] = ()) -> None:
         self.marks = {mark for each in successes for call in each.outside_calls for mark in _marks(call)}
@@ -22,25 +22,25 @@ class Work:
         return [call for call in calls if not self.marks.isdisjoint(_marks(call))]
 
     def surplus(self, run: Run, standard: Run) -> list[Statement]:
-        """The calls of each name that `run` makes more often."""
+        """The outside calls that `run` makes more often than `standard` does."""
         calls = self.calls_in(run.outcomes)
         more = Counter(map(name_of, calls)) - Counter(map(name_of, self.calls_in(standard.outcomes)))
         return [call for call in calls if name_of(call) in more]
 
     def escaped(self, run: Run, case: Case, clean: Run) -> frozenset[str]:
-        """The names of the calls and files. `run` has only the outcomes whose calls are judged."""
+        """Name the calls and files that escaped. `run` holds only the outcomes whose calls are judged."""
         if is_undone(run.state, clean.state, case):
             return frozenset([*map(name_of, self.calls_in(run.outcomes)), *run.state.lost_files])
         return frozenset(map(name_of, self.surplus(run, clean)))
 
 
 def is_undone(left: State, meant: State, case: Case) -> bool:
-    """The database is as before the call, and that is not how a success of this case leaves it."""
+    """Whether the database is unchanged, though this case is a rejection or should have changed it."""
     return not left.changes and (bool(meant.changes) or not case.positive)
 
 
 def _marks(call: Statement) -> Sequence[object]:
-    """One function may send the receipt and the alert. Another line and other words make another call."""
+    """One function may send both receipts and alerts. Two calls differ if their lines and words both do."""
     return (call.outside, call.place.lines, call.place.application), (call.outside, call.wording)
 
 
@@ -54,7 +54,7 @@ def steps_of(outcome: Outcome, lost_files: Mapping[str, str]) -> list[Statement]
     def losing(path: str) -> Statement:
         parts = path.split("/")
         itself_then_its_folders = ["/".join(parts[:end]) for end in range(len(parts), 0, -1)]
-        unseen = Statement(0, "", position=math.inf)  # C code did it, or a handle from before the call
+        unseen = Statement(0, "", position=math.inf)  # lost by C code, or through an older handle
         change = next(filter(None, map(outcome.file_changes.get, itself_then_its_folders)), unseen)
         return change._replace(sql=f"{path} is {lost_files[path]}", file=path)
 

@@ -40,7 +40,7 @@ def judge_trial(attempt: Attempt, history: History, baseline: Baseline) -> Trial
 
 
 def claim_under(kind: Kind, outcome: Outcome, claims: Claims) -> Claim:
-    """Whoever has stopped a call expects nothing of it, unless it plainly says that it succeeded."""
+    """After a kill or Ctrl-C, an unclear reply counts as a failure: the caller expects no success."""
     claim = False if kind.loses_the_reply else claims.of(outcome)
     return bool(claim) if kind.cuts_short else claim
 
@@ -55,7 +55,7 @@ def left_and_meant(trial: Trial, clean: Trial) -> tuple[State, State]:
 
 
 def escaped(attempt: Attempt, history: History, baseline: Baseline) -> frozenset[str]:
-    """No code can keep a kill from coming between an outside call and its commit. It can keep a file."""
+    """Outside calls before a kill are not judged, since no code can prevent them. Lost files are."""
     trial, (left, meant) = attempt.trial, left_and_meant(attempt.trial, history.clean)
     run = Run([trial.outcome if attempt.has_answered else None, trial.resend and trial.resend.outcome], left)
     clean = Run([history.clean.outcome], meant)
@@ -108,7 +108,7 @@ def _verdicts(attempt: Attempt, claims_success: bool, history: History, baseline
 
 
 def _looks_alike(trial: Trial, clean: Trial, masks: Masks) -> bool:
-    """A repeat may well say that the work was done before, and leave the token out."""
+    """Whether a repeat replies as the clean run does. It may instead say "done before", with no token."""
     return masks.reply(trial.outcome.reading.value) == masks.reply(clean.outcome.reading.value)
 
 

@@ -1,4 +1,4 @@
-"""Judge a sweep: group the rulings on its trials into findings, and explain each."""
+"""Judge a sweep: group the trials that failed into findings, and explain each finding."""
 
 import re
 from collections.abc import Collection, Hashable, Iterator, Sequence
@@ -38,7 +38,7 @@ OUTER_ROWS_ONLY = "faults were aimed at the first two and the last two rows of e
 
 
 class Signature(NamedTuple):
-    """Trials that agree in this are one finding."""
+    """Trials with the same signature are one finding."""
 
     verdict: Verdict
     extent: Extent
@@ -50,7 +50,7 @@ def judge_faults(history: History, baseline: Baseline, policy: Policy) -> Judgem
     judgement = Judgement(Gate.FAULTS, len(history.repeats) + len(attempts), masked=masks.columns)
     if doubts := doubts_about(history, baseline, policy):
         return judgement._replace(doubts=doubts)
-    if history.attempts is None:  # later runs have explained the difference, too late for a sweep
+    if history.attempts is None:  # the first clean runs differed, and later ones showed why too late
         return judgement._replace(doubts=[because(Cause.FIRST_RUNS_DIFFERED)])
 
     groups: dict[Hashable, list[tuple[Signature, Attempt]]] = {}
@@ -99,7 +99,7 @@ def _is_first_use(kept: Collection[Part], claim: Claim, clean: Trial) -> bool:
 
 
 def _notes(history: History, claims: Claims, policy: Policy) -> Iterator[str]:
-    """What the sweep left out, and what is worth knowing and no finding."""
+    """Notes on what the sweep left out, and on behaviour that is odd but no finding."""
     attempts, plan = history.attempts or (), history.plan.outcome
     has_interrupts = any(kind.key == "interrupts" for kind in policy.faults)
     if has_interrupts and plan.statements and not any(s.can_be_interrupted for s in plan.statements):

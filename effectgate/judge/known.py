@@ -14,7 +14,7 @@ CLAIMS_SUCCESS = 'This reply claims success, which only an entry with "claims": 
 
 
 def entries_for(case_id: str, key: FindingKey, policy: Policy) -> list[Known]:
-    """The entries that are about such a finding. They may still not accept it."""
+    """The case's entries with this verdict and these tables. `accept` has further conditions."""
     entries = [entry for entry in policy.known if (entry.case, entry.verdict) == (case_id, key.verdict)]
     return [entry for entry in entries if entry.extent in (None, key.extent)]
 
@@ -36,7 +36,7 @@ def count_only(judgement: Judgement, policy: Policy) -> Judgement:
 
 
 def accept(result: Result, policy: Policy) -> Result:
-    """Call it after each gate. A later finding may take away what an entry without lists accepted."""
+    """Call it after each gate, since an entry that lists no tables stops matching at a second finding."""
     findings, doubts = result.judgement.findings, []
 
     def weighed(finding: Finding) -> Finding:

@@ -16,7 +16,7 @@ MIN_HINTED_LENGTH = 10  # of a word that may be a time or a token; a shorter one
 def with_mismatches(
     finding: Finding, wrong: Mapping[str, Mismatch], shapes: Mapping[Part, Table], policy: Policy
 ) -> Finding:
-    """Only the suite can say that a literal is a placeholder. The code may really have to write it."""
+    """Add the rows that differ, and a hint if a literal may be a placeholder for a time or a token."""
     columns = [
         f"{part}.{name}"
         for part, table in shapes.items()
@@ -64,7 +64,7 @@ def _has_exactly(
     """Whether a table has just these rows. Any value of the right type stands for a masked one."""
     wanted, present = Counter(expected), Counter(found.rows)
     absent, surplus = wanted - present, present - wanted
-    # A row that is spelled as it was at the start must stay, so no mask may excuse its removal.
+    # If the literal lists a row of the start, that exact row must stay. No mask may excuse its removal.
     if found.total != len(expected) or not absent.keys().isdisjoint(removed):
         return False
     by_masks: dict[tuple[int, ...], Counter[Row]] = {}

@@ -37,20 +37,20 @@ FAILS: Mapping[Claim, Fit] = {True: Fit.NO, None: Fit.UNCLEAR, False: Fit.YES}
 class CallerReplies(NamedTuple):
     """What the serial runs show of one caller's replies."""
 
-    may_lose: bool  # it is positive and writes, so it may fail cleanly with no lock in its way
+    may_lose: bool  # it is accepted and writes, so it may be turned down even when it meets no lock
     by_chance: set[replies.Path]  # the parts that differ between runs that should be equal
     by_order: set[replies.Path]  # the parts of a success that depend on the order
-    next_numbers: Sequence[Leaves]  # its clean reply, and successes that differ from that in their numbers
-    excused: set[Claim]  # under a lock: what its known findings claimed, and failure if it is retried
+    next_numbers: Sequence[Leaves]  # its clean reply, and successes that differ from it only in numbers
+    excused: set[Claim]  # what it may claim after a lock: as in its known findings, or failure if retried
 
 
 class SerialRuns:
-    """What a schedule is compared with."""
+    """The runs of both callers one after the other, alone, or not at all. A schedule must match one."""
 
     def __init__(self, history: RaceHistory, claims: Claims, excused: Mapping[str, set[Claim]]) -> None:
         self.pair, self.claims = history.pair, claims
         a, b = (each.clean_runs for each in self.pair.alone)
-        # By the callers that took part, in order. Each has its repeats.
+        # Keyed by the callers that took part, in their order. Each has a list of repeated runs.
         self.runs = {
             "": [Run((None, None), UNCHANGED)],
             "A": [Run((trial.outcome, None), trial.state) for trial in a],
@@ -108,12 +108,12 @@ class SerialRuns:
         return max(fits, default=Fit.NO)
 
     def escaped(self, play: Play) -> frozenset[str]:
-        """The outside calls, if only they keep a serial run from explaining this one."""
+        """The surplus outside calls, if a serial run matches this play in all else."""
         surpluses = [self.work.surplus(play.run, serial) for serial, _ in self._explanations(play)]
         return frozenset(map(name_of, min(surpluses, key=len, default=())))
 
     def _explanations(self, play: Play) -> Iterator[tuple[Run, Fit]]:
-        """The serial runs that have its state, and may have its replies."""
+        """The serial runs that have this play's state, and whose replies may match too."""
         left = self.masks.key(play.state), play.state.damage
         for serial, *_ in self.runs.values():
             if (self.masks.key(serial.state), serial.state.damage) == left:
@@ -179,7 +179,7 @@ def doubts_about_serial(history: RaceHistory, serial_runs: SerialRuns, policy: P
 def findings_in(
     history: RaceHistory, serial_runs: SerialRuns, policy: Policy
 ) -> Iterator[tuple[Finding, bool]]:
-    """Each with whether the suite has an entry for it. The shortest come first, and a new one ends them."""
+    """Yield findings, the shortest first, each with whether it is known. Stop after the first new one."""
     seen = set()
     for play in sorted(history.plays, key=lambda play: (len(play.schedule.preemptions), len(play.order))):
         if play.trouble or serial_runs.fit(play) is not Fit.NO:
@@ -198,7 +198,7 @@ def findings_in(
 
 
 def judge_race(history: RaceHistory, serial_runs: SerialRuns, policy: Policy) -> Judgement:
-    """What is found belongs to the first case of the pair."""
+    """The findings belong to the first case of the pair."""
     judgement = Judgement(Gate.RACES, history.trials, masked=serial_runs.masks.columns)
     if doubts := doubts_about_serial(history, serial_runs, policy):
         return judgement._replace(doubts=doubts)

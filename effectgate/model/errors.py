@@ -27,7 +27,7 @@ def own_fault(error: Exception) -> CannotRun:
 
 
 def own_fault_in_one_line(error: Exception) -> str:
-    """It names our last line, since watch shows no traceback for one call. No file is read for it."""
+    """Name our innermost line, since watch shows no traceback. Read no file: `open` may be mocked."""
     reason = f"a fault in effectgate itself: {type(error).__name__}: {error}"
     frames = [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)]
     for file, line in reversed(frames):

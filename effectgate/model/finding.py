@@ -42,11 +42,11 @@ class Evidence(NamedTuple):
     killed: Statement | None = None
     stopped: Statement | None = None  # by an interrupt
     is_unheard: bool = False  # the reply was lost
-    resend: "Evidence | None" = None  # with "retried"; `kept` and `missing` above are as it left them
+    resend: "Evidence | None" = None  # with "retried": the second call. `kept` is what both left.
 
     @property
     def steps(self) -> list[tuple[str, Statement]]:
-        """Each step to show, with its part in the finding. What escaped is shown in the order of events."""
+        """Each step to show, with its label. If something escaped, they are in the order of events."""
         single = {"opened": self.outcome.opened_by, "failed": self.failed}
         single |= {"killed": self.killed, "stopped": self.stopped}
         steps = [("committed", statement) for statement in self.committed]
@@ -102,7 +102,7 @@ class Finding(NamedTuple):
     claims_success: bool | None = False  # None if that is unclear
     question: Doubt | None = None  # what would make it clear
     known: str | None = None  # the reason why it is accepted
-    entry: Json = None  # for "known", to accept it
+    entry: Json = None  # the entry for "known" that would accept it
     also: Sequence[str] = ()  # under watch: the other calls that show it
     is_first_use: bool = False  # it is a tear that keeps only tables made with IF NOT EXISTS
 
@@ -113,7 +113,7 @@ class Finding(NamedTuple):
 
     @property
     def rank(self) -> tuple[int, int]:
-        """Lower for a worse one: by its verdict, then by the number of tables that it keeps."""
+        """Lower is worse. The verdict counts first, then the number of tables that were kept."""
         verdict = WORST.index(self.verdict) if self.verdict in WORST else len(WORST)
         return verdict, -len(self.extent.kept)
 
@@ -147,7 +147,7 @@ class Judgement(NamedTuple):
     counted: frozenset[str] = frozenset()  # words for what the policy only counts, such as "applied"
 
     def then(self, later: "Judgement") -> "Judgement":
-        """This and a later one together. A reason for doubt is given once."""
+        """Add a later judgement to this one. Equal doubts are kept only once."""
         doubts: dict[Doubt, Doubt] = {}
         for doubt in (*self.doubts, *later.doubts):
             doubts.setdefault(doubt.at(later.gate, None), doubt)
@@ -181,7 +181,7 @@ class Result(NamedTuple):
 
     @property
     def has_the_right_reply(self) -> bool:
-        """It passed the response gate, with not even a known finding."""
+        """Whether it passed the response gate without any finding, known or new."""
         gates = [finding.gate for finding in self.judgement.findings]
         return Gate.RESPONSE not in gates + [doubt.gate for doubt in self.judgement.doubts]
 
@@ -205,10 +205,10 @@ class CallCounts(NamedTuple):
 
     calls: int
     swept: int
-    repeats: int  # of a call that was swept
+    repeats: int  # calls that were skipped, since a call like them was swept
     wrote_nothing: int
     trials: int
-    unjudged: Mapping[str, int]  # calls, by a verdict that only a suite judges
+    unjudged: Mapping[str, int]  # calls with something that is only counted, by its word
     doubt: str | None = None  # about the run as a whole
     error: str | None = None  # such as a command that failed
 

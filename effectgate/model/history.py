@@ -31,7 +31,7 @@ class Attempt(NamedTuple):
     fault: Fault
     trial: Trial
     hit: int | None  # the statement that it disturbed
-    spared: tuple[int, ...] = ()  # statements before that, which ran under it unharmed
+    spared: tuple[int, ...] = ()  # earlier statements that ran under the fault, and did not fail
 
     @property
     def has_answered(self) -> bool:
@@ -43,14 +43,14 @@ class History(NamedTuple):
 
     case: Case
     clean: Trial
-    is_example: bool  # of a success or a refusal: it passed the response gate
+    is_example: bool  # it passed the response gate, so it shows how a success or a rejection replies
     held: Set[str] = frozenset()  # words of the start
     repeats: tuple[Trial, ...] = ()  # further clean runs
     attempts: tuple[Attempt, ...] | None = None  # None if it was not swept
 
     @property
     def plan(self) -> Trial:
-        """The clean run that faults are aimed by. Unlike the first, nothing was observed in it."""
+        """The second clean run, which faults are aimed by. The first has our extra reads in it."""
         return self.repeats[0]
 
     @property
@@ -70,7 +70,7 @@ def name_of(case: Case, fault: Fault) -> Faulted:
 
 
 class Play(NamedTuple):
-    """One run of a schedule."""
+    """One race: a run of both callers in the order of one schedule."""
 
     schedule: Schedule
     order: tuple[int, ...]  # the caller of each statement
@@ -92,7 +92,7 @@ class Play(NamedTuple):
 
 class Pair(NamedTuple):
     alone: tuple[History, History]  # for the clean runs of each
-    # With "before", those come after both callers' own. These are the runs that came after just one.
+    # With "before", `alone` has runs in which it ran for both callers. In these it ran only once.
     unpaired: tuple[Trial, ...] = ()
 
     @property
@@ -113,7 +113,7 @@ class RaceHistory(NamedTuple):
     """The search for one pair."""
 
     pair: Pair
-    serial: tuple[Play, ...]  # both orders, and again each time that they were confirmed
-    plays: tuple[Play, ...] = ()  # those that did not plainly pass
+    serial: tuple[Play, ...]  # the plays of both serial orders, with their repeats
+    plays: tuple[Play, ...] = ()  # the other plays, if they may have failed
     trials: int = 0
-    stopped_at: int | None = None  # a number of schedules, if there were more than that
+    stopped_at: int | None = None  # the limit on schedules, if the search reached it

@@ -36,7 +36,7 @@ class Ending(Word):
     KILLED = "killed"
     DIED = "died"
     TIMED_OUT = "timed out"
-    STOPPED = "was stopped"  # under watch, by a guard or for want of a copy
+    STOPPED = "was stopped"  # under watch: by a guard, or because a database could not be copied
 
 
 ANSWERS = (Ending.RETURNED, Ending.RAISED)
@@ -49,7 +49,7 @@ class Raised(NamedTuple):
 
 
 class Observation(NamedTuple):
-    """What the connection that the function received had to say."""
+    """What the function's own connection showed after the call."""
 
     settings: Mapping[str, Json]
     in_transaction: bool
@@ -57,7 +57,7 @@ class Observation(NamedTuple):
 
 
 class CallSummary(NamedTuple):
-    """What watch can tell of a call without disturbing it, and so of the real one too."""
+    """What watch sees of a call without disturbing it. A trial's must match the real call's."""
 
     ending: str
     tables: frozenset[str]  # that it tried to write to
@@ -72,15 +72,15 @@ class Outcome(NamedTuple):
     statements: tuple[Statement, ...] = ()
     statement_count: int = 0
     fault_fired: bool = False
-    file_changes: Mapping[str, Statement] = {}  # the last one to each file or folder that was there
-    inner_rows: int = 0  # how many of the statements are such
-    other_driver: str | None = None  # if one has opened a database of the state
+    file_changes: Mapping[str, Statement] = {}  # the last change to each existing file or folder
+    inner_rows: int = 0  # statements in the middle of an executemany, at which no fault is aimed
+    other_driver: str | None = None  # a driver such as APSW, if it opened a database of the state
     left_open: bool = False
     opened_by: Statement | None = None
     dropped_a_transaction: bool = False  # its writes were undone only because the connection was collected
     observation: Observation | None = None
     still_running: tuple[str, ...] = ()  # threads and tasks, if the call lingered
-    late_statements: tuple[Statement, ...] = ()  # theirs, after the reply
+    late_statements: tuple[Statement, ...] = ()  # what those threads and tasks ran after the reply
     libraries: tuple[str, ...] = ()  # that it imported; this and the next two only if the call is explained
     traceback: str = ""
     printed: str = ""
@@ -90,12 +90,12 @@ class Outcome(NamedTuple):
 
     @property
     def by_number(self) -> Mapping[int, Statement]:
-        """A long executemany leaves gaps."""
+        """The statements that were recorded. A long executemany leaves gaps."""
         return {statement.number: statement for statement in self.statements}
 
     @property
     def outside_calls(self) -> list[Statement]:
-        """One that was failed counts as not made."""
+        """The outside calls that were made. A call that a fault failed is left out."""
         return [statement for statement in self.statements if statement.outside and not statement.error]
 
     @property
@@ -120,12 +120,12 @@ class Outcome(NamedTuple):
 
     @property
     def needs_the_table_of_claims(self) -> bool:
-        """It returned, and neither the suite, a status nor an exit code says what that claims."""
+        """Whether it returned, and no `success` key, HTTP status or exit code says what it claims."""
         return self.ended is Ending.RETURNED and self.reading.claims_success is None
 
 
 class Remarks(NamedTuple):
-    """What any report or error needs to know. A worker sends some, and the run gathers them all in one."""
+    """Notes and secrets for any report or error. Workers send theirs, and the run collects them in one."""
 
     notes: set[str]
     secrets: set[str]

@@ -13,10 +13,10 @@ DEFAULT_FAULTS = tuple(kind for kind in KINDS if not kind.key)
 
 
 class Extent(NamedTuple):
-    """The tables by which one finding is told from another of the same verdict."""
+    """The tables that tell one finding from another with the same verdict."""
 
-    kept: frozenset[str] = frozenset()  # they differ from the state before the call, or are what escaped
-    missing: frozenset[str] = frozenset()  # they differ from the state after it
+    kept: frozenset[str] = frozenset()  # they differ from the start; or the calls and files that escaped
+    missing: frozenset[str] = frozenset()  # they differ from the state that a clean run leaves
 
 
 class Known(NamedTuple):

@@ -31,7 +31,7 @@ class Program(NamedTuple):
 
 
 class Script(NamedTuple):
-    statements: tuple[tuple[str, str], ...]  # where it stands, and its SQL
+    statements: tuple[tuple[str, str], ...]  # each statement's place in the suite, and its SQL
 
 
 class Existing(NamedTuple):

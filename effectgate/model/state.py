@@ -37,7 +37,7 @@ class Cell(NamedTuple):
     value: Value | Long
 
     def blurred(self) -> "Cell":
-        """Only the type is kept, and whether the value is NULL or empty."""
+        """Keep only the type, and whether the value is NULL or empty."""
         return self if self.value in (None, "", b"") else Cell(self.type, None)
 
 
@@ -68,7 +68,7 @@ class Part(NamedTuple):
     """One piece of the state that is compared by itself."""
 
     file: str | None  # None for the suite's own database
-    name: str  # of the table that a statement writes to, when it changes this part
+    name: str  # of the table that a statement writes to in order to change this part
     kind: PartKind = PartKind.TABLE
 
     def __str__(self) -> str:
@@ -90,7 +90,7 @@ class Table(NamedTuple):
     primary_key: tuple[int, ...] = ()
     volatile: tuple[int, ...] = ()  # as the suite says
     clocked: tuple[int, ...] = ()  # they default to the current time
-    ordinary: bool = False  # written by name: neither virtual nor made up for the comparison
+    ordinary: bool = False  # a real table that changes only when a statement names it
 
     def key_of(self, row: Row) -> Row:
         """Empty if there is no primary key, or if the row is of the table before it was altered."""
@@ -109,7 +109,7 @@ class Change(NamedTuple):
 
     @property
     def is_listed(self) -> bool:
-        """Whether every row is at hand. If not, only the digest can be compared."""
+        """Whether every row was kept. If not, only the digest can be compared."""
         return max(self.removed.total, self.added.total) <= MAX_LISTED_ROWS
 
 
@@ -125,7 +125,7 @@ class State(NamedTuple):
     unreadable: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     lost_files: Mapping[str, str] = {}  # by path: "deleted" or "rewritten"
-    start_files: tuple[str, ...] = ()  # all that are no database, watched or ignored
+    start_files: tuple[str, ...] = ()  # every file of the start that is no database, even if ignored
 
     @property
     def changed(self) -> frozenset[str]:

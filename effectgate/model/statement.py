@@ -16,16 +16,16 @@ class Place(NamedTuple):
     """Where something happened, as file:line."""
 
     lines: tuple[str, ...] = ()  # the user's own, innermost first
-    application: tuple[str, ...] = ()  # those of an installed application that they have called
+    application: tuple[str, ...] = ()  # the lines of an installed application that the user's code called
     stack: tuple[str, ...] = ()  # every frame, if the call was asked for that
-    function: str = ""  # that holds the innermost of those lines, as file:name
+    function: str = ""  # the function that holds the innermost line, as file:name
 
     @property
     def innermost(self) -> str:
         return next(iter(self.application or self.lines), "")
 
     def shown(self, depth: int = 1) -> str:
-        """With that many lines of each."""
+        """The innermost `depth` lines of the application, and of the user's code."""
         return " < ".join((*self.application[:depth], *self.lines[:depth]))
 
 
@@ -34,20 +34,20 @@ class Statement(NamedTuple):
     sql: str  # or what a report shows for another step
     place: Place = Place()
     in_transaction: bool = False
-    authorizations: int = 0  # calls of the authorizer that led up to it; 0 if it can't be denied
+    authorizations: int = 0  # how often the authorizer was asked before it ran; 0 if it can't be denied
     touches_database: bool = True  # if not, it has no real way to fail
     on_disk: bool = True  # its connection has a file of the trial's folder open
-    has_the_write_lock: bool = False  # as it starts, its connection has it, on the only database that is open
+    has_the_write_lock: bool = False  # as it starts, its connection holds the only database's write lock
     reads: frozenset[str] = frozenset()  # tables
     writes: frozenset[str] = frozenset()  # tables that it may write to
     commits: frozenset[str] = frozenset()  # tables whose changes it made durable
-    is_inner_row: bool = False  # of an executemany in a transaction: not among its first two or last two
+    is_inner_row: bool = False  # a row of an executemany in a transaction, other than the two at each end
     is_last: bool = False
-    can_be_interrupted: bool = False  # as the code asks for it; known only if the suite has "interrupts"
+    can_be_interrupted: bool = False  # Ctrl-C can arrive just before it; known only with "interrupts"
     error: str | None = None
-    under_fault: bool = False  # in a race: it met the other caller's lock
+    under_fault: bool = False  # a fault was in force, or in a race it met the other caller's lock
     rows: Mapping[str, Listing] | None = None  # as its connection saw them after the error
-    position: float = 0  # in its own trial. Its number may be changed to the clean run's.
+    position: float = 0  # its order in its own trial; `number` may be changed to the clean run's
     outside: str | None = None  # the name of the outside call that this is
     wording: int = 0  # a hash of that call's arguments, which may be secret
     file: str | None = None  # the path of the file that this step has lost

@@ -14,7 +14,7 @@ CALLERS = "AB"
 
 class Schedule(NamedTuple):
     first: int
-    preemptions: tuple[int, ...] = ()  # after how many statements, in all, the turn is taken away
+    preemptions: tuple[int, ...] = ()  # the turn passes after this many statements of both callers
 
     def __str__(self) -> str:
         return ".".join([CALLERS[self.first], *map(str, self.preemptions)])
@@ -59,12 +59,12 @@ class Start(NamedTuple):
     """What the setup and the import left. Every trial begins here."""
 
     folder: str
-    import_source: str  # the folder that an import must see, so that it leaves the start
+    import_source: str  # what the folder must hold before an import, so that it holds the start afterwards
     imports_once: bool  # calls are forked from a worker that has imported the code
     tables: Mapping[Part, Table]
     rows: Mapping[str, Listing]  # of the tables that the suite's "start" lists
     words: frozenset[str] = frozenset()  # that the first rows of each table hold
-    libraries: tuple[str, ...] = ()  # that a call would import, and its worker imports first
+    libraries: tuple[str, ...] = ()  # modules that a call would import, which its worker imports first
     restarts: bool = False  # the import looks at the database, so a repeated request needs one of its own
 
     @property
@@ -79,11 +79,11 @@ class Trial(NamedTuple):
     slot: int = 0
     clock: Clock = Clock()  # when it was over
     resend: "Trial | None" = None  # the same request again, on what this one left
-    left_out: frozenset[Part] = frozenset()  # of a resend: "before" wrote to them, as it did the first time
+    left_out: frozenset[Part] = frozenset()  # in a resend: tables that "before" changed both times
 
     @property
     def final_state(self) -> State:
-        """After the resend, if there was one, and less the tables that it leaves out."""
+        """The state after the resend, if there was one, without the tables that it leaves out."""
         return self.resend.state.without(self.resend.left_out) if self.resend else self.state
 
     @property

@@ -15,7 +15,7 @@ class Gate(Word):
     RACES = "races"
 
     def includes(self, other: "Gate") -> bool:
-        """A case gets to a gate by way of all those before it."""
+        """Each gate includes all the gates before it."""
         return list(Gate).index(self) >= list(Gate).index(other)
 
 

@@ -11,7 +11,7 @@ from effectgate.model.state import Cell, Long, Row, Table
 
 DAY = 86400
 JULIAN_DAY_OF_1970 = 2440587.5
-# A time of day wraps around here, counted from the run's start. Code rarely adds so odd a span.
+# A time without a date wraps around this long after the run's start. Code rarely adds such an odd span.
 TIME_OF_DAY_WRAPS_AFTER = 13 * 3600 + 17 * 60
 
 # Python's logging writes a comma before the milliseconds.
@@ -19,7 +19,7 @@ TIMESTAMP = (
     r"(?:\d{4}-\d\d-\d\d[T ]|(?<![\d:]))\d\d:\d\d(?::\d\d(?:\.\d+|,\d{3}(?= |$))?)?"
     r"(?:Z|[+-]\d\d:?\d\d)?(?![\d:])"
 )
-# Not at every sign: base64 and URL-safe tokens hold + / - _ at random, and may end in =.
+# Not every sign splits a text: base64 and URL-safe tokens hold + / - _ at random, and may end in =.
 SEPARATOR = r"""[\s"'`()\[\]{}<>,&;|:?]|=(?=\w)"""
 BOUNDARY = re.compile(f"({TIMESTAMP}|{SEPARATOR})", re.ASCII)
 NUMBER = re.compile(r"-?\d+(\.\d+)?(e[-+]\d+)?", re.ASCII)
@@ -78,7 +78,7 @@ class Clock(NamedTuple):
 
 
 def blurred(row: Row, table: Table, clock: Clock) -> Row:
-    """The row, with only the type of each value that is known to vary without a second run."""
+    """Mask the values that are known to vary without a second run, keeping only their types."""
 
     def is_now(cell: Cell) -> bool:
         return any(map(clock.is_current, words_of(cell)))

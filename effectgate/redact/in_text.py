@@ -30,7 +30,7 @@ Named = tuple[str, str, str]  # a name, that of the table or field which holds i
 
 
 def named_in(text: str, columns: Columns) -> list[Named]:
-    """At least all those whose name is a secret's."""
+    """The named values in a text. Values with an ordinary name may be left out."""
     return [*_fields_of(text), *_inserted_by(text, columns)]
 
 
@@ -46,7 +46,7 @@ def _fields_of(text: str) -> Iterator[Named]:
 
 
 def _inserted_by(sql: str, columns: Columns) -> Iterator[Named]:
-    """A row that is rolled back shows in no state."""
+    """The values of an INSERT. They are needed since a row that is rolled back shows in no state."""
     if not (found := INSERT.search(sql, 0, MAX_HEAD_LENGTH)):
         return
     table, *listed = (name.strip(" \t\n\"'`[]") for name in [found[1], *(found[2] or "").split(",")])

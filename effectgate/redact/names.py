@@ -9,20 +9,20 @@ SAYS_SO = re.compile(
     r"|(api|access|auth|private|session|signing|encryption|license|master)_?key"
     r"|(^|_)(pass|pwd|cookie|authorization|sessionid)$"
 )
-# The last word of a name such as token_type or PASSWORD_FILE, whose value is only about a secret.
+# If a name ends in one of these, its value only describes a secret, as in token_type or PASSWORD_FILE.
 ONLY_ABOUT_ONE = "at id ids type kind name field scope status path file dir".split()
 WORKING_DIRECTORY = "PWD"
 STEMS = ("pass", "pwd", "secret", "token", "credential", "key", "cookie", "authorization", "sessionid")
 
 
 def may_have_one(text: str) -> bool:
-    """A quick look, since most of a long text has no such name. Each of them holds one of the STEMS."""
+    """A quick check for a long text. Every secret's name holds one of the STEMS."""
     return any(map(text.lower().__contains__, STEMS))
 
 
 @functools.lru_cache(maxsize=2**12)
 def is_secret(name: str, within: str = "") -> bool:
-    """`within` is the table or the field that holds it, which speaks for a bare "key" or "value"."""
+    """`within` is the table or field that holds the name. It decides for a bare "key" or "value"."""
     words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
     if not words or words[-1] in ONLY_ABOUT_ONE or name == WORKING_DIRECTORY:
         return False

@@ -33,7 +33,7 @@ def secrets_in(value: object, columns: Columns | None = None, objects: int = 0) 
 
 
 def as_secrets(value: str | bytes) -> set[str]:
-    """The value, unless it can't be one. A header's is also one without its first word."""
+    """The value, if it could be a secret. For "Bearer abc...", also the value without its first word."""
     text = decode(value) if isinstance(value, bytes) else value
     texts = [text, A_SCHEME.sub("", text)]
     return {each for each in texts if len(each) >= MIN_LENGTH and not A_DATE.fullmatch(each)}
@@ -42,7 +42,7 @@ def as_secrets(value: str | bytes) -> set[str]:
 def _texts(root: object, columns: Columns, objects: int) -> Iterator[Named]:
     """Each text inside, with its name and with the name of what holds it. The outer ones come first."""
     queue: deque[tuple[str, str, Any, int]] = deque([("", "", root, objects)])
-    seen: dict[tuple[str, int], object] = {}  # it holds them, so that no id is used twice
+    seen: dict[tuple[str, int], object] = {}  # it keeps each object alive, so that no id is reused
     most = MAX_ITEMS_OF_ONE if objects else None
     while queue and not (objects and len(seen) > MAX_ITEMS_IN_ALL):
         name, within, value, depth = queue.popleft()
@@ -57,7 +57,7 @@ def _texts(root: object, columns: Columns, objects: int) -> Iterator[Named]:
             if issubclass(kind, (dict, list, tuple, set, frozenset)):
                 queue.extend((*member, depth) for member in _members(name, within, value, columns, most))
             elif depth and not issubclass(kind, (type, ModuleType, FunctionType)):
-                with suppress(Exception):  # it has no attributes of its own
+                with suppress(Exception):  # raised if it has no __dict__
                     queue.append((name, within, object.__getattribute__(value, "__dict__"), depth - 1))
 
 

@@ -125,7 +125,7 @@ def _finding(finding: Finding) -> Object:
         "message": finding.message,
         "trials": finding.tally and finding.tally.trials,
         "faults": finding.tally and finding.tally.columns,
-        **(_aftermath(left) if left else {}),
+        **(_evidence(left) if left else {}),
         **(_overlap(finding.overlap) if finding.overlap else {}),
         "hint": finding.hint,
         "killed": left and left.killed and _statement(left.killed),
@@ -142,7 +142,7 @@ def _finding(finding: Finding) -> Object:
     return _present(facts)
 
 
-def _aftermath(left: Evidence) -> Object:
+def _evidence(left: Evidence) -> Object:
     opened = left.outcome.opened_by
     return {
         "committed_at": next(iter(left.committed[0].place.lines), None) if left.committed else None,
@@ -155,7 +155,7 @@ def _aftermath(left: Evidence) -> Object:
         "damage": list(left.damage),
         "escaped": [_statement(step) for step in left.escaped],
         "reply_was_lost": left.is_unheard,
-        "repeat": left.resend and _present(_aftermath(left.resend) | {"kept": None}),
+        "repeat": left.resend and _present(_evidence(left.resend) | {"kept": None}),
         "steps": [_statement(step) for _, step in left.steps] if left.escaped else None,
     }
 

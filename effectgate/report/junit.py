@@ -24,7 +24,7 @@ class JunitCase(NamedTuple):
 def is_a_report(path: str) -> bool:
     try:
         return ElementTree.parse(path).getroot().tag in ("testsuites", "testsuite")
-    except (ElementTree.ParseError, LookupError, ValueError):  # the last two for its encoding
+    except (ElementTree.ParseError, LookupError, ValueError):  # the last two mean a bad encoding
         return False
 
 
@@ -35,7 +35,7 @@ def write_junit(path: str, report: Report, command: Command, seconds: Sequence[f
         # Backslashes are doubled, so that an id with a control character can't collide with its own escape.
         name = result.case.id.replace("\\", "\\\\")
         tests.append(JunitCase(name, *_element(result), [*case_lines(result, command), *notes], its_seconds))
-    # Or a watch that checked nothing would be green.
+    # Without this, a watch that checked nothing would be green.
     if report.calls and (problem := report.calls.error or report.calls.doubt):
         tests.append(JunitCase("run", "error", problem, [problem, *footnotes(report)]))
     package = f"effectgate.{report.gate}"
@@ -45,7 +45,7 @@ def write_junit(path: str, report: Report, command: Command, seconds: Sequence[f
 
 
 def write_junit_error(path: str, lines: Sequence[str]) -> None:
-    """Or else the report of an earlier run would stand for this one."""
+    """Replace the file, so that the report of an earlier run can't be taken for this run's."""
     with suppress(OSError):
         test = JunitCase("run", "error", f"could not run: {lines[0]}", lines)
         _write(path, "effectgate", "effectgate.run", [test])

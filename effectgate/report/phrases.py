@@ -74,7 +74,7 @@ def expected_reply(case: Case) -> str:
 
 
 def _as_read(value: Json) -> str | None:
-    """An object's repr may say nothing, as a response's does of its body."""
+    """Show an object by its fields, since a repr may say little: a response's leaves out the body."""
     if not isinstance(value, dict) or TYPE not in value or REPR in value:
         return None
     fields = {key: item for key, item in value.items() if not key.startswith(("<", "_"))}

@@ -18,7 +18,7 @@ from effectgate.redact.search import MIN_LENGTH, secrets_in
 # A report needs these as they are, even if a test uses one as its password.
 OWN_WORDS = ("password", "status_code", "location", "exit_code", HTTP, "rewritten")
 FEW = 300
-HALF_A_CHARACTER = re.compile("[\ud800-\udc7f\udd00-\udfff]")  # JSON can spell one, and no bytes give it
+HALF_A_CHARACTER = re.compile("[\ud800-\udc7f\udd00-\udfff]")  # JSON allows these; UTF-8 does not
 
 
 def hidden_in_report(report: Report, remarks: Remarks) -> Report:
@@ -53,7 +53,7 @@ class Hider:
     """Each secret gets a number, so that a report still shows which values are equal."""
 
     def __init__(self, secrets: Iterable[str], names: Iterable[str]) -> None:
-        # A test's password may be "wrong_password". If a name in the report has that too, it is out already.
+        # A test's password may be "wrong_password". If a test's name has that too, hiding it gains nothing.
         self.names = "\0".join({*names, *OWN_WORDS})
         self.spellings = {each: secret for secret in sorted(secrets) for each in _spellings(secret)}
         self.in_order = sorted(self.spellings)
@@ -61,10 +61,10 @@ class Hider:
         for spelling in self.spellings:
             self.lengths.setdefault(spelling[:MIN_LENGTH], set()).add(len(spelling))
         self.numbers: dict[str, int] = {}
-        self.done: dict[int, tuple[object, Any]] = {}  # findings share much. Each is held, to keep its id.
+        self.done: dict[int, tuple[object, Any]] = {}  # findings share values; each is kept to hold its id
 
     def value(self, value: Any) -> Any:
-        """A copy, at any depth."""
+        """Copy a value of any depth, with its secrets hidden."""
         if id(value) not in self.done:
             self.done[id(value)] = value, self._copy_of(value)
         return self.done[id(value)][1]
@@ -94,14 +94,14 @@ class Hider:
         return "".join([*pieces, text[end:]])
 
     def _may_have_one(self, text: str) -> bool:
-        """One search for each is quicker than a look at each position, unless there are many."""
+        """With few secrets, a search for each is quicker than a look at each position of the text."""
         return len(self.lengths) > FEW or any(start in text for start in self.lengths)
 
     def _secret_at(self, text: str, start: int) -> tuple[str, int] | None:
-        """The longest one, and how much of the text it takes up."""
+        """The longest secret that starts here, and how many characters of the text it takes up."""
         lengths = sorted(self.lengths[text[start : start + MIN_LENGTH]], reverse=True)
         found = [(self.spellings.get(piece := text[start : start + n]), len(piece)) for n in lengths]
-        # A worker shortens a long statement or message, and may have cut through one.
+        # A worker shortens a long statement or message, and may have cut through a secret.
         if (cut := text.find(CUT, start + MIN_LENGTH, start + lengths[0] + len(CUT))) >= 0:
             index = bisect.bisect_left(self.in_order, beginning := text[start:cut])
             whole = [each for each in self.in_order[index : index + 1] if each.startswith(beginning)]
@@ -110,7 +110,7 @@ class Hider:
 
 
 def _spellings(secret: str) -> set[str]:
-    """As SQL, Python, JSON, a URL and HTML write it, as text and as bytes."""
+    """The ways that SQL, Python, JSON, a URL and HTML may write a secret, as text and as bytes."""
     data = HALF_A_CHARACTER.sub("?", secret).encode("utf-8", "surrogateescape")
     spellings = {secret, data.hex(), data.hex().upper()}
     if secret.isascii() and secret.isalnum():

@@ -28,7 +28,7 @@ COLOURS = {"pass": 32, "FAIL": 31, "KNOWN": 33, "INCONCLUSIVE": 33}
 MARKS: dict[object, str] = {None: "-", Status.PASSED: ".", Status.INCONCLUSIVE: "?"}
 
 Lines = Iterator[str]
-Command = Sequence[str]  # the words that start this run again, less the choice of trials
+Command = Sequence[str]  # the words that start this run again, without the choice of trials
 
 
 def as_text(report: Report, command: Command, colour: bool) -> str:
@@ -71,14 +71,14 @@ def _counts_of_calls(calls: CallCounts, causes: Mapping[str, int]) -> Lines:
     def tally(counts: Mapping[str, int]) -> str:
         return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 
-    fates = {"swept": calls.swept, "like one that was": calls.repeats, "wrote nothing": calls.wrote_nothing}
+    fates = {"swept": calls.swept, "skipped as repeats": calls.repeats, "wrote nothing": calls.wrote_nothing}
     if unswept := calls.calls - sum(fates.values()):
         fates["could not be swept"] = unswept
     yield f"{counted(calls.calls, 'call')}: {tally(fates)}"
     if calls.doubt:
         yield f"INCONCLUSIVE  {calls.doubt}"
     if calls.unjudged:
-        yield f"not judged, since they depend on fixtures: {tally(calls.unjudged)}; a suite judges them"
+        yield f"only counted: {tally(calls.unjudged)}; a suite judges them"
     if causes:
         more = "; --json lists them all" * (max(causes.values()) > MAX_FINDINGS)
         yield f"inconclusive, by cause: {tally(causes)}{more}"
@@ -86,7 +86,7 @@ def _counts_of_calls(calls: CallCounts, causes: Mapping[str, int]) -> Lines:
 
 def case_lines(result: Result, command: Command) -> Lines:
     judgement, findings = result.judgement, result.judgement.findings
-    # New findings first. They come worst first, and each verdict gets a place.
+    # New findings come first, the worst at the top. At least one finding of each verdict is shown.
     ranked = sorted(findings, key=lambda finding: finding.known is not None)
     firsts = {finding.verdict: finding for finding in reversed(ranked)}
     most = len(ranked) if result.case.is_watched else MAX_FINDINGS
@@ -113,7 +113,7 @@ def case_lines(result: Result, command: Command) -> Lines:
 
 
 def _covered(result: Result) -> str:
-    """So that a request which was only redirected, say, does not pass unnoticed."""
+    """Say what a passing call did. It may only have been redirected to a login page, say."""
     outcome, changed = result.clean.outcome, ", ".join(sorted(result.clean.state.changed))
     facts = [phrases.brief_reply(outcome), counted(outcome.sql_count, "statement")]
     if called := dict.fromkeys(str(call.outside) for call in outcome.outside_calls):
@@ -181,7 +181,7 @@ def _run(label: str, run: Run) -> Lines:
 
 
 def _replay(replay: Replay | Overlap, has_findings: bool) -> Lines:
-    """What a finding has shown already is left out."""
+    """The transcript for --only, without what a finding has already shown."""
     if isinstance(replay, Replay):
         yield f"TRIAL {replay.name}"
         yield from _transcript(replay, has_findings)
@@ -213,7 +213,7 @@ def _replay_line(result: Result, command: Command, about: Finding | Doubt) -> st
 
 
 def _quote_for_cmd(word: str) -> str:
-    """Not list2cmdline, which leaves & and | bare, and writes a quote in a way that cmd.exe does not know."""
+    """list2cmdline won't do: it leaves & and | bare, and cmd.exe does not know how it escapes a quote."""
     if re.fullmatch(r"[\w./\\:%=-]+", word):
         return word
     return '"' + re.sub(r'(\\*)("|\Z)', r"\1\1\2\2", word) + '"'

@@ -14,7 +14,7 @@ from effectgate.snapshot.files import is_link
 
 
 def kill(worker: int) -> None:
-    """With every process that it has started."""
+    """Kill a worker, with every process that it has started."""
     with suppress(OSError):
         if sys.platform == "win32":
             os.kill(worker, signal.SIGTERM)
@@ -29,7 +29,7 @@ def empty(folder: str, keep: Collection[str] = ()) -> None:
 
 
 def remove(path: str) -> None:
-    """The user's code may have made it read-only."""
+    """Remove a file or a folder, even if the user's code has made it read-only."""
     if is_link(path):
         os.unlink(path)
     elif os.path.isdir(path):

@@ -8,7 +8,7 @@ from effectgate.snapshot.files import CHUNK, JOURNALS, is_link
 
 
 def refill(folder: str, source: str) -> None:
-    """Make `folder` equal to `source`. It is never replaced, since processes have it open."""
+    """Make `folder` equal to `source`. The folder itself stays, since processes have it open."""
     os.makedirs(folder, exist_ok=True)
     os.chmod(folder, 0o700)  # the last call may have changed that
     # SQLite makes its shared memory anew, and on Windows a live one can't be read.
@@ -46,9 +46,9 @@ def _overwrite(target: str, source: str) -> None:
 
 
 def copy_database(source: str, target: str) -> bool:
-    """Copy a user's database, and say whether it held still meanwhile.
+    """Copy a user's database, and say whether it stayed unchanged meanwhile.
 
-    By bytes, because SQLite can rewrite a WAL database that it merely opens.
+    We copy its bytes, because SQLite can rewrite a WAL database that it merely opens.
     """
 
     def stamps() -> list[tuple[str, int, int]]:

@@ -45,7 +45,7 @@ def read_arguments(held: HeldCall, arguments: Sequence[int]) -> HeldCall:
             name = _text(_memory(caller, value, MAX_PATH))
             paths.append(_resolved(caller, start, name, follows_a_link=role == "path"))
         elif role == "file" and os.path.exists(path := os.readlink(f"/proc/{caller}/fd/{_as_int(value)}")):
-            paths.append(path)  # and not a pipe, or a file that has no name
+            paths.append(path)  # so a pipe or a deleted file is left out
     return held._replace(paths=tuple(paths))
 
 
@@ -60,7 +60,7 @@ def _with_address(held: HeldCall, given: Mapping[str, int]) -> HeldCall:
     if family == socket.AF_UNIX and (name := _text(address[2:])):
         return held._replace(paths=(_resolved(caller, "cwd", name, held.call.name != "bind"),))
     if family == socket.AF_UNIX and held.call.name != "bind":
-        return held._replace(paths=("@" + _text(address[3:]),))  # it has a name, and is no file
+        return held._replace(paths=("@" + _text(address[3:]),))  # an abstract socket, which is no file
     if family not in (socket.AF_INET, socket.AF_INET6):  # such as netlink, which asks the kernel itself
         return held
     host = socket.inet_ntop(family, address[4:8] if family == socket.AF_INET else address[8:24])
@@ -69,7 +69,7 @@ def _with_address(held: HeldCall, given: Mapping[str, int]) -> HeldCall:
 
 
 def _resolved(caller: int, start: str, name: str, follows_a_link: bool) -> str:
-    name = OWN_PROCESS.sub(f"/proc/{caller}", STREAMS.get(name, name))  # or it would mean this process
+    name = OWN_PROCESS.sub(f"/proc/{caller}", STREAMS.get(name, name))  # "self" would mean us
     path = os.path.join(f"/proc/{caller}/{start}", name).rstrip("/") or "/"
     folder, last = os.path.split(path)
     if follows_a_link or last in (".", ".."):

@@ -1,4 +1,4 @@
-"""Decide what becomes of a worker's system call: the guards' rules, for code that raises no audit event."""
+"""Allow or deny a worker's system call. These are the guards' rules, for code that raises no audit event."""
 
 import errno
 import fcntl
@@ -21,7 +21,7 @@ NAME_SERVICES = (
     *("/run/systemd/userdb/", "/run/systemd/resolve/", "/run/systemd/machine/"),
 )
 DNS_PORT = 53
-# syslog() and uuid1() try these, and do without them in silence. So the call goes on as it would.
+# syslog() and uuid1() try these paths, and work without them. So we deny them, and report nothing.
 DISPENSABLE = re.compile(r"^/dev/log$|^/run/systemd/journal/|/run/uuidd/|/var/lib/libuuid/")
 UDP_CORK = 1
 
@@ -37,10 +37,10 @@ class Substitute(NamedTuple):
     """A descriptor that the caller gets in place of what it asked for."""
 
     descriptor: int
-    replaced: int | None = None  # the caller's own descriptor, if it gives way to this one
+    replaced: int | None = None  # the caller's own descriptor, if this one is to replace it
 
 
-# None lets the call go on. A number is its result, and a negative one an error that is no cause for a report.
+# None lets the call go on. A number is its result; a negative number is an error that is not reported.
 Answer = Violation | Substitute | int | None
 
 
@@ -61,11 +61,11 @@ class Permits:
             if held.call.guard == "files":
                 return self._for_files(held)
             return self._for_network(held) if held.call.guard == "network" else self._for_kill(held)
-        except OSError as error:  # in what was done for the caller
+        except OSError as error:  # from something that we did for the caller
             return -(error.errno or errno.EIO)
 
     def held_datagram(self) -> Violation | None:
-        """For one that was sent on a connected socket, and has got no further."""
+        """The violation, if the code has sent data on a connected UDP socket. The data never left."""
         with self.corking:
             return next((violation for sock, violation in self.corked.values() if _holds_data(sock)), None)
 
@@ -96,7 +96,7 @@ class Permits:
             if path in self.immutable:
                 self.immutable.remove(path)
                 return -errno.EACCES
-        # Even a reader of a WAL database asks to write these two. A writer was stopped at the database.
+        # Even a reader of a WAL database asks to write these two files. A writer never gets this far.
         if path.endswith(("-wal", "-shm")) and os.path.isfile(path[:-4]):
             if name == "fchown" or flags is not None:
                 return -errno.EACCES if os.path.exists(path) else self._unnamed_file()
@@ -127,9 +127,9 @@ class Permits:
         return self._cork(held, violation) if held.is_datagram and held.call.name == "connect" else violation
 
     def _cork(self, held: HeldCall, violation: Violation) -> Answer:
-        """Give the caller a connected UDP socket that keeps all that is written to it.
+        """Give the caller a connected UDP socket that holds back all that is written to it.
 
-        getaddrinfo() connects one to rank its answers, and sends nothing. So only a send is a violation.
+        getaddrinfo() connects one to rank its answers, and sends nothing. Only a send is a violation.
         """
         assert held.host
         if earlier := self.held_datagram():
@@ -157,7 +157,7 @@ def _holds_data(corked: socket.socket) -> bool:
 
 
 def _write_bytecode(held: HeldCall) -> Answer:
-    """Landlock would refuse the caller, and each trial would have to compile its imports anew."""
+    """Write a .pyc for the worker. Landlock would refuse it, so each trial would compile anew."""
     if "flags" in held.numbers:
         return Substitute(os.open(held.paths[0], held.numbers["flags"], held.numbers["mode"]))
     if held.call.name.startswith("mkdir"):

@@ -16,7 +16,7 @@ from effectgate.snapshot import files
 from effectgate.snapshot.reader import StateReader
 from effectgate.worker.protocol import Call, Go, Leave
 
-RESTARTED = 2  # the worker that imports anew for each call. A race has the callers 0 and 1.
+RESTARTED = 2  # the number of the worker that imports anew for each call. A race has workers 0 and 1.
 TWICE_IN_A_RACE = '; in a race "before" runs twice, once for each caller'
 
 
@@ -32,7 +32,7 @@ class Runner(NamedTuple):
     pool: Pool
     reader: StateReader
     kept: Mapping[TrialName, str] = {}  # for --keep: where to save each of these trials' folders
-    caller: int | None = None  # in a race: the one that makes the call, once both are ready
+    caller: int | None = None  # in a race: the caller that runs alone, once both are ready
 
     def run(
         self,
@@ -42,7 +42,7 @@ class Runner(NamedTuple):
         listed: Mapping[str, int] | None = None,
         is_resent: Callable[[Outcome], bool] = lambda _: False,
     ) -> Trial:
-        # What an import or "before" writes must be looked at first.
+        # The call must wait if an import or "before" runs first, so that we can see what they wrote.
         call = call._replace(waits=bool(self.program.before) or not self.start.imports_once)
         ready = self.get_ready_for(slot, [call] if self.caller is None else [call, call])
         worker = ready.workers[self.caller or 0]
@@ -75,7 +75,7 @@ class Runner(NamedTuple):
                 self._get_ready(slot, call, caller, TWICE_IN_A_RACE if before and caller else "")
         if (start.imports_once and not before) or files.same_folders(slot.folder, start.folder):
             return ReadyWorkers(workers, start.folder)
-        slot.save(slot.own_start)  # what was written so far is not the call's doing
+        slot.save(slot.own_start)  # the call is not to blame for what was written so far
         self.reader.note_secrets(self.workspace.remarks, slot.own_start, start.tables)
         return ReadyWorkers(workers, slot.own_start)
 

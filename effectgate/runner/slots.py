@@ -30,7 +30,7 @@ def may_fork() -> bool:
 
 
 class Slot:
-    """Its folder's path is fixed, since Django keeps the one that it saw at import."""
+    """A slot's path never changes, since Django keeps the path that it saw at import."""
 
     def __init__(self, index: int, scratch: str, program: Program, workspace: Workspace, launch: Launch):
         self.index, self.program, self.workspace, self.launch = index, program, workspace, launch
@@ -66,7 +66,7 @@ class Slot:
         raise CannotRun(f"{self.program.function.label}: {what} {how}", printed=worker.printed.take())
 
     def run_import(self, source: str, caller: int = 0) -> Waiting:
-        """Import in the worker itself."""
+        """Have the worker import the user's code, so that its forks need not."""
         worker = self.worker(caller)
         folders.refill(self.folder, source)
         answer = self.get_ready("the import", Import(), caller)

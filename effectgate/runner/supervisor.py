@@ -1,4 +1,4 @@
-"""Answer the system calls that one worker's filter holds back. See worker/kernel.py.
+"""Answer the system calls that one worker's filter holds back. See worker/guards/kernel.py.
 
 A violation is recorded here, in the main process, so code that swallows the error can't hide it.
 """
@@ -35,7 +35,7 @@ class Supervisor:
         self.thread.start()
 
     def take_on(self, worker: int) -> bool:
-        """Whether it can be supervised. Some systems let no process read another's memory."""
+        """Say whether this worker can be supervised. Some systems forbid reading another's memory."""
         self.workers_end.close()
         self.permits.worker = worker
         return can_read(worker)
@@ -47,7 +47,7 @@ class Supervisor:
         return self.first_violation
 
     def close(self) -> None:
-        """Once the worker is gone."""
+        """Call it once the worker is gone."""
         self.workers_end.close()
         self.line.shutdown(socket.SHUT_RDWR)
         self.thread.join()
@@ -79,7 +79,7 @@ class Supervisor:
         for source in (self.line, listener):
             poll.register(source, select.POLLIN)
         while events := dict(poll.poll()):
-            if self.line.fileno() in events:  # first, since it tells of a call that is to come
+            if self.line.fileno() in events:  # first, since it announces a coming system call
                 if not (path := self.line.recv(MAX_PATH)):
                     return
                 self.permits.immutable.add(os.fsdecode(path))

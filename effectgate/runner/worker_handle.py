@@ -26,7 +26,7 @@ if MACHINE:  # its imports exist only on Linux
 
 # coverage.py would write its data beside the user's code, and count lines that only a fault reaches.
 STARTS_COVERAGE = ("COVERAGE_PROCESS_START", "COVERAGE_PROCESS_CONFIG")
-WATCH = "EFFECTGATE_WATCH"  # a watched test may call assert_atomic, whose workers have their own recorder
+WATCH = "EFFECTGATE_WATCH"  # not passed on, since a watched test may call assert_atomic
 
 
 class Fork(NamedTuple):
@@ -40,7 +40,7 @@ class Fork(NamedTuple):
         pass
 
 
-# It gets the descriptor for stderr, and that of the line to a supervisor if there is one.
+# Starts a worker. It gets the descriptor for stderr, and the supervisor's socket if there is one.
 Launch = Callable[[int, Sequence[int]], subprocess.Popen[bytes] | Fork]
 
 
@@ -95,7 +95,7 @@ class WorkerHandle:
         outcome = None
         while isinstance(message := self._receive(), Outcome):
             outcome = message  # the state is not final until the process is gone
-        if violation := self.supervisor and self.supervisor.violation():  # whatever the code has made of it
+        if violation := self.supervisor and self.supervisor.violation():  # even if the code ignored it
             self.close()
             place = message.place if isinstance(message, DeniedAt) else Place()
             raise stopped(place, violation.action, remedy_for(violation.guard))
@@ -124,7 +124,7 @@ class WorkerHandle:
             self.workspace.remarks.secrets.update(message.secrets)
 
     def _watch(self) -> None:
-        """A thread and not select, which does not take pipes on Windows."""
+        """Enforce the time limit. This is a thread, since select does not take pipes on Windows."""
         while not self.closed.wait(0.05):
             if time.monotonic() > self.deadline:
                 self.timed_out = True
@@ -137,7 +137,7 @@ class WorkerHandle:
                 kill(self.process.pid)
 
     def close(self) -> int | None:
-        """End it, and return its exit status."""
+        """End the worker, and return its exit status."""
         self.kill()
         with self.ending:
             if self.closed.is_set():

@@ -18,7 +18,7 @@ class WorkerOutput:
         threading.Thread(target=self._collect, args=[source], daemon=True).start()
 
     def take(self) -> str:
-        """All since the last time, or since the start of a call if that is later."""
+        """The output since the last `take`, or since the start of a call if that is later."""
         if self.last is not None:
             return self.last
         os.write(self.pipe, END)  # it arrives after all that the worker has written

@@ -44,7 +44,7 @@ def change_between(
     change = Change(table, gone, new_rows, digest)
     if change.is_listed or not may_vary:
         return change
-    # These rows can't be masked later. A value that stayed as it was must still count.
+    # Too many rows to mask later, so mask them now. A value that did not change must still count.
     unchanged = [_unchanged(database, old, new, table.columns[n]) for n in sorted(may_vary)]
     return change._replace(digest=hash((blurred_digest, *unchanged)))
 
@@ -89,7 +89,7 @@ def _shared(row: Row) -> Row:
 def _differences(
     database: sqlite3.Connection, old: TableQuery | None, new: TableQuery | None
 ) -> Iterator[Sequence[Any]]:
-    """Each row that differs, led by how many more times the new table holds it than the old."""
+    """Each row that differs. Its first value says how many more copies the new table has than the old."""
 
     def rows(sign: int, source: TableQuery) -> str:
         # The unary plus drops the column's affinity, which would convert what is compared.

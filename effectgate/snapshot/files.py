@@ -18,7 +18,7 @@ def is_link(path: str) -> bool:
 
 
 def relative(path: str, base: str) -> str:
-    """With slashes on every system, as reports and suite files spell a path."""
+    """A relative path with slashes on every system, as reports and suite files spell it."""
     return os.path.relpath(path, base).replace(os.sep, "/")
 
 
@@ -42,14 +42,14 @@ def databases(folder: str) -> list[str]:
 
 
 def fingerprint(path: str) -> tuple[int, ...]:
-    """Python's own 64-bit hash of each chunk. It need only hold within this process."""
+    """Python's own 64-bit hash of each chunk, which is valid only within this process."""
     with suppress(FileNotFoundError, IsADirectoryError), open(path, "rb") as file:
         return tuple(map(hash, iter(lambda: file.read(CHUNK), b"")))
     return ()
 
 
 def same_bytes(one: str, other: str) -> bool:
-    # Not filecmp, whose cache takes two writes within one tick of the file clock for one.
+    # filecmp won't do: its cache misses a second write within one tick of the file system's clock.
     try:
         with open(one, "rb") as first, open(other, "rb") as second:
             while (chunk := first.read(CHUNK)) == second.read(CHUNK):

@@ -13,7 +13,7 @@ SQLITES_OWN = ("", *files.JOURNALS, "-shm")
 
 
 def matches(path: str, pattern: str) -> bool:
-    """Not fnmatch, for which a bracket in a file's name is no bracket."""
+    """Only * is special. fnmatch won't do, since it misreads a bracket in a file's name."""
     return re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), path, re.DOTALL) is not None
 
 
@@ -23,7 +23,7 @@ def other_files(folder: str, databases: Collection[str]) -> tuple[str, ...]:
 
 
 def lost(paths: Iterable[str], folder: str, start: str, is_named: Callable[[str], bool]) -> dict[str, str]:
-    """A file that no row names, such as a log, may be rewritten."""
+    """The files that were deleted or rewritten. A file that no row names, such as a log, may be rewritten."""
     found = {}
     for path in paths:
         if not os.path.isfile(left := os.path.join(folder, path)):

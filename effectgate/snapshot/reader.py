@@ -61,7 +61,7 @@ class StateReader:
         states = []
         for name in sorted({*files.databases(folder), *databases}):
             new, old = os.path.join(folder, name), os.path.join(start, name)
-            if files.has_journal(new):  # its own bytes do not tell all
+            if files.has_journal(new):  # so the file alone does not hold the whole state
                 states.append(self._compare(name, new, old))
             elif not files.same_bytes(new, old):
                 key = (name, files.fingerprint(new), files.fingerprint(old) if start_varies else ())
@@ -164,14 +164,14 @@ def _read_only(path: str) -> str:
 
 
 def _new_damage(file: str, new: str, old: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Problems that the start lacks, or else a note on why they could not be looked for."""
+    """The integrity problems that the start lacks, or else a note on why the check could not run."""
 
     def problems(connection: sqlite3.Connection) -> Counter[str]:
         rows = connection.execute("PRAGMA integrity_check(1000000)")
         return Counter(line for (text,) in rows for line in text.splitlines() if line != "ok")
 
     try:
-        with closing(_open(new)) as database:  # its own: a stand-in collation would fail the check
+        with closing(_open(new)) as database:  # a new one, since a stand-in collation would fail the check
             found = problems(database)
         if found:
             # SQLite skips CHECK constraints in a read-only file, so the start needs a copy.

@@ -35,7 +35,7 @@ class TableQuery(NamedTuple):
 
     sql: str
     table: Table
-    identity: tuple[str, ...] = ()  # indexed columns by which a row finds its twin
+    identity: tuple[str, ...] = ()  # indexed columns that find the same row in the other database
 
 
 def quote(name: str, mark: str = '"') -> str:
@@ -127,7 +127,7 @@ def _columns(cursor: sqlite3.Cursor, schema: str, name: str) -> list[Any]:
     """Rows of table_xinfo, since table_info leaves out generated columns."""
     about = cursor.execute(f"PRAGMA {schema}.table_xinfo({quote(name)})").fetchall()
     # The last field is 1 for a module's own column, and 2 for one that is computed when it is
-    # read. That may need a function of the application's, and follows from the others anyway.
+    # read. Computing it may need the application's own function, and the other columns decide it anyway.
     computed = any(column[6] == 2 for column in about)
     left_out = (1, 2) if computed and not _can_read(cursor, "*", f"{schema}.{quote(name)}") else (1,)
     return [column for column in about if column[6] not in left_out]
@@ -150,7 +150,7 @@ def stand_in_for_collations(database: sqlite3.Connection, schema: str) -> None:
 
 
 def _search_index(database: sqlite3.Connection, schema: str, name: str, module: str) -> TableQuery:
-    """The words of a full-text table that holds no content. Its rows would show another table's."""
+    """Read the words of a full-text table that holds no content. Its rows belong to another table."""
     view = quote(f"{schema} {name}")
     reader = f"fts5vocab({schema}, {quote(name)}, instance)"
     if module == "fts4":

@@ -8,7 +8,7 @@ from effectgate.snapshot.lost_files import matches
 from effectgate.suite.fields import suggest
 from effectgate.suite.reader import Suite
 
-Shapes = Sequence[tuple[Part, Table]]  # a table comes again for each call that was seen to leave it
+Shapes = Sequence[tuple[Part, Table]]  # a table may occur twice, if a call has altered it
 
 
 def select(suite: Suite, which: str) -> list[str]:

@@ -55,7 +55,7 @@ def split(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _ends_of_statements(text: str) -> Iterator[int]:
-    """SQLite reads each piece between two semicolons once, or the time would be quadratic."""
+    """Give SQLite each piece between two semicolons only once, or the time would be quadratic."""
     start, context = 0, ""
     for found in SEMICOLON_OR_WHAT_HIDES_ONE.finditer(text):
         if found[0] == ";":

@@ -1,4 +1,4 @@
-"""Decide of each watched call whether it needs a sweep, and whether its trials stand for the real call."""
+"""Decide whether a watched call needs a sweep, and whether its trials behave as the real call does."""
 
 import re
 from collections import Counter
@@ -53,7 +53,7 @@ def after_the_first_run(call: WatchedCall, first: Outcome, lost_threads: int) ->
 
 
 def doubt_before_the_sweep(first: Outcome, result: Result) -> Doubt | None:
-    """`result` is the call after a clean gate. Only its `first` trial is compared with the real call."""
+    """Check a call after a clean gate. It must end as the `first` trial did, which the real call checks."""
     if result.clean.outcome.manner != first.manner:
         return because(Cause.ENDINGS_VARY)
     return next(iter(result.judgement.doubts), None)
@@ -102,5 +102,5 @@ def _step_of(s: Statement) -> Hashable:
 
 
 def _shapes(tables: Iterable[str]) -> frozenset[str]:
-    """Their names, less any number: a table that is rebuilt may get a random name meanwhile."""
+    """Table names with their numbers left out, since a table that is rebuilt may get a random name."""
     return frozenset(re.sub(r"[0-9a-f]*\d[0-9a-f]*", "#", table) for table in tables)

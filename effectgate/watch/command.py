@@ -30,7 +30,7 @@ class WatchedCommand:
         paths = filter(None, [os.path.join(PACKAGE, "watch", "startup"), os.environ.get("PYTHONPATH")])
         variables = {"PYTHONPATH": os.pathsep.join(paths), WATCH: f"{' '.join(functions)};{folder}"}
         try:
-            # In a session of its own, so that it gets each request to stop just once, and from here.
+            # It gets its own session, so that Ctrl-C reaches it only once, from us.
             self.process = subprocess.Popen(words, env=os.environ | variables, start_new_session=True)
         except OSError as error:
             self.listener.close()
@@ -39,7 +39,7 @@ class WatchedCommand:
         workspace.at_the_end.append(self.stop)
 
     def messages(self) -> Iterator[tuple[AgentMessage, socket.socket]]:
-        """Each with its connection, until the command has ended."""
+        """Yield each message with its connection, until the command has ended."""
         while True:
             has_ended = self.process.poll() is not None
             if select.select([self.listener], [], [], 0 if has_ended else 0.02)[0]:
@@ -53,7 +53,7 @@ class WatchedCommand:
                 return
 
     def mark(self, name: str) -> str | None:
-        """The text that some Python has left under this name, since it could not use the door."""
+        """The text that a watched Python has left under this name, because it could not use the socket."""
         path = os.path.join(self.workspace.folder, name)
         return os.readlink(path) if os.path.islink(path) else None
 

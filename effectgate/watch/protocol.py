@@ -1,4 +1,8 @@
-"""What the watched processes tell the main one."""
+"""What the watched processes tell the main one, through a socket in the run's folder.
+
+The tests may have mocked `os`, `open` or `socket`, and a mock must not see our calls. So this module and
+the agent use `posix` and `_socket` instead.
+"""
 
 import _socket
 import os
@@ -26,12 +30,12 @@ class RunningTest(NamedTuple):
 class DatabaseName(NamedTuple):
     """A database that the tests have."""
 
-    name: str  # an absolute path, or what tells it from the others in memory
+    name: str  # an absolute path, or the name of a database in memory
     in_memory: bool = False
 
 
 class CallBegins(NamedTuple):
-    """A call waits to be swept. The connection that brings this leads on to its fork server."""
+    """A call waits to be swept. The connection that brings this message leads to the call's fork server."""
 
     caller: int  # the id of its process, which makes one call at a time
     server: int
@@ -51,7 +55,7 @@ class CallEnded(NamedTuple):
 
 
 class Writer(NamedTuple):
-    function: str  # that wrote outside any call, as --function would name it
+    function: str  # a function that wrote outside any call, spelled as for --function
 
 
 class Unswept(NamedTuple):
@@ -71,7 +75,7 @@ AgentMessage = CallBegins | CallEnded | Writer | Unswept | Hooked
 
 
 def ending_with(exception: str) -> str:
-    """For a CallSummary. A trial's and the real call's are compared."""
+    """How a CallSummary says that the call raised, in the same words for a trial and for the real call."""
     return f"the exception {exception}"
 
 
@@ -106,12 +110,12 @@ def tell(folder: str, message: AgentMessage) -> None:
     except (ConnectionError, FileNotFoundError):  # the run is over, and the tests go on without it
         pass
     except OSError as error:  # such as for want of a descriptor
-        with suppress(OSError):  # a link needs none. Another process may have left it first.
+        with suppress(OSError):  # a symlink needs no descriptor; another process may have made it
             posix.symlink(f"a process could not tell of its call: {error}", f"{folder}/failure")
 
 
 def private_name(source: DatabaseName) -> str:
-    """In a trial's folder. Reports show it if a call changes two databases."""
+    """A database's file name in a trial's folder. Reports show it if a call changes two databases."""
     whole = source.name if source.in_memory else os.path.realpath(source.name)
     short = "memory" if source.in_memory else os.path.basename(whole)[-60:]
     return f"{short}~{zlib.crc32(os.fsencode(whole)):08x}"

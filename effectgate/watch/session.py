@@ -30,7 +30,7 @@ from effectgate.watch.summary import report_on
 
 REMEDY = "put one transaction around each such call; --ignore TABLE leaves out a table such as a log"
 UNSEEN = (
-    "no Python was seen to use a database; the one that runs the tests must be 3.11 or later, and get "
+    "no Python was seen to use a database; the tests' Python must be 3.11 or later, and get "
     "PYTHONPATH and EFFECTGATE_WATCH (under tox, list both in pass_env) and no -I, -E or -S"
 )
 MAX_SUGGESTED = 10
@@ -154,7 +154,7 @@ class Session:
 
 
 def narrowed(command: Sequence[str], test: RunningTest) -> list[str]:
-    """To that one test, if the command is its runner's own. Any other runs it too, among the rest."""
+    """The command that runs only this test. A command that we don't know, such as tox, stays as it is."""
     words = list(command)
     if not any(os.path.basename(word) in test.runners for word in words):
         return words

@@ -17,7 +17,7 @@ from effectgate.worker.sql.recorder import Recorder
 
 
 class Background:
-    """Given time to wait, it notes the daemon threads and the tasks, and the statements that they run."""
+    """Waits for the daemon threads and tasks that outlive a reply, and records their statements."""
 
     def __init__(self, recorder: Recorder, seconds: float = 0) -> None:
         self.recorder, self.seconds = recorder, seconds
@@ -118,7 +118,7 @@ def needs_a_loop(value: object) -> bool:
 
 @contextmanager
 def _threads_as_daemons() -> Iterator[None]:
-    """A thread that serves the prepared object never ends, so the call must not be made to join it."""
+    """Make the threads that "before" starts daemons. They may never end, so the call must not join them."""
     original = threading.Thread.start
 
     def start(thread: threading.Thread) -> None:

@@ -79,7 +79,7 @@ def _attributes(value: Any) -> dict[str, object]:
 
 
 def _flags(value: object) -> dict[str, object]:
-    """`ok` and `success`, and whether each private attribute is set: a method may tell the caller that."""
+    """Read `ok`, `success` and whether each private attribute is set. A method may reveal that to callers."""
     flags: dict[str, object] = {}
     with suppress(Exception):
         private = {name: item for name, item in vars(value).items() if re.fullmatch("_.*[^_]", name)}

@@ -10,10 +10,10 @@ from effectgate.worker.stacks import module_of
 
 
 class LazyImports:
-    """A finder that finds nothing. It notes only outermost imports, since those bring the rest."""
+    """An import hook that only takes notes. The outermost imports are enough, since they bring the rest."""
 
     def __init__(self) -> None:
-        self.names: dict[str, bool] = {}  # each with whether it could as well have come before the call
+        self.names: dict[str, bool] = {}  # each with whether it is safe to import before the call
         self.surroundings: object = None
 
     def start(self) -> None:
@@ -22,7 +22,7 @@ class LazyImports:
 
     def find_spec(self, name: str, path: object, target: object = None) -> None:
         if not is_a_library_importing():
-            # A module may read what the call has set, and so may any that comes after it.
+            # A module may read a variable that the call has set, and so may every later module.
             self.names[name] = all(self.names.values()) and _surroundings() == self.surroundings
 
     def libraries(self) -> tuple[str, ...]:

@@ -38,7 +38,7 @@ class Loader:
 
     @staticmethod
     def _search(folder: str) -> None:
-        # Put first, the experiment's folder or a package's inside would hide other modules of the same name.
+        # The kit's folder or a package's own folder goes last, or its files would hide other modules.
         last = folder == KIT or os.path.isfile(os.path.join(folder, "__init__.py"))
         sys.path.insert(len(sys.path) if last else 0, folder)
 
@@ -73,7 +73,7 @@ class Loader:
         return found  # type: ignore[no-any-return]
 
     def _load_success(self, named: Function) -> Callable[[Any], bool]:
-        """An answer that is no yes or no must not pass for one."""
+        """Load the suite's `success` function, and refuse any answer but True, False or None."""
         function = self.load(named)
 
         def is_success(reply: Any) -> bool:

@@ -119,7 +119,7 @@ class Worker:
             self.messages.flush()
 
     def tell_of_secrets(self) -> None:
-        """The code may have loaded a .env file, or a test may have set a variable."""
+        """Report new secrets in the environment. The code may have loaded a .env file, say."""
         if (environment := dict(os.environ)) != self.environment:
             new, self.environment = environment.items() - self.environment.items(), environment
             self.send(Remarks.of(secrets=secrets_in(dict(new))))
@@ -180,7 +180,7 @@ class Worker:
         if random.getstate() != untouched:  # a fork would forget the code's own seed
             self.random_state = random.getstate()
         if self.recorder.has_connection():
-            gc.collect()  # it may only have been dropped
+            gc.collect()  # a dropped connection may just not be collected yet
         return self.forks and not self.recorder.has_connection() and threading.active_count() == 1
 
     def set_up(self, setup: Function) -> None:
@@ -262,7 +262,7 @@ class Worker:
         if self.confinement.note == LANDLOCK_ALONE and disk_space.is_from_the_system(error, errno.EACCES):
             action = f"do what Landlock forbids: {text}"
             raise stopped(self.places.of(error), action, remedy_for("files"))
-        # Python words a mismatch of arguments this way. It would satisfy "raises": "Exception".
+        # Python's own error for wrong arguments is the suite's mistake. It must not satisfy "raises".
         name = getattr(function, "__qualname__", "")
         if type(error) is TypeError and text.startswith(f"{name}() ") and " argument" in text:
             first = f'or "receives", which is "{self.program.receives}"'

@@ -55,7 +55,7 @@ def _null() -> int:
 
 
 def show(text: str, error: BaseException | None = None) -> None:
-    """For what the code has kept to itself. It may have replaced or closed sys.stderr."""
+    """Print what the code has kept to itself. This avoids sys.stderr, which the code may have replaced."""
     if not _Stderr.is_read:
         return
     with suppress(OSError):
@@ -65,7 +65,7 @@ def show(text: str, error: BaseException | None = None) -> None:
 
 
 def traceback_of(error: BaseException) -> str:
-    """With its causes, and without the frames through which the code was called."""
+    """Format an error with its causes, leaving out our own frames."""
     hidden = tuple(f'  File "{file}' for file in HIDDEN_FILES)
     return "".join(part for part in format_exception(error) if not part.startswith(hidden))
 
@@ -81,7 +81,7 @@ def _print_the_record(call_handlers: Any, logger: Any, record: Any) -> None:
 
 
 def _message(record: Any) -> str:
-    """An object is not turned into text unless a handler has done so, since that can run statements."""
+    """A log record's text. We don't format an object ourselves, since its repr can run statements."""
     if hasattr(record, "message"):
         return str(record.message)
     arguments = record.args.values() if isinstance(record.args, dict) else record.args or ()

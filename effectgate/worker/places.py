@@ -44,7 +44,7 @@ class Places:
             self.folders.append(os.path.dirname(path))
 
     def enter(self, function: Any) -> None:
-        """Note where the function starts: a decorator commits with none of its lines running."""
+        """Note the function's first line. It is blamed if a decorator commits after the function returns."""
         while hasattr(function, "__wrapped__"):
             function = function.__wrapped__
         code = getattr(function, "__code__", None)
@@ -83,7 +83,7 @@ class Places:
         return Place(tuple(lines[:most]), tuple(application[:most]), tuple(frames), innermost)
 
     def _identify(self, file: str) -> tuple[Owner, str]:
-        """Whose it is, and its short name."""
+        """Who owns a source file, and its short name."""
         if file.startswith("<"):
             return Owner.LIBRARY, file
         if file.startswith(PACKAGE + os.sep) and not file.startswith(SHIPPED_KIT):

@@ -32,23 +32,23 @@ class Call(NamedTuple):
     arguments: Mapping[str, Json]
     fault: Fault | None = None
     takes_turns: bool = False
-    waits: bool = False  # for Go, once it is ready
-    observed_tables: tuple[str, ...] | None = None  # given: record what the connection sees
+    waits: bool = False  # once it is ready, it waits for Go
+    observed_tables: tuple[str, ...] | None = None  # if given, record what the connection sees of them
     pause: float = 0  # seconds before each statement
     lingers: float = 0  # seconds to wait for what is still running after the reply
     is_explained: bool = False  # keep its traceback, its whole stacks and what it prints
-    lifts_no_guard: bool = False  # whatever the suite allows
+    lifts_no_guard: bool = False  # keep every guard on, whatever the suite allows
     explores: bool = False  # under watch: it may ask for a copy of each database that it opens
 
 
 class Go(NamedTuple):
-    """To a call that waits: run this many statements, if it takes turns, or else to the end."""
+    """Tells a waiting call to run: this many statements if it takes turns, or else to its end."""
 
     statements: int = 0
 
 
 class Leave(NamedTuple):
-    """To a call that waits: end without making it."""
+    """Tells a waiting worker to end without making the call."""
 
 
 Order = Script | Function | Import | Call | Go | Leave  # the first two are setups
@@ -58,7 +58,7 @@ class Waiting(NamedTuple):
     statements_run: int = 0  # by a caller in a race
     can_fork: bool = False  # after an import: a fork is as good as a new process
     has_opened_a_database: bool = False  # after an import
-    database: str = ""  # the path of one that a call which explores needs
+    database: str = ""  # under watch: the path of a database that the call needs a copy of
 
 
 class DeniedAt(NamedTuple):

@@ -15,7 +15,7 @@ ABSENT = object()
 
 
 class Received(NamedTuple):
-    """A reply that has done all its work."""
+    """A reply that has been read to its end, so it runs no more statements."""
 
     reply: Any
     summary: dict[str, Json] | None = None  # all that counts of an HTTP response or an exit
@@ -33,7 +33,7 @@ class Received(NamedTuple):
 
 
 def receive(reply: Any) -> Received:
-    """This is part of the call, since a generator or a streamed body runs statements as it is read."""
+    """Read a reply to its end. That is part of the call, since a generator or a stream may run statements."""
     if type(reply) is Received:
         return reply
     if type(reply) in (GeneratorType, map, filter):
@@ -43,7 +43,7 @@ def receive(reply: Any) -> Received:
     if any(cls.__module__ in ("click.testing", "typer.testing") for cls in type(reply).__mro__):
         output.show(reply.output, None if isinstance(reply.exception, SystemExit) else reply.exception)
         return Received(reply, {TYPE: EXIT, "exit_code": reply.exit_code})
-    # The class is asked first: a lazy object may run statements for any name that is asked of it.
+    # Ask the class, not the object: a lazy object may run statements for any attribute that we ask for.
     own = _own_attributes(reply)
     if all(name in own or hasattr(type(reply), name) for name in ("status_code", "headers")):
         return Received(reply, _http_summary(reply))

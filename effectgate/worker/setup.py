@@ -91,7 +91,7 @@ def connect_with(path: str, settings: Settings) -> sqlite3.Connection:
 
 
 def observer(connection: sqlite3.Connection, tables: tuple[str, ...]) -> Callable[[], Observation]:
-    """Read the settings now. The result reads the rest once the call is over."""
+    """Read the connection's settings now, and return a function that reads the rest after the call."""
     tracer = connections.tracer_of(connection)
     driver = tracer.driver
 

@@ -17,11 +17,11 @@ Note = TypeVar("Note")
 
 _creators: "weakref.WeakKeyDictionary[object, Stack]" = weakref.WeakKeyDictionary()  # by task
 _driver_thread = threading.local()
-floor: FrameType | None = None  # below it lies the test that made the call
+floor: FrameType | None = None  # under watch, stacks end here, since the test's own frames lie below
 
 
 def install() -> None:
-    """Async SQLAlchemy commits in a task of its own, and aiosqlite runs that on a thread."""
+    """Follow stacks across tasks and threads. Async SQLAlchemy and aiosqlite use both to commit."""
     note_each_task(_creators, lambda: current()[:MAX_INHERITED])
     tell_the_drivers_thread(_driver_thread, current)
 
@@ -92,7 +92,7 @@ def note_each_task(notes: MutableMapping[object, Note], ask: Callable[[], Note])
 
 
 def tell_the_drivers_thread(told: threading.local, ask: Callable[[], object]) -> None:
-    """`ask` is called where aiosqlite is awaited, and on its thread the answer is `told.caller`."""
+    """Call `ask` wherever aiosqlite is awaited. Its thread finds the answer in `told.caller`."""
 
     def hook(core: ModuleType) -> dict[str, object]:
         original: Any = getattr(core.Connection, "_execute", None)  # it is private, and may go

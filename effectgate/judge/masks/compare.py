@@ -14,7 +14,7 @@ from effectgate.model.words import Clock
 
 MaskedRow = tuple[Cell | Masked, ...]
 Leaves = Mapping[replies.Path, Cell | Masked]
-Links = Mapping[str, int]  # for each token of a state, a number that stands for the places where it occurs
+Links = Mapping[str, int]  # for each token, a hash of the places where the state holds it
 
 
 class Site(NamedTuple):
@@ -36,15 +36,15 @@ class Masks:
         return [str(site) for site in self.variations if site.part]
 
     def key(self, state: State) -> StateKey:
-        """Equal for states that differ only by chance."""
+        """A key that is equal for states which differ only in their times and tokens."""
         return self._compared(state)[0]
 
     def rows(self, part: Part, change: Change, rows: Iterable[Row]) -> list[MaskedRow]:
-        """Some of a change's rows, each by itself: where else its tokens occur does not count."""
+        """Mask each row by itself, ignoring where else its tokens occur."""
         return [tuple(map(unlinked, self._masked(part, change, row))) for row in rows]
 
     def extent(self, left: State, after: State) -> Extent:
-        """A table whose tokens have only lost their twins in another table is not missing."""
+        """The tables that are kept and missing. A table is not missing just because a linked table is."""
 
         def contents(state: State, part: Part) -> object:
             change = state.changes.get(part)
@@ -61,7 +61,7 @@ class Masks:
         return {path: unlinked(cell) for path, cell in self._leaves(value).items()}
 
     def reply_in(self, run: Run, caller: int) -> Leaves:
-        """The same, but each token says where the state holds it, and if the other caller got it too."""
+        """Like `reply`, but a token says where it is stored, and whether the other caller got it too."""
         links = self._compared(run.state)[1]
         leaves = [self._leaves(outcome.reading.value) if outcome else {} for outcome in run.outcomes]
         theirs = {name for n, some in enumerate(leaves) if n != caller for name in _names(some.values())}
@@ -132,7 +132,7 @@ def learn_masks(
 
 
 def _columns(groups: Sequence[Sequence[Run]]) -> dict[Site, Column]:
-    """What an import or "before" writes anew is no value of the start's, even if some runs share it."""
+    """Describe each column. An old value that differs between runs came from "before", and may be masked."""
     columns: dict[Site, Column] = {}
     olds: dict[Site, list[list[set[Cell]]]] = defaultdict(list)  # by group and run
     for runs in groups:

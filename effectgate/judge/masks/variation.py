@@ -16,10 +16,10 @@ MAX_LENGTH_SLACK = 3  # a random number has fewer digits now and then, in any ba
 MIN_LINKED_DIGITS = 8  # shorter numbers in a volatile column may be equal by chance
 MIN_SIGNATURE_LENGTH = 40  # a text that differs in this much is a token, whatever else it holds
 ENCODED = re.compile(r"[0-9A-Za-z]{20}")
-# A token may hold these letters only if a sample holds one of those.
+# A token may hold the letters of a key only if some sample holds a letter of its value.
 ALPHABETS = {"[a-f]": "[a-z]", "[g-z]": "[g-z]", "[A-F]": "[A-Z]", "[G-Z]": "[G-Z]"}
-STRAY_EVERY = 20  # characters: a few samples do not show the whole alphabet of a short salt
-MAX_TOKENS_FOR_SHORT_STEMS = 4  # among more, two runs may have a short one in common by chance
+STRAY_EVERY = 20  # one unseen letter is allowed in this many, since samples don't show a whole alphabet
+MAX_TOKENS_FOR_SHORT_STEMS = 4  # with more tokens, two runs may share a short stem by chance
 
 Item = TypeVar("Item")
 Cells = Set[Cell]  # of one column, in one run
@@ -47,7 +47,7 @@ class Shape(NamedTuple):
     """What the tokens of a column look like."""
 
     lengths: frozenset[int]
-    foreign: re.Pattern[str]  # a letter that none of them could hold
+    foreign: re.Pattern[str]  # matches a letter that these tokens can't hold
     numbers: frozenset[bool]  # for those that are numbers: whether they are whole
 
     @classmethod
@@ -103,7 +103,7 @@ class Variation:
         others: Iterable[Cells],
         clock: Clock,
     ) -> None:
-        """Learn from this column's cells. The arguments are otherwise those of `masks.learn`."""
+        """Learn from this column's cells. The other arguments are those of `learn_masks`."""
         self.column, self.clock, self.held, self.replaced = column, clock, held, words_in(column.unchanged)
         self.holds_blobs = any(cell.type == "blob" for runs in groups for cells in runs for cell in cells)
         lessons = list(map(self._lesson, groups))
@@ -111,13 +111,13 @@ class Variation:
         self.stems = self._fixed_stems(lessons)
 
         shared = _union(lesson.shared for lesson in lessons)
-        # Chance does not give a word such as "pending" twice.
+        # A plain word that occurs twice, such as "pending", is not random.
         under_faults = Counter(word for cells in others for word in words_in(cells))
         self.fixed = set(filter(_is_plain, shared | {word for word, n in under_faults.items() if n > 1}))
         self.fixed |= _union(each.agreed for each in lessons) - _union(each.varying for each in lessons)
         tokens = _union(some for lesson in lessons for some in lesson.tokens) - self.fixed
         self.shape = Shape.of(tokens) if tokens else None
-        # A token that two runs share follows the clock or the import, so two callers may share it too.
+        # A token that two runs share comes from the clock or the import, so two callers may share it too.
         self.is_linked = not shared
 
         self.is_blurred = False
@@ -164,7 +164,7 @@ class Variation:
         return word in self.held or word in self.replaced
 
     def _may_be_token(self, word: str) -> bool:
-        if is_number(word):  # one that replaces a number of the start's may be a balance
+        if is_number(word):  # a number that replaces one of the start's may be a balance
             return len(word) >= MIN_TOKEN_LENGTH and not any(map(is_number, self.replaced))
         return len(word) >= MIN_TOKEN_LENGTH and not self.clock.moment_of(word)
 
@@ -211,7 +211,7 @@ def unlinked(cell: Cell | Masked) -> Cell | Masked:
 
 
 def _stems(word: str) -> set[Stem]:
-    """The parts at either end that are all letters or all digits. Further in, a sign may be random."""
+    """The parts at either end that are all letters or all digits, such as INV and pdf."""
     parts = re.split(r"[\W_]", word)
     if len(parts) == 1 or is_number(word):
         return set()
@@ -237,7 +237,7 @@ def _merged(spans: Iterable[Span]) -> list[Span]:
 
 
 def _is_encoded_data(tokens: Sequence[Set[str]], are_blobs: bool) -> bool:
-    """Such as a pickle, or JSON in base64, with a time inside. A mask would hide all the rest of it."""
+    """Whether this is data with a time inside, such as a pickle. A mask would hide the rest of the data."""
     longest = sorted({max(some, key=lambda word: (len(word), word)) for some in tokens if some})
     if len(longest) < 2:
         return are_blobs

@@ -17,7 +17,7 @@ from effectgate.snapshot.lost_files import SQLITES_OWN
 MAX_COPIED_BYTES = 2**24
 PROT_READ = 1
 
-_far_ends: list[_socket.socket] = []  # they take what is sent, and never answer
+_far_ends: list[_socket.socket] = []  # the other ends of our sockets, which never answer
 
 
 def descriptors(but: Collection[int]) -> list[int]:
@@ -26,7 +26,7 @@ def descriptors(but: Collection[int]) -> list[int]:
 
 
 def replace(numbers: Collection[int], folder: str) -> None:
-    """Copies are made in `folder`. Each trial does it again, to have its own position in each file."""
+    """Replace open descriptors with harmless ones. Each trial does so, to have its own file positions."""
     for number in numbers:
         if not stat.S_ISDIR(posix.fstat(number).st_mode):
             new = _stand_in(number, folder)
@@ -64,12 +64,12 @@ def _null() -> int:
 
 
 def _is_sqlites(number: int, link: str) -> bool:
-    """With a lock on a copy, SQLite would think itself free to delete the real journal."""
+    """SQLite's files are never copied. If it could lock a copy, it might delete the real journal."""
     return posix.readlink(link).endswith(SQLITES_OWN[1:]) or posix.pread(number, len(HEADER), 0) == HEADER
 
 
 def protect_shared_memory() -> None:
-    """A trial that writes to it then dies, and the call is inconclusive."""
+    """Make it read-only. A trial that writes to it then dies, and the call is inconclusive."""
     descriptor = posix.open("/proc/self/maps", posix.O_RDONLY)
     lines = b"".join(iter(lambda: posix.read(descriptor, 2**16), b"")).splitlines()
     posix.close(descriptor)

@@ -50,7 +50,7 @@ def serve_forks(channel: _socket.socket, paused: PausedCall, folder: str) -> NoR
     """Fork a worker for each set of pipes that arrives, until the main process hangs up."""
     workers, pipes = [], []
     try:
-        gc.freeze()  # first, since the tests' garbage may own real files
+        gc.freeze()  # first, since collecting the tests' garbage may delete real files
         posix.setsid()  # Ctrl-C is for the tests
         shared = descriptors.descriptors(but=[channel.fileno()])
         descriptors.replace(shared, folder)
@@ -93,7 +93,7 @@ def _become_a_worker(pipes: Sequence[int], paused: PausedCall, shared: Sequence[
             posix.dup2(pipe, number)
             posix.close(pipe)
         line = next(iter(pipes[3:]), None)
-        # Not through `open` or `os`: if a mock of those breaks the worker, it must be able to say so.
+        # Avoid `open` and `os`. If a mock of them breaks the worker, it must still be able to say so.
         orders, messages = BufferedReader(FileIO(posix.dup(0))), BufferedWriter(FileIO(posix.dup(1), "w"))
         serve(messages, lambda: ForkedWorker(orders, messages, line, paused, shared))
     finally:
@@ -101,7 +101,7 @@ def _become_a_worker(pipes: Sequence[int], paused: PausedCall, shared: Sequence[
 
 
 class ForkedWorker(Worker):
-    """It has the tests' code, fixtures and mocks, and makes their call on private databases."""
+    """A worker that has the tests' code, fixtures and mocks, and makes their call on private databases."""
 
     def __init__(
         self,
@@ -184,7 +184,7 @@ class ForkedWorker(Worker):
         return super().outcome(ended, hooks)._replace(summary=summary)
 
     def _fetch(self, source: DatabaseName) -> None:
-        """The main process copies it, since closing a file here would drop this process's locks on it."""
+        """Ask the main process to copy a database. Closing the file here would drop our locks on it."""
         self.ask(Waiting(database=source.name))
 
     def _refuse_to_fetch(self, source: DatabaseName) -> None:

@@ -19,10 +19,10 @@ class Entrance(NamedTuple):
 
     module: str
     name: str
-    label: Callable[..., str]  # from its arguments
-    status: Callable[[Any], str]  # from its reply, which must stay unread
-    readable: Callable[[Any], Any] = lambda reply: reply  # in a trial
-    ready: Callable[..., object] = lambda *args, **kwargs: None  # in a trial, with its arguments
+    label: Callable[..., str]  # names the call, given its arguments
+    status: Callable[[Any], str]  # says how the call ended, without consuming its reply
+    readable: Callable[[Any], Any] = lambda reply: reply  # in a trial: completes the reply
+    ready: Callable[..., object] = lambda *args, **kwargs: None  # in a trial: runs before the call
 
 
 def _request(environ: dict[str, Any]) -> str:
@@ -114,7 +114,7 @@ def _remember_the_connection(connect: Any, /, *args: Any, **kwargs: Any) -> Any:
 def restart_threads() -> None:
     if executors := sys.modules.get("concurrent.futures.thread"):
         executors._threads_queues.clear()  # they are joined after the call, and this thread may be one
-    if asgiref := sys.modules.get("asgiref.sync"):  # it would hand Django's queries to the main thread
+    if asgiref := sys.modules.get("asgiref.sync"):  # or it sends queries to the lost main thread
         asgiref.AsyncToSync.executors.current = None
         asgiref.SyncToAsync.single_thread_executor = asgiref.ThreadPoolExecutor(max_workers=1)
     for connection in [each for each in _aiosqlite_connections if each._connection is not None]:
@@ -132,14 +132,14 @@ def _djangos_database() -> Any:
 
 
 def leave_djangos_test_case() -> list[object]:
-    """Forget the transaction that TestCase rolls back. The result is the connections that were in one."""
+    """Forget the transaction that TestCase rolls back, and return the connections that were in it."""
     database = _djangos_database()
     wrappers = database.connections.all(initialized_only=True) if database else ()
     inside = [wrapper for wrapper in wrappers if wrapper.vendor == "sqlite" and wrapper.in_atomic_block]
     for wrapper in inside:
         outside = {"in_atomic_block": False, "autocommit": True, "commit_on_exit": True}
         outside |= {name: [] for name in ("atomic_blocks", "savepoint_ids", "run_on_commit")}  # type: ignore[misc]
-        # These are private. Savepoints would be no standard: atomic(savepoint=False) sends no SQL.
+        # These are private. Savepoints alone would miss atomic(savepoint=False), which sends no SQL.
         marks = [getattr(block, "_from_testcase", False) for block in vars(wrapper).get("atomic_blocks", ())]
         if not (marks and all(marks) and outside.keys() <= vars(wrapper).keys()):
             raise inconclusive(because(Cause.HIDDEN_COMMITS))
@@ -166,12 +166,12 @@ def listen_for_messages() -> list[str]:
 
 
 def own_tables() -> tuple[str, ...]:
-    """Django saves the session after the view, in a transaction of its own."""
+    """The tables to ignore. Django saves the session after the view, in a transaction of its own."""
     return ("django_session",) if _djangos_database() else ()
 
 
 def running_test(frames: Iterator[FrameType]) -> RunningTest | None:
-    """From the outermost frame inwards, since pytest also runs unittest's tests."""
+    """Search from the outermost frame inwards, since pytest also runs unittest's tests."""
     for frame in reversed(list(frames)):
         where = module_of(frame), frame.f_code.co_name
         if where == ("_pytest.runner", "call_and_report"):

@@ -29,7 +29,7 @@ from effectgate.worker.patch.no_warnings import fork
 
 
 def install(folder: str, functions: Sequence[str]) -> None:
-    """Before any connection is opened."""
+    """Call it before any connection is opened."""
     recorder = RealRecorder()
     recorder.install()
     c_openers.install(recorder)
@@ -57,7 +57,7 @@ def _kind_of(reply: object) -> str:
 class Calls:
     def __init__(self, folder: str, recorder: RealRecorder, own_modules: Sequence[str]) -> None:
         self.folder, self.recorder, self.own_modules = folder, recorder, own_modules
-        self.one_at_a_time = threading.Lock()  # so only the outermost, even across threads
+        self.one_at_a_time = threading.Lock()  # only the outermost call counts, even across threads
         self.unswept: set[object] = set()
 
     def note_unswept(self, label: str, tables: frozenset[str] | None) -> None:
@@ -102,7 +102,7 @@ class Calls:
 
 
 class RealCall:
-    """Not a @contextmanager, which writes to the exception that passes through it."""
+    """Wraps the test's own call. A @contextmanager would change an exception that passes through it."""
 
     def __init__(self, calls: Calls, paused: PausedCall) -> None:
         self.calls, self.folder, self.recorder, self.paused = calls, calls.folder, calls.recorder, paused
@@ -137,7 +137,7 @@ class RealCall:
         other_threads.end_the_call()
         tables, self.recorder.tables = frozenset(self.recorder.tables or ()), None
         if driver := self.recorder.other_drivers.driver:
-            tables |= {driver}  # it may have written to any
+            tables |= {driver}  # we can't see which tables it wrote to
         ending = ending_with(raised.__name__) if raised else self.ending
         if self.caller == posix.getpid():  # and not a process that the call has forked
             protocol.tell(self.folder, CallEnded(self.caller, CallSummary(ending, tables), self.failure))
@@ -169,12 +169,12 @@ class RealCall:
 def _label(paused: PausedCall) -> str:
     try:
         return paused.entrance.label(*paused.args, **paused.kwargs)
-    except Exception:  # the real call is the one to complain of its arguments
+    except Exception:  # bad arguments are for the real call to report
         return paused.entrance.name
 
 
 def _test() -> RunningTest:
-    """No variable may hold this frame: that cycle would keep the test's objects alive."""
+    """The running test. No variable may hold this frame: that cycle would keep the test's objects alive."""
     main = threading.main_thread().ident or 0  # the call may be on another thread than its test
     return (
         frameworks.running_test(stacks.outwards(sys._getframe()))

@@ -1,6 +1,6 @@
-"""Notice when a trial hands work to a thread or an event loop of the tests', which the fork has left behind.
+"""Notice when a trial hands work to one of the tests' threads or event loops. A fork has none of them.
 
-The call may then wait for ever. Or it replies, and the work that could have been torn off is never done.
+The call might wait for ever. Or it might reply without doing that work, and so pass by mistake.
 """
 
 import sys

@@ -1,4 +1,4 @@
-"""Tell the running call's own code from the tests' other threads and tasks, whose work no trial makes."""
+"""Tell the running call's own code from the tests' other threads and tasks, which no trial runs."""
 
 import sys
 import threading
@@ -16,10 +16,10 @@ from effectgate.worker.stacks import module_of
 
 
 class Ancestry(NamedTuple):
-    """Of a thread or a task. Calls are numbered from 1."""
+    """Where a thread or a task came from. Calls are numbered from 1."""
 
-    started_by: int = 0  # the call, if it was one
-    calls_missed: int = 0  # that had ended before, and so can have left it no work
+    started_by: int = 0  # the call that started it, or 0
+    calls_missed: int = 0  # how many calls had ended before it started; they can't have given it work
 
 
 calls_begun = _calls_ended = 0
@@ -70,7 +70,7 @@ def background_worker() -> str | None:
     if is_part_of_the_call() or _ancestry().calls_missed == calls_begun:
         return None
     outermost = None
-    # Below a task lie the event loop and whoever runs that.
+    # Stop at the event loop, since the frames below it are not the task's.
     for frame in takewhile(lambda f: f.f_code.co_name != stacks.EVENT_LOOP, stacks.outwards(sys._getframe())):
         package = module_of(frame).partition(".")[0]
         may_serve_the_call = package == "concurrent" and calls_begun > _calls_ended  # as a pool's thread

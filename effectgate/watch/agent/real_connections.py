@@ -1,4 +1,4 @@
-"""Stand by the tests' real connections, and remember what a trial needs in order to copy one."""
+"""Follow the tests' real connections, and remember what a trial needs in order to copy them."""
 
 import functools
 import posix
@@ -25,7 +25,7 @@ from effectgate.worker.sql.drivers import SQLITE3, Driver
 from effectgate.worker.sql.recorder import Recorder
 from effectgate.worker.sql.tracer import WRITES, Tracer
 
-# What a connection is told after it was opened, and keeps outside its database.
+# Methods that configure an open connection. A trial must call them again on its copy.
 SETTERS = (
     *("create_function", "create_aggregate", "create_window_function", "create_collation"),
     *("enable_load_extension", "load_extension", "set_progress_handler", "setlimit", "setconfig"),
@@ -44,7 +44,7 @@ LOCK_WAIT = 1  # second, for a connection that another thread is using
 
 
 def table_written(action: int, first: str | None, database: str | None) -> str | None:
-    """From what the authorizer is told."""
+    """The table that an action writes to, given the authorizer's arguments."""
     if database == "temp":
         return None
     if action in WRITES and first and not first.startswith("sqlite_"):
@@ -61,7 +61,7 @@ def source_of(database: Any) -> DatabaseName | None:
 
 
 class RealRecorder(Recorder):
-    """The recorder of a watched process. It records no statement until a trial starts it over."""
+    """The recorder in the tests' process. It records no statement until a trial resets it."""
 
     thaws = False  # the tests' garbage may own real files, and delete them as it is collected
 
@@ -70,7 +70,7 @@ class RealRecorder(Recorder):
         self.real_tracers: weakref.WeakValueDictionary[int, RealTracer] = weakref.WeakValueDictionary()
         self.numbers = count(1)
         self.writes = 0
-        self.tables: set[str] | None = None  # that the running call has tried to write to
+        self.tables: set[str] | None = None  # the tables that the running call has tried to write to
         self.on_other_write: Callable[[], None] = _go_on
         self.on_background_write: Callable[[str, frozenset[str]], None] = _go_on
         self.opener: connections.Opener = self._open_for_real
@@ -86,7 +86,7 @@ class RealRecorder(Recorder):
     ) -> Tracer:
         checks_the_thread = False
         if driver is SQLITE3:
-            # A connection that a lifespan has opened on its own thread must be copied from the test's.
+            # We may have to copy a connection from another thread, so our own lock does this check.
             if len(args) > THREAD_CHECK:
                 checks_the_thread = args[THREAD_CHECK]
                 args = (*args[:THREAD_CHECK], False, *args[THREAD_CHECK + 1 :])
@@ -131,7 +131,7 @@ class ConnectionLock:
 
 
 class RealTracer(Tracer):
-    """It adds no statement, and fails none."""
+    """The tracer of a real connection. It adds no statement, and fails none."""
 
     recorder: RealRecorder
 
@@ -149,7 +149,7 @@ class RealTracer(Tracer):
         self.lock = self.real_lock = ConnectionLock(self, checks_the_thread)
         self.database, self.arguments, self.number = database, arguments, next(recorder.numbers)
         self.source = source_of(database) or self._unshared()
-        # A database in memory that the call makes is scratch paper.
+        # If the call itself makes a private database in memory, writes to it don't count.
         self.scratch_of = other_threads.calls_begun if self.source == self._unshared() else None
         self.settings: dict[object, Callable[[Any], object]] = {}
         self.pragmas: dict[str, str] = {}
@@ -157,7 +157,7 @@ class RealTracer(Tracer):
         self.may_have_extras = self.has_changed_the_schema = False
         self.committed_changes = self.last_call = 0
         self.obstacle: Doubt | None = None  # why a trial can't use this connection
-        self.is_off_limits = False  # in a trial, if it could not be copied
+        self.is_off_limits = False  # true in a trial; a connection that was copied has a new tracer
 
     def _unshared(self) -> DatabaseName:
         return DatabaseName(f"connection {self.number}", in_memory=True)
@@ -246,7 +246,7 @@ class RealTracer(Tracer):
             self.open_savepoints = []
 
     def add_image(self, images: dict[DatabaseName, bytes]) -> None:
-        """Here and not in a trial, where SQLite could act on the real file without its locks."""
+        """Serialize the database if a file copy won't do. In a fork, SQLite would lack the file's locks."""
         self.obstacle = None if self.driver is SQLITE3 else because(Cause.CANNOT_REDIRECT, "this driver")
         if self.obstacle or (connection := self.connection()) is None:
             return

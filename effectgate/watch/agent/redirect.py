@@ -1,4 +1,4 @@
-"""In a trial, move each of the tests' connections onto a private file, and lead new ones there too."""
+"""In a trial, reopen each of the tests' connections on a private file, and send new ones there too."""
 
 import functools
 import os
@@ -33,13 +33,13 @@ KEPT_ATTRIBUTES = ("row_factory", "text_factory", "isolation_level")
 
 
 class TrialTracer(Tracer):
-    """A trial's connection."""
+    """The tracer of a connection in a trial."""
 
     recorder: RealRecorder
-    # The test had a transaction open. Here there is none, so its outermost savepoints commit for real.
+    # True if the test had a transaction open. The trial has none, so its outermost savepoints really commit.
     stands_for_a_transaction = False
-    outermost: str | None = None  # savepoint
-    is_rolled_back = False  # to that, by the last statement
+    outermost: str | None = None  # the name of the outermost savepoint
+    is_rolled_back = False  # the last statement rolled back to that savepoint
 
     def _note_action(self, action: int, first: str | None, *rest: str | None) -> None:
         super()._note_action(action, first, *rest)
@@ -55,7 +55,7 @@ class TrialTracer(Tracer):
         statement = super()._record(sql)
         if statement and self.stands_for_a_transaction:
             found, word = SAVEPOINT.match(sql), verb(sql)
-            if statement.writes and not statement.in_transaction:  # for real, this would not commit
+            if statement.writes and not statement.in_transaction:  # in the test, this would not commit
                 self.recorder.give_up(inconclusive(because(Cause.HIDDEN_COMMITS)))
             if found and not statement.in_transaction:
                 self.outermost = found[2]
@@ -78,7 +78,7 @@ class Redirector:
         self.kept_alive: list[object] = []  # closing a real handle would delete the test's journal
 
     def move_all(self, set_free: Collection[object]) -> None:
-        """`set_free` are connections whose transaction was only the test runner's, and is forgotten."""
+        """`set_free` are the connections whose only transaction was the test runner's own."""
         self.recorder.opener = self._open
         for tracer in list(self.recorder.real_tracers.values()):
             if (connection := tracer.connection()) is not None:
@@ -100,7 +100,7 @@ class Redirector:
         private = self._private(source)
         if not _exists(private):
             if source.in_memory or _is_temporary(source, self.recorder):
-                return database  # the call's own scratch paper
+                return database  # a scratch database of the call's own
             if _exists(source.name):
                 self.fetch(source)
         location = locate(database)
@@ -130,7 +130,7 @@ class Redirector:
         for setting in old.settings.values():
             setting(connection)
         execute = SQLITE3.Cursor(connection).execute
-        # No trial can tell whether a commit has waited for the disk.
+        # Skipping the wait for the disk changes no trial's result.
         for name, value in {"synchronous": "OFF", **old.pragmas}.items():
             execute(f"PRAGMA {name} = {quote(value)}").fetchall()
         for name, value in attributes.items():
@@ -152,13 +152,13 @@ def _exists(path: str) -> bool:
 
 
 def _pinned(connection: sqlite3.Connection) -> sqlite3.Cursor:
-    """While this cursor is unfinished, SQLite puts off closing the handle that a second __init__ replaces."""
+    """We keep a cursor open, so that SQLite delays the close when a second __init__ replaces the handle."""
     return SQLITE3.Cursor(connection).execute("VALUES (1), (2), (3)")  # type: ignore[no-any-return]
 
 
 @functools.cache
 def can_move() -> bool:
-    """Python does not document that. A shared database in memory lasts only while a handle is open."""
+    """Check that `_pinned` works, since it is undocumented. A closed handle would lose this table."""
     shared = "file:effectgate-can-move?mode=memory&cache=shared"
     with closing(SQLITE3.Connection(shared, uri=True)) as first:
         first.execute("CREATE TABLE t (x)")

@@ -23,7 +23,7 @@ class Writers:
         self.told: set[str] = set()
 
     def note(self) -> None:
-        """A row has been written. The function to name is the one that the test has called."""
+        """Call it when a row has been written. It reports the function that the test itself called."""
         own = _own(stacks.outwards(sys._getframe()))
         names = list(map(name_of, takewhile(lambda frame: not OF_THE_TESTS.search(module_of(frame)), own)))
         name = next((name for name in reversed(names) if "<" not in name), None)
@@ -33,7 +33,7 @@ class Writers:
 
 
 def line_of_a_script(frames: Iterable[FrameType]) -> str:
-    """It stands for a test's name where no runner has one."""
+    """The current line, which serves as the test's name when no test runner is in use."""
     return next((f"{f.f_code.co_filename.rpartition('/')[2]}:{f.f_lineno}" for f in _own(frames)), "a script")
 
 

@@ -1,6 +1,6 @@
 """Python runs this as it starts, since `effectgate watch` puts this folder on PYTHONPATH.
 
-Any Python that the command starts gets here, however old it is. `Command.mark` reads its marks.
+Any Python that the command starts gets here, however old it is. `WatchedCommand.mark` reads its marks.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""The hooks through which a call is disturbed, as its statements start."""
+"""The hooks through which a fault or a race disturbs a call, as its statements run."""
 
 import time
 from collections.abc import Callable
@@ -22,7 +22,7 @@ class Denial(NamedTuple):
 
 
 class Hooks:
-    """As it stands, this is the clean run."""
+    """These hooks do nothing, which gives a clean run. Subclasses override some of them."""
 
     fired = False
     skips_busy_timeout = False
@@ -35,13 +35,13 @@ class Hooks:
         """The statement is about to run."""
 
     def asking(self, number: int) -> None:
-        """The code asks for this statement, and can be interrupted. What this raises goes to it."""
+        """The code asks for this statement, and can be interrupted. It gets what this hook raises."""
 
     def calling_out(self, call: Draft) -> None:
-        """An outside call has been recorded. What this raises goes to the user's code."""
+        """An outside call has been recorded. The user's code gets what this hook raises."""
 
     def failed(self, statement: Draft) -> None:
-        """It raised an OperationalError."""
+        """The statement has raised an OperationalError."""
 
     def entering_sqlite(self) -> None:
         """A method of the driver is about to run, or to go on after some code of the user's."""

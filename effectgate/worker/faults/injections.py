@@ -40,7 +40,7 @@ class Error(Injection):
     failure = Failure(INJECTED, 1, "SQLITE_ERROR")
 
     def denial(self, number: int, authorizations: int, ends_transaction: bool) -> Denial | None:
-        # Counting the authorizer's calls steps over what FTS compiles inside the last statement.
+        # FTS compiles statements of its own inside the last one. Counting the authorizer's calls skips them.
         target = self.fault.target
         if self.fired or number < target.number or authorizations != target.authorizations:
             return None
@@ -54,7 +54,7 @@ class Error(Injection):
 
 
 class Full(Error):
-    """A real limit on pages would fire only when the file has to grow."""
+    """ "Disk full" is imitated, since a real limit on pages would fire only when the file has to grow."""
 
     failure = Failure("database or disk is full", 13, "SQLITE_FULL", rolls_back=True)
 
@@ -140,9 +140,9 @@ class Lock(Lasting):
 
 
 class Disk(Lasting):
-    """No file may hold a byte. Python ignores SIGXFSZ, so each write fails with an error.
+    """Set the limit on file size to 0. Python ignores SIGXFSZ, so each write fails with an error.
 
-    That holds only while SQLite runs. Other code would open its file, which empties it, and then fail.
+    The limit holds only while SQLite runs. Other code would empty its file by opening it, and then fail.
     """
 
     methods_running = 0

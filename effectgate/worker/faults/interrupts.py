@@ -9,12 +9,12 @@ from effectgate.model.statement import verb
 from effectgate.worker import stacks
 from effectgate.worker.sql.log import Draft
 
-# No code can guard its own clean-up, and a shield keeps a cancellation out.
+# No code can protect its own clean-up from an interrupt, and asyncio.shield keeps a cancellation out.
 LEFT_IN_PEACE = ("__exit__", "__aexit__", "shield")
 
 
 def can_arrive(method: str, in_transaction: bool) -> bool:
-    """As the code calls this method of a connection or a cursor."""
+    """Whether an interrupt can arrive as the code calls this method of a connection or a cursor."""
     if method in ("rollback", "__exit__") or (method == "commit" and not in_transaction):
         return False
     # A coroutine is cancelled only where it waits, and it does not wait for sqlite3.
@@ -25,13 +25,13 @@ def can_arrive(method: str, in_transaction: bool) -> bool:
 
 
 def is_a_rollback(last: Sequence[Draft]) -> bool:
-    """The last of these statements. Rolling back to a savepoint takes a RELEASE too."""
+    """Whether the last statement is a rollback, or the RELEASE that follows a rollback to a savepoint."""
     verbs = [verb(statement.sql) for statement in last[-2:]]
     return verbs[-1:] == ["ROLLBACK"] or verbs == ["ROLLBACK", "RELEASE"]
 
 
 def deliver(die: Callable[[], None]) -> None:
-    """A real signal, so that code which handles it, or puts it off, gets to do so."""
+    """Send a real signal, so that code which handles or delays SIGINT gets to do so."""
     if stacks.is_a_drivers_thread():
         raise sys.modules["asyncio"].CancelledError
     if signal.getsignal(signal.SIGINT) is signal.SIG_DFL:

@@ -17,7 +17,7 @@ _may_skip: dict[int, object] = {}  # by thread: the task that met the failure, o
 
 
 def install() -> None:
-    """Before the user's import, which may keep its own name for either function."""
+    """Call it before the user's import, which may keep its own reference to either sleep."""
     vars(time)["sleep"] = _Sleep()
     replace_in("asyncio.tasks", _asyncio_sleep)
 
@@ -27,7 +27,7 @@ def skip_next() -> None:
 
 
 class _Sleep:
-    """An object, since a function would bind when a class keeps it, and the original does not."""
+    """Replaces time.sleep. Like the original, and unlike a function, it never becomes a method."""
 
     __module__, __name__ = "time", "sleep"
     __wrapped__ = _real_sleep

@@ -125,7 +125,7 @@ class Guard:
         sys.addaudithook(audit)
 
     def database(self, name: Any, read_only: bool = False) -> str | None:
-        """Check a database that is about to be opened. Its path, if it is part of the state."""
+        """Check a database that is about to be opened. Return its path if it is part of the state."""
         location = locate(name)
         if location.in_memory:
             return None
@@ -208,6 +208,6 @@ class Guard:
 
 
 def _program(event: str, arguments: tuple[Any, ...]) -> str:
-    """Only the first word, since the rest of a command may hold a password."""
+    """The program's name without its arguments, since those may hold a password."""
     commands = [argument for argument in arguments if isinstance(argument, (str, bytes, os.PathLike))]
     return next((word for command in commands for word in os.fsdecode(command).split()), event)

@@ -39,7 +39,7 @@ def _guarded(recorder: Recorder, openers: list[GuardedOpener], module: ModuleTyp
             setattr(subclass, method, _checked_method(subclass.__base__, method, check))
             replacements[name] = subclass
         else:
-            # Static, since a function would bind when a class keeps it, as pathlib's does on Python 3.10.
+            # A plain function would become a method when a class keeps it, as pathlib does on 3.10.
             replacements[name] = checked = staticmethod(_checked(original, check))
             if original in os.supports_dir_fd:
                 os.supports_dir_fd.add(checked)
@@ -65,7 +65,7 @@ def _checked_method(cls: type, name: str, check: Callable[..., object]) -> objec
 
 
 def _stand_in_for(real: type) -> type:
-    """A subclass that `isinstance` takes for the class itself, whose instances the driver still makes."""
+    """Make a subclass. `isinstance` also accepts the real class's instances, which the driver still makes."""
 
     class Alike(ABCMeta):  # its isinstance asks this too, and a user's subclass may be abstract
         def __subclasscheck__(cls, other: type) -> bool:

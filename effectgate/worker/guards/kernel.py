@@ -26,7 +26,7 @@ with suppress(ImportError, OSError):  # a Python may be built without ctypes, or
 
         _libc = ctypes.CDLL(None)
 
-NO_NEW_PRIVILEGES = 38  # both layers ask that of a process which is not root's
+NO_NEW_PRIVILEGES = 38  # both layers require this of a process that is not root's
 CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446  # Landlock's system calls, on every machine
 WRITE_FILE, REMOVE_FILE, MAKE_FILE, TRUNCATE, EVERY_OTHER_CHANGE = 0x2, 0x20, 0x100, 0x4000, 0x3FF2
 CONNECT_TCP = 0x2
@@ -41,7 +41,7 @@ LANDLOCK_ALONE = (
 
 
 class Confinement(NamedTuple):
-    """What became of a worker's request."""
+    """Which of the kernel's guards a worker got."""
 
     note: str | None = None  # for the report, if C code is not fully guarded
     line: _socket.socket | None = None  # to the supervisor, if there is one
@@ -58,7 +58,7 @@ def confine(
     """`line` is a socket to the supervisor, if there is one."""
     if {"files", "network"}.issubset(allowed):
         return Confinement()
-    if "subprocess" in allowed:  # a child could not be set free
+    if "subprocess" in allowed:  # the guards could not be lifted for a child alone
         return Confinement(LIFTED)
     if not _libc or _libc.prctl(NO_NEW_PRIVILEGES, *map(ctypes.c_long, (1, 0, 0, 0))):
         return Confinement(NOT_GUARDED)
@@ -80,7 +80,7 @@ def _system_call(*arguments: int | bytes | None) -> int:
 
 def _apply_landlock(folders: Collection[str], allowed: Collection[str]) -> bool:
     version = _system_call(CREATE_RULESET, None, 0, 1)
-    if version < 2:  # the first forbids any move from one folder to another
+    if version < 2:  # version 1 forbids any move from one folder to another
         return False
     changes = 0 if "files" in allowed else EVERY_OTHER_CHANGE | TRUNCATE * (version >= 3)
     connections = 0 if "network" in allowed else CONNECT_TCP * (version >= 4)
@@ -100,7 +100,7 @@ def _apply_landlock(folders: Collection[str], allowed: Collection[str]) -> bool:
 
 
 def _apply_filter(allowed: Collection[str], line: int) -> int:
-    """The descriptor that hears the filter's questions, or -1, as where a container has such a filter."""
+    """Return the descriptor for the supervisor, or -1, as when a container already has such a filter."""
     assert MACHINE
     steps = filter_for(MACHINE, allowed, line)
     buffer = ctypes.create_string_buffer(steps)

@@ -16,7 +16,7 @@ class OtherDrivers:
         self.apsw_connections: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def opening(self, driver: str, database: Any, read_only: bool = False) -> bool:
-        """Guard it, and say whether it is part of the state."""
+        """Guard a database that is about to be opened, and say whether it is part of the state."""
         if path := self.guard.database(database, read_only):
             self.driver = driver
         return path is not None

@@ -1,6 +1,6 @@
 """The Linux system calls that can change a file, reach a server or signal a process, and a filter for them.
 
-The filter makes each of them wait until `trials/supervisor.py` has answered it.
+The filter makes each of them wait until runner/supervisor.py has answered it.
 """
 
 import os
@@ -71,13 +71,13 @@ SYSTEM_CALLS = (
     SystemCall("sendmmsg", 307, 269, "socket message", "network"),
     SystemCall("kill", 62, 129, "process signal", "subprocess"),
 )
-# These do the same work in ways that the supervisor can't read. Told that one is absent, as on an older
-# Linux, a library uses the calls above.
+# The supervisor can't read these calls' arguments, so the filter says that they don't exist, as on an older
+# Linux. A library then falls back on the calls above.
 WITHHELD = {"io_uring_setup": 425, "openat2": 437, "setxattrat": 463, "removexattrat": 466}
 
 
 class Machine(NamedTuple):
-    architecture: int  # as the filter is told it
+    architecture: int  # the AUDIT_ARCH value that the filter sees
     seccomp: int  # the number of that system call
     calls: dict[int, SystemCall]
 

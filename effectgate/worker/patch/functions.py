@@ -17,7 +17,7 @@ def enclose({cells}):
         [{cells}]
     return forward
 """
-# As in inspect, which would slow the start of every worker.
+# These are inspect's constants. Importing inspect would slow the start of every worker.
 CO_VARARGS, CO_VARKEYWORDS, CO_GENERATOR, CO_COROUTINE, CO_ASYNC_GENERATOR = 0x04, 0x08, 0x20, 0x80, 0x200
 
 AnyFunction = Callable[..., Any]
@@ -37,14 +37,14 @@ def replace(owner: object, attribute: str, stand_in_for: Callable[[AnyFunction],
     else:
         stand_in = functools.update_wrapper(stand_in_for(original), original, updated=())
         setattr(owner, attribute, staticmethod(stand_in) if isinstance(owner, type) else stand_in)
-    # Each mention of a method makes a new object, which is only equal to the others.
+    # Each lookup of a method makes a new object, so its aliases are found by equality.
     methods = [v for names in module_globals() for v in names.values() if type(v) is MethodType]
     aliases = [original, *(method for method in methods if method == original)]
     replace_everywhere(dict.fromkeys(map(id, aliases), getattr(owner, attribute)))
 
 
 def _forward(function: FunctionType, stand_in_for: Callable[[AnyFunction], AnyFunction]) -> None:
-    """Change the function itself, or a default argument or a list of handlers would keep the real one."""
+    """Change the function's code in place, so that every reference to it gets the stand-in."""
     stand_in, old = stand_in_for(original := _copy_of(function)), function.__code__
     cells = [f"effectgate_cell{n}" for n in range(len(old.co_freevars))]
     parameters, arguments = _parameters_of(old)
@@ -80,7 +80,7 @@ def _copy_of(old: FunctionType) -> FunctionType:
 
 
 def _held_like(owner: object, attribute: str, function: FunctionType) -> object:
-    """So that the function gets the same first argument as the one that `owner` has now."""
+    """Wrap the function so that it gets the same first argument as the attribute that it replaces."""
     if isinstance(owner, type):
         held = next((vars(cls)[attribute] for cls in owner.__mro__ if attribute in vars(cls)), None)
         if isinstance(held, (classmethod, staticmethod)):
@@ -90,7 +90,7 @@ def _held_like(owner: object, attribute: str, function: FunctionType) -> object:
 
 
 def _parameters_of(code: CodeType) -> tuple[list[str], list[str]]:
-    """As a `def` lists them, and as a call passes them all on. Defaults are no part of the code."""
+    """The parameters as a `def` lists them, and as a call passes them on. Code objects hold no defaults."""
     names = iter(code.co_varnames)
     positional = [next(names) for _ in range(code.co_argcount)]
     keywords = [next(names) for _ in range(code.co_kwonlyargcount)]

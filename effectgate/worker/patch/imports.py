@@ -13,7 +13,7 @@ _awaited: dict[str, list[Replacements]] = {}
 
 
 def replace_in(name: str, replacements: Replacements) -> None:
-    """Now if the module is loaded, and otherwise as the last step of its import."""
+    """Replace names now if the module is loaded, and otherwise as the last step of its import."""
     if module := sys.modules.get(name):
         replace_everywhere({id(vars(module)[key]): new for key, new in replacements(module).items()})
         return
@@ -47,7 +47,7 @@ def finish_import(module: ModuleType) -> None:
 
 
 def replace_everywhere(by_identity: Mapping[int, object]) -> None:
-    """Other modules may hold the originals already, through `from ... import`."""
+    """Replace objects in every module, since `from ... import` may have copied the originals."""
     for names in module_globals() if by_identity else ():
         names.update({key: by_identity[id(old)] for key, old in names.items() if id(old) in by_identity})
 
@@ -69,7 +69,7 @@ class _Finder:
 
 
 class WrappingLoader:
-    """It stands in for the real loader, which may serve other modules too."""
+    """Wraps the real loader. We can't change that one, since it may serve other modules too."""
 
     def __init__(self, real: Any) -> None:
         self.real = real

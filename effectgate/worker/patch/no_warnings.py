@@ -1,4 +1,4 @@
-"""Do what Python warns of, in a process whose warning filters are the user's, and may say "error"."""
+"""Avoid Python's DeprecationWarnings for what we do. The user's filters may turn them into errors."""
 
 import sys
 import warnings
@@ -14,7 +14,7 @@ Done = TypeVar("Done")
 
 
 def unwarned(act: Callable[[], Done], may_warn: bool) -> Done:
-    if not may_warn:  # a change of filters repeats each warning that is to be shown only once
+    if not may_warn:  # changing the filters makes Python repeat warnings that it shows only once
         return act()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)

@@ -40,7 +40,7 @@ class Outside:
                 replace_in(".".join(parts[:end]), functools.partial(self._when_loaded, name, parts[end:-1]))
 
     def require(self) -> None:
-        """Just before the call, since an object may have been made or replaced after its module's import."""
+        """Call it just before the call. An object may have been made or replaced since its import."""
         for name in self.replies:
             try:
                 self._replace(name, pkgutil.resolve_name(name.rpartition(".")[0]))
@@ -90,7 +90,7 @@ class Outside:
 
 
 def _worded(value: object, depth: int = 0) -> object:
-    """Arguments, less each word with a digit. An object gives its type: its repr could run statements."""
+    """The arguments' words, except those with a digit. An object gives its type, as repr may run SQL."""
     if type(value) is str:
         return tuple(word for word in value.split() if not re.search(r"\d", word))
     if type(value) in (list, tuple, dict) and depth < MAX_WORDED_DEPTH:

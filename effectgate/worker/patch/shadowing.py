@@ -32,7 +32,7 @@ def _top(name: str) -> str:
 
 
 def _standard(names: Iterable[str]) -> set[str]:
-    """No file can take the place of one that is built in or frozen, so those are left out."""
+    """The standard modules among these that come from a file. A project can't shadow the others."""
     tops = sys.stdlib_module_names.intersection(names).difference(LOOKED_UP_BY_PYTHON)
     specs = {name: getattr(sys.modules[name], "__spec__", None) for name in tops}
     return {name for name, spec in specs.items() if getattr(spec, "has_location", False)}
@@ -58,7 +58,7 @@ class _ReturningFinder:
         return spec
 
     def put_back(self, top: str) -> None:
-        """With what it has imported, since code may look a class's module up in sys.modules."""
+        """Restore a module and those it imported, since code may look a class's module up in sys.modules."""
         for name in [name for name in self.modules if _top(name) == top]:
             if module := self.modules.pop(name, None):
                 sys.modules.setdefault(name, module)

@@ -16,7 +16,7 @@ from effectgate.worker.sql.tracer import Tracer
 DRIVERS = ("_sqlite3", "pysqlite3._sqlite3", "sqlean._sqlite3", "sqlcipher3._sqlite3")
 
 
-# It gets the driver, a new connection, and the arguments to open that with.
+# Opens a connection. It gets the driver, a new connection object, and the arguments of `connect`.
 Opener = Callable[[Driver, Any, Any, tuple[Any, ...], dict[str, Any]], Tracer]
 
 
@@ -29,7 +29,7 @@ def opener_for(recorder: Recorder, kind: type[Tracer] = Tracer) -> Opener:
     def opener(
         driver: Driver, connection: Any, database: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Tracer:
-        path = recorder.guard.database(database)  # first, since a drop-in raises no audit event
+        path = recorder.guard.database(database)  # first, since sqlite3's copies raise no audit event
         driver.keep_temporary_files_in(recorder.guard.temporary)
         driver.Connection.__init__(connection, database, *args, **kwargs)
         return kind(recorder, driver, connection, path)
@@ -48,7 +48,7 @@ def tracer_of(target: Any) -> Tracer:
 
 
 def _traced(opener: Opener, module: ModuleType) -> dict[str, object]:
-    """The classes are replaced too, so that a user's subclass lies above ours."""
+    """Replace `connect` and the classes too, so that a user's subclass inherits from ours."""
     native = SQLITE3 if module.connect is SQLITE3.connect else Driver(module)
 
     class Cursor(native.Cursor):  # type: ignore[misc, name-defined]
@@ -96,7 +96,7 @@ def _traced(opener: Opener, module: ModuleType) -> dict[str, object]:
 
         def set_authorizer(self, authorizer_callback: Any) -> None:
             tracer_of(self).users_authorizer = authorizer_callback
-            super().set_authorizer(tracer_of(self).authorize)  # to expire what the last one let by
+            super().set_authorizer(tracer_of(self).authorize)  # so that cached statements are checked again
 
         def backup(self, target: Any, **options: Any) -> None:
             # No statement shows this write, so it counts as one. It waits out any lock by itself.
@@ -168,5 +168,5 @@ def _opening_a_blob(method: Callable[..., Any]) -> Any:
 WRAPPED_IF_PRESENT = {
     "deserialize": _unseen,  # its ATTACH names no file
     "blobopen": _opening_a_blob,
-    "open_blob": _opening_a_blob,  # as the drop-ins call it
+    "open_blob": _opening_a_blob,  # its name in pysqlite3 and the other copies
 }

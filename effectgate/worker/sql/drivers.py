@@ -1,4 +1,4 @@
-"""Each driver as it was before the recorder replaced its classes, for connections that no trial may see."""
+"""Each driver with its original classes, for our own connections, which no trial may record."""
 
 import os
 import sqlite3
@@ -10,7 +10,7 @@ from effectgate.snapshot.tables import quote
 
 
 class Driver:
-    """sqlite3, or a drop-in for it. Each has its own classes, and its own copy of SQLite."""
+    """sqlite3, or a copy such as pysqlite3. Each has its own classes, and its own build of SQLite."""
 
     def __init__(self, module: ModuleType) -> None:
         self.connect, self.Connection, self.Cursor = module.connect, module.Connection, module.Cursor
@@ -38,7 +38,7 @@ class Driver:
         return holder  # type: ignore[no-any-return]
 
     def keep_temporary_files_in(self, folder: str) -> None:
-        """SQLite reads its variables as it is loaded, which may be long before a worker sets them."""
+        """Use a pragma, since SQLite reads TMPDIR when it is loaded, which may be before we set it."""
         if folder != self.temporary:
             self.temporary, literal = folder, quote(folder, "'")
             with closing(self.connect(":memory:")) as connection, suppress(self.Error, UnicodeError):

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from effectgate.model.state import shortened
 from effectgate.model.statement import Place, Statement
 
-MAX_RECORDED_STATEMENTS = 10_000  # inner rows do not count, and only those within this number are kept
+MAX_RECORDED_STATEMENTS = 10_000  # the inner rows of an executemany don't count towards this
 MAX_SQL_LENGTH = 2000
 OUTER_ROWS = 2  # at each end of an executemany
 

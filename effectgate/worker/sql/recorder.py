@@ -20,7 +20,7 @@ from effectgate.worker.sql.log import Draft, Log
 
 
 class Traced(Protocol):
-    """A connection, as its `tracing.Watch` knows it."""
+    """What the recorder needs of a connection's Tracer."""
 
     durable: bool
     pending: frozenset[str]
@@ -37,7 +37,7 @@ GiveUp = Callable[[CannotRun], NoReturn]
 
 
 class Recorder:
-    thaws = True  # what was made before the fork may be collected too
+    thaws = True  # objects from before the fork may be garbage-collected too
 
     def __init__(self, guard: Guard, where: Callable[[], Place], give_up: GiveUp) -> None:
         self.other_drivers = OtherDrivers(guard)
@@ -59,7 +59,7 @@ class Recorder:
         return is_watching or bool(self.other_drivers.in_transaction())
 
     def open_transactions(self) -> list[Draft | None]:
-        """For each one that is left open, the statement that began it, if that was seen."""
+        """For each transaction that is left open, the statement that began it, if that was seen."""
         watched = [tracer.opened_by for tracer in self.tracers if tracer.is_left_open()]
         return watched + [None for is_open in self.other_drivers.in_transaction() if is_open]
 
@@ -86,7 +86,7 @@ class Recorder:
 
     @contextmanager
     def recording_into(self, aside: Log) -> Iterator[None]:
-        """For statements that are no part of the call."""
+        """Record into another log for a while, for statements that are no part of the call."""
         own, self.log = self.log, aside
         try:
             yield
@@ -96,7 +96,7 @@ class Recorder:
 
     @contextmanager
     def using_hooks(self) -> Iterator[Hooks]:
-        """SQLite would swallow an exception in our callbacks, and a trial that saw nothing would pass."""
+        """Give up on any exception. SQLite would swallow it in a callback, and the trial would then pass."""
         try:
             yield self.hooks
         except Exception as error:

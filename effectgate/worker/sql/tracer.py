@@ -39,7 +39,7 @@ STAYS_IN_THE_CONNECTION = re.compile(
 
 
 class Tracer:
-    """What the recorder knows of one connection. A connection that the code drops must still die."""
+    """Traces one connection. It holds a weak reference, so that a dropped connection is still collected."""
 
     def __init__(
         self, recorder: Recorder, driver: Driver, connection: sqlite3.Connection, path: str | None
@@ -54,14 +54,14 @@ class Tracer:
         # As of its last statement, since only the connection's own thread may ask.
         self.autocommit = getattr(connection, "autocommit", None)
         self.denied: tuple[Draft, Failure] | None = None
-        self.compiled = False  # something new since the last trace
-        self.is_interruptible = False  # the request that is running
+        self.compiled = False  # SQLite has compiled something since the last trace
+        self.is_interruptible = False  # an interrupt could have arrived before the running request
         self.has_cached = False  # statements from before the call, which the authorizer would not see
         self.authorizations = self.changes_before = 0
         self.last_sql = ""
-        self.tables: set[str] = set()  # that what was compiled writes to
+        self.tables: set[str] = set()  # the tables that the compiled statement writes to
         self.reads: set[str] = set()
-        self.started: list[Draft] = []  # the first and the last of this request
+        self.started: list[Draft] = []  # the first and the last statement of this request
         self.large = LargeValues()
         self.batch: object = None  # stands for the executemany that is running
         self.running: Draft | None = None
@@ -95,7 +95,7 @@ class Tracer:
 
     @contextmanager
     def unseen(self) -> Iterator[None]:
-        """For the tool's own statements on the user's connection."""
+        """Hide our own statements on the user's connection from the trace."""
         quiet, self.quiet = self.quiet, True
         try:
             yield
@@ -277,7 +277,7 @@ class Tracer:
             hooks.leaving_sqlite()
 
     def _ask(self, method: str) -> None:
-        """An interrupt is raised here, since the trace callback would swallow it."""
+        """Give an interrupt its chance here, since the trace callback would swallow the exception."""
         with self.recorder.using_hooks() as hooks:
             connection = self.connection()
             can_arrive = connection is not None and interrupts.can_arrive(method, connection.in_transaction)
@@ -286,7 +286,7 @@ class Tracer:
         self.is_interruptible = can_arrive
 
     def _bound(self, method: str, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        """The same arguments. Only the expiry tells a trigger's trace from one that lacks its values."""
+        """Keep large values out of the trace. Without the expiry, a trigger would look like a new row."""
         can_hide = self.driver is SQLITE3 and SQLITE3.can_expire_statements and self.recorder.recording
         if not can_hide or self.users_trace or len(args) != 2:
             return args
@@ -324,7 +324,7 @@ class Tracer:
                 self.driver.Cursor(self.reference()).execute("ROLLBACK")
 
     def is_news(self, error: sqlite3.Error) -> bool:
-        """False for a misuse that SQLite never saw, and for an error that an inner request raised."""
+        """Whether to record this error: not if SQLite never saw it, or if an inner request recorded it."""
         noted = isinstance(error, self.driver.ProgrammingError) or hasattr(error, "_effectgate_noted")
         vars(error)["_effectgate_noted"] = True
         return not noted
@@ -350,7 +350,7 @@ def _drawn_outside_sqlite(rows: Iterator[Any], hooks: Hooks) -> Iterator[Any]:
 
 
 def _attached_name(sql: str, guard: Guard) -> str:
-    """The authorizer is not told a name that is bound or computed. The trace has its value."""
+    """Read the name from the trace, since the authorizer is not told a name that is bound or computed."""
     found = re.search(r"(?is)\bATTACH\s*(?:DATABASE\b)?(.*)\bAS\b", sql)
     with closing(SQLITE3.connect(":memory:")) as scratch, suppress(sqlite3.Error):
         return str(scratch.execute(f"SELECT CAST({found and found[1]} AS TEXT)").fetchone()[0] or "")
