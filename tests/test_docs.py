@@ -6,7 +6,7 @@ import sys
 import unittest
 from contextlib import closing
 
-from tests.support import PAGES
+from tests.support import KIT, PAGES
 
 
 class DocsTest(unittest.TestCase):
@@ -19,10 +19,21 @@ class DocsTest(unittest.TestCase):
         for path, code in excerpts:
             self.assertIn(code, path.read_text(encoding="utf-8"))
 
-    def test_links_lead_somewhere(self):
-        for page, text in PAGES.items():
-            for name in re.findall(r"\]\(([^#)]+)", text):
-                self.assertTrue((page.parent / name).exists(), (page.name, name))
+    def test_links_lead_to_a_file_and_a_heading(self):
+        pages = PAGES | {KIT / "CHANGELOG.md": (KIT / "CHANGELOG.md").read_text(encoding="utf-8")}
+        for page, text in pages.items():
+            for name, anchor in re.findall(r"\]\(([^#)]*)#?([^)]*)\)", text):
+                target = (page.parent / name).resolve() if name else page
+                self.assertTrue(target.exists(), (page.name, name))
+                headings = re.findall(r"(?m)^#+ (.*)", pages[target]) if anchor else [""]
+                anchors = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+                self.assertIn(anchor, anchors, page.name)
+
+    def test_the_manual_is_short_and_no_transcript_or_suite_stands_twice(self):
+        self.assertLessEqual(len(PAGES), 13)
+        text = "".join(PAGES.values())
+        blocks = [*re.findall(r"```console\n(.*)", text), *re.findall(r"(?s)```json\n(.*?)```", text)]
+        self.assertEqual([block for block in blocks if blocks.count(block) > 1], [])
 
     @unittest.skipIf(sys.version_info < (3, 12), "autocommit came with Python 3.12")
     def test_legacy_control_is_not_autocommit_true(self):

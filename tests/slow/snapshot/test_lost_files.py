@@ -1,4 +1,4 @@
-"""The start's files are watched."""
+"""The start's files are checked for loss."""
 
 import json
 
