@@ -73,8 +73,8 @@ def judge_effects(case: Case, trial: Trial, policy: Policy, start: Start, work: 
         hint = f'The suite\'s "success" is {json.dumps(policy.success)}.' if policy.success else NEGATIVE_HINT
         findings.append(_finding(case, trial, Verdict.APPLIED)._replace(hint=hint))
     running = ", ".join(trial.outcome.still_running)
-    caller = "a call" if case.is_watched else case.id
-    notes = [f"still running when {caller} replied: {running}"] if running else []
+    # Under watch, a test client's own threads would put this note on nearly every run.
+    notes = [f"still running when {case.id} replied: {running}"] if running and not case.is_watched else []
     dropped = trial.outcome.dropped_a_transaction
     return Judgement(Gate.EFFECTS, findings=findings, notes=notes, dropped_a_transaction=dropped)
 

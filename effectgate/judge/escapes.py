@@ -21,10 +21,10 @@ class Work:
         calls = [call for outcome in outcomes if outcome for call in outcome.outside_calls]
         return [call for call in calls if not self.marks.isdisjoint(_marks(call))]
 
-    def surplus(self, run: Run, standard: Run) -> list[Statement]:
-        """The outside calls that `run` makes more often than `standard` does."""
+    def surplus(self, run: Run, usual: Run) -> list[Statement]:
+        """The outside calls that `run` makes more often than `usual` does."""
         calls = self.calls_in(run.outcomes)
-        more = Counter(map(name_of, calls)) - Counter(map(name_of, self.calls_in(standard.outcomes)))
+        more = Counter(map(name_of, calls)) - Counter(map(name_of, self.calls_in(usual.outcomes)))
         return [call for call in calls if name_of(call) in more]
 
     def escaped(self, run: Run, case: Case, clean: Run) -> frozenset[str]:

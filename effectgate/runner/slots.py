@@ -4,7 +4,6 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import TypeVar
 
 from effectgate.model.errors import CannotRun
@@ -115,23 +114,39 @@ class Pool:
         done: dict[int, Done] = {}
         last, slots = len(items), self.slots[: min(self.jobs, len(items))]
         later, taking = iter(range(len(slots), last)), threading.Lock()
+        errors: list[BaseException] = []
 
         def serve(slot: Slot) -> None:
             nonlocal last
             index = slot.index
-            while index < last:
-                done[index] = work(slot, items[index])
-                with taking:
-                    if until(done[index]):
-                        last = min(last, index + 1)
-                    index = next(later, last)
-
-        with ThreadPoolExecutor(self.jobs) as threads:
             try:
-                for served in as_completed([threads.submit(serve, slot) for slot in slots]):
-                    served.result()
-            except BaseException:  # the first error, or Ctrl-C
-                for slot in self.slots:
-                    slot.stop()
-                raise
+                while index < last:
+                    done[index] = work(slot, items[index])
+                    with taking:
+                        if until(done[index]):
+                            last = min(last, index + 1)
+                        index = next(later, last)
+            except BaseException as error:
+                errors.insert(0 if isinstance(error, KeyboardInterrupt) else len(errors), error)
+                self._stop()
+
+        # This thread serves a slot too. On Windows, Ctrl-C can't interrupt a wait for an executor.
+        threads = [threading.Thread(target=serve, args=(slot,)) for slot in slots[1:]]
+        try:
+            for thread in threads:
+                thread.start()
+            serve(self.slots[0])
+            for thread in threads:
+                thread.join()
+        except BaseException:  # Ctrl-C
+            self._stop()
+            for thread in set(threads).intersection(threading.enumerate()):
+                thread.join()
+            raise
+        if errors:
+            raise errors[0]
         return [done[index] for index in range(last)]
+
+    def _stop(self) -> None:
+        for slot in self.slots:
+            slot.stop()

@@ -3,6 +3,7 @@
 import os
 import sqlite3
 from contextlib import closing, suppress
+from urllib.parse import quote
 
 CHUNK = 2**16
 HEADER = b"SQLite format 3\0"
@@ -86,8 +87,7 @@ def recover(folder: str) -> None:
 
 
 def uri(path: str, query: str) -> str:
-    escaped = "".join(f"%{byte:02x}" for byte in os.fsencode(os.path.abspath(path)))
-    return f"file:{escaped}?{query}"
+    return f"file:{quote(os.fsencode(os.path.abspath(path)), safe='')}?{query}"
 
 
 def is_within(path: str, folder: str) -> bool:
