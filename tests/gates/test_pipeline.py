@@ -47,6 +47,10 @@ class PipelineTest(ProjectTest):
         kept = self.check("def act(db): both(db); raise KeyError", gate=Gate.EFFECTS)
         self.assertEqual(words(kept.judgement), ["wrong-state"])
 
+    def test_such_a_case_may_also_succeed_and_change_nothing(self):
+        result = self.check("def act(db): pass", gate=Gate.EFFECTS)
+        self.assertEqual((result.case.kind, result.status), ("positive", Status.PASSED))
+
     def test_a_verdict_that_is_only_counted_lets_the_case_go_on(self):
         result = self.check(TORN + "    raise KeyError", faults=[kind_named("kill")], failing=[Verdict.TORN])
         (finding,) = result.judgement.findings

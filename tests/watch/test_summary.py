@@ -4,6 +4,7 @@ import unittest
 
 from effectgate.judge.known import count_only
 from effectgate.model.doubt import Cause, because
+from effectgate.model.policy import Policy
 from effectgate.model.state import Part, PartKind
 from effectgate.watch.session import POLICY
 from effectgate.watch.summary import report_on
@@ -63,6 +64,12 @@ class CountedTest(unittest.TestCase):
         self.assertEqual(counted("CREATE TABLE IF NOT EXISTS t", RAISES), ([], 0, ["first-use"]))
         self.assertEqual(counted("CREATE TABLE IF NOT EXISTS t", OK), (["torn"], 0, []))
         self.assertEqual(counted("CREATE TABLE t", RAISES), (["torn"], 0, []))
+
+    def test_a_suites_policy_only_counts_nothing(self):
+        judgement = judged(history((RAISES, BETWEEN), (RAISES, AFTER), (NO, BEFORE)))
+        judgement = judgement._replace(findings=[f._replace(is_first_use=True) for f in judgement.findings])
+        self.assertEqual((words(judgement), len(judgement.doubts)), (["torn", "applied"], 1))
+        self.assertEqual(count_only(judgement, Policy()), judgement)
 
     def test_each_call_is_counted_once(self):
         repeat, stopped = CALL._replace(pattern="one"), CALL.with_doubt(because(Cause.GUARD, "guard"))
