@@ -6,7 +6,7 @@ import unittest
 from effectgate.watch.protocol import RunningTest
 from effectgate.watch.session import narrowed
 from tests.support import KIT, ProjectTest
-from tests.watching import can_watch
+from tests.watching import WatchTest, answers, can_watch
 
 
 class CommandTest(ProjectTest):
@@ -25,6 +25,17 @@ class CommandTest(ProjectTest):
     @unittest.skipIf(sys.platform == "linux" and sys.version_info >= (3, 11), "watch works here")
     def test_elsewhere_it_says_what_it_needs(self):
         self.assert_refused(self.watch(), "needs Linux, and Python 3.11 or later")
+
+
+@can_watch
+class EffectsTest(WatchTest):
+    def test_a_call_that_damages_the_database_with_no_fault_is_corrupt(self):
+        code = """
+        def act(db):
+            db.execute("UPDATE sqlite_master SET sql = replace(sql, 'note', 'note NOT NULL')"), db.commit()
+        """
+        script = "save(db, None); db.execute('PRAGMA writable_schema = ON'); act(db)"
+        self.assertEqual(answers(self.watch_act(1, code, script)), {"act": "corrupt"})
 
 
 class NarrowedTest(unittest.TestCase):
