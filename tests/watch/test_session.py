@@ -32,7 +32,9 @@ class EffectsTest(WatchTest):
     def test_a_call_that_damages_the_database_with_no_fault_is_corrupt(self):
         code = """
         def act(db):
-            db.execute("UPDATE sqlite_master SET sql = replace(sql, 'note', 'note NOT NULL')"), db.commit()
+            with db:
+                db.execute(TAKE)
+                db.execute("UPDATE sqlite_master SET sql = replace(sql, 'note', 'note NOT NULL')")
         """
         script = "save(db, None); db.execute('PRAGMA writable_schema = ON'); act(db)"
         self.assertEqual(answers(self.watch_act(1, code, script)), {"act": "corrupt"})

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from types import SimpleNamespace
+from typing import Any
 
 from effectgate.model.state import shortened
 from effectgate.model.statement import Place, Statement
@@ -14,8 +15,11 @@ OUTER_ROWS = 2  # at each end of an executemany
 class Draft(SimpleNamespace):
     """The fields of a Statement, which can still be changed while it runs."""
 
+    def __getattr__(self, field: str) -> Any:
+        return Statement._field_defaults[field]
+
     def frozen(self, is_last: bool = False) -> Statement:
-        return Statement(**vars(self))._replace(position=self.number, is_last=is_last)
+        return Statement(**vars(self), position=self.number, is_last=is_last)
 
 
 class Log:
@@ -32,8 +36,8 @@ class Log:
         if batch is None or batch != self.batch:
             self.batch, self.outer_rows = batch, []
         place = self.outer_rows[0].place if self.outer_rows else where() if self._has_room() else Place()
-        statement = Statement(self.count + 1, shortened(sql, MAX_SQL_LENGTH), place, in_transaction)
-        return Draft(**statement._asdict())
+        sql = shortened(sql, MAX_SQL_LENGTH)
+        return Draft(number=self.count + 1, sql=sql, place=place, in_transaction=in_transaction)
 
     def add(self, statement: Draft) -> None:
         self.count += 1
