@@ -9,15 +9,13 @@ from effectgate.model.state import Listing
 from effectgate.model.statement import Place, Statement
 from effectgate.model.verdicts import Word
 
-TYPE, REPR = "<type>", "<repr>"
+TYPE, REPR = "<type>", "<repr>"  # the keys of an object that JSON can't hold
+HTTP, EXIT = "HTTP response", "exit"  # the types of two replies that are read specially
 
 
 def same(one: Json, other: Json) -> bool:
     """Equality in which 1, 1.0 and true all differ."""
     return json.dumps(one, sort_keys=True) == json.dumps(other, sort_keys=True)
-
-
-HTTP, EXIT = "HTTP response", "exit"
 
 
 class Reading(NamedTuple):

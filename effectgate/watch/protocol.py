@@ -6,7 +6,7 @@ the agent use `posix` and `_socket` instead.
 
 import _socket
 import os
-import posix
+import sys
 import zlib
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
@@ -14,6 +14,9 @@ from pickle import dumps
 from typing import NamedTuple
 
 from effectgate.model.outcome import CallSummary
+
+if sys.platform != "win32":  # the messages are also used there, by tests on values
+    import posix
 
 NOT_FORKED = "the tests' process could not be forked for a trial"
 
