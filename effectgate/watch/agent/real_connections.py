@@ -247,7 +247,9 @@ class RealTracer(Tracer):
 
     def add_image(self, images: dict[DatabaseName, bytes]) -> None:
         """Serialize the database if a file copy won't do. In a fork, SQLite would lack the file's locks."""
-        self.obstacle = None if self.driver is SQLITE3 else because(Cause.CANNOT_REDIRECT, "this driver")
+        self.obstacle = (
+            None if self.driver is SQLITE3 else because(Cause.CANNOT_REDIRECT, "a copy of sqlite3")
+        )
         if self.obstacle or (connection := self.connection()) is None:
             return
         has_written = connection.total_changes != self.committed_changes or self.has_changed_the_schema

@@ -196,8 +196,8 @@ class WatchedDriversTest(WatchTest):
 
     def test_one_that_is_open_before_the_call_and_apsw_are_inconclusive(self):
         for words, connect in {
-            "only if it is sqlite3's": "pysqlite3.connect",
-            "use APSW": "apsw.Connection",
+            "with a copy of sqlite3, a trial can't": "pysqlite3.connect",
+            "through APSW": "apsw.Connection",
         }.items():
             with self.subTest(connect):
                 script = f"import apsw, pysqlite3; db = {connect}('real.db'); db.execute(NOTE)"
