@@ -3,6 +3,7 @@
 import sqlite3
 import sys
 from collections.abc import Callable, Collection
+from typing import Any
 
 from effectgate.model.faults import HELD_FAILURES, Fault, Kind
 from effectgate.model.statement import ENDINGS, verb
@@ -28,7 +29,6 @@ class Injection(Hooks):
     def __init__(self, fault: Fault, databases: Collection[tuple[Driver, str]], die: Callable[[], None]):
         """`databases` are the paths that the code has opened. They grow in number as the call goes on."""
         self.fault, self.databases, self.die = fault, databases, die
-        self.locks: dict[tuple[Driver, str], sqlite3.Connection] = {}
 
     @staticmethod
     def lacking() -> str | None:
@@ -127,6 +127,10 @@ class Lasting(Injection):
 class Lock(Lasting):
     """A second connection takes a real lock."""
 
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.locks: dict[tuple[Driver, str], sqlite3.Connection] = {}
+
     def apply(self) -> bool:
         # A file that the code has locked is tried again at each statement of a held fault.
         for driver, path in [opened for opened in self.databases if opened not in self.locks]:
@@ -147,6 +151,10 @@ class Disk(Lasting):
 
     methods_running = 0
     is_limited = False
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.limits = resource.getrlimit(resource.RLIMIT_FSIZE)  # once, before any thread can lower it
 
     @staticmethod
     def lacking() -> str | None:
@@ -170,8 +178,6 @@ class Disk(Lasting):
         is_due = self.active and self.methods_running > 0
         if is_due != self.is_limited:
             self.is_limited = is_due
-            if is_due:
-                self.limits = resource.getrlimit(resource.RLIMIT_FSIZE)
             resource.setrlimit(resource.RLIMIT_FSIZE, (0, self.limits[1]) if is_due else self.limits)
         return is_due
 

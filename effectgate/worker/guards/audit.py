@@ -67,8 +67,8 @@ def remedy_for(guard: str) -> str:
 
 def is_bytecode(path: str, prefix: str | None) -> bool:
     """`prefix` is a worker's sys.pycache_prefix."""
-    is_under_the_prefix = bool(prefix and is_within(path, os.path.realpath(prefix)))
-    return is_under_the_prefix or "__pycache__" in path.split(os.sep)[-2:]
+    is_in_a_cache = "__pycache__" in path.split(os.sep)[-2:]
+    return is_in_a_cache or bool(prefix and is_within(path, os.path.realpath(prefix)))
 
 
 class Location(NamedTuple):
