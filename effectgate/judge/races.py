@@ -95,7 +95,9 @@ class SerialRuns:
 
     def claim(self, run: Run, caller: int) -> Claim:
         claim = self.claim_as_read(run, caller)
-        return (claim is None and self._unlinked(run, caller) in self.callers[caller].next_numbers) or claim
+        if claim is None and self._unlinked(run, caller) in self.callers[caller].next_numbers:
+            return True
+        return claim
 
     def fit(self, play: Play) -> Fit:
         """How well the best serial run explains this one."""

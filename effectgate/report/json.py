@@ -212,10 +212,8 @@ def _statement(statement: Statement) -> Object:
 
 def _reply(outcome: Outcome) -> Object:
     if raised := outcome.raised:
-        at, application = (
-            next(iter(lines), None) for lines in (raised.place.lines, raised.place.application)
-        )
-        where = {"at": at} | _present({"application": application})
+        where = {"at": next(iter(raised.place.lines), None)}
+        where |= _present({"application": next(iter(raised.place.application), None)})
         return {"raised": raised.names[0], "message": raised.text, **where}
     if outcome.ended is Ending.RETURNED:
         read = outcome.reading.value

@@ -2,7 +2,7 @@
 
 import unittest
 
-from effectgate.model.faults import KINDS
+from effectgate.model.faults import kind_named
 from effectgate.model.history import Play
 from effectgate.model.outcome import Ending, Outcome
 from effectgate.model.statement import Place, Statement
@@ -44,7 +44,7 @@ def losing(left):
 def swept(outcome, left, kind="error", resend=None, **more):
     one = history((outcome, left), **{"clean": calling(OK, MAIL)} | more)
     (attempt,) = one.attempts
-    fault = attempt.fault._replace(kind=next(each for each in KINDS if each.name == kind))
+    fault = attempt.fault._replace(kind=kind_named(kind))
     attempt = attempt._replace(fault=fault, trial=attempt.trial._replace(resend=resend))
     return one._replace(attempts=(attempt,))
 

@@ -2,7 +2,7 @@
 
 import unittest
 
-from effectgate.model.faults import KINDS
+from effectgate.model.faults import kind_named
 from effectgate.model.finding import Judgement
 from effectgate.model.outcome import Ending, Outcome
 from effectgate.model.state import Part
@@ -112,7 +112,7 @@ class OrderTest(unittest.TestCase):
     def test_a_finding_leads_with_a_real_fault_and_then_with_one_that_has_a_reply(self):
         def lead(*names):
             swept = history(*((KILLED if name == "kill" else RAISES, BETWEEN) for name in names))
-            kinds = [next(kind for kind in KINDS if kind.name == name) for name in names]
+            kinds = map(kind_named, names)
             attempts = [a._replace(fault=a.fault._replace(kind=k)) for a, k in zip(swept.attempts, kinds)]
             return judged(swept._replace(attempts=tuple(attempts))).findings[0].trial.kind.name
 

@@ -9,7 +9,7 @@ import weakref
 from _thread import get_ident
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import count, product
+from itertools import count
 from typing import Any
 
 from effectgate.model.doubt import Cause, Doubt, because
@@ -35,8 +35,11 @@ PRAGMAS = (
     *("legacy_alter_table", "locking_mode", "max_page_count", "query_only", "recursive_triggers"),
     *("reverse_unordered_selects", "trusted_schema", "wal_autocheckpoint", "writable_schema"),
 )
-SCHEMA_ACTIONS = product(("CREATE", "DROP"), ("TABLE", "INDEX", "VIEW", "TRIGGER", "VTABLE"))
-CHANGES_THE_SCHEMA = {getattr(sqlite3, f"SQLITE_{a}_{b}") for a, b in (*SCHEMA_ACTIONS, ("ALTER", "TABLE"))}
+CHANGES_THE_SCHEMA = {sqlite3.SQLITE_ALTER_TABLE} | {
+    getattr(sqlite3, f"SQLITE_{action}_{noun}")
+    for action in ("CREATE", "DROP")
+    for noun in ("TABLE", "INDEX", "VIEW", "TRIGGER", "VTABLE")
+}
 SAVEPOINT = re.compile(r"(?i)\s*(SAVEPOINT|RELEASE|ROLLBACK(?=.*\bTO\b))\s(?:.*\s)?([^\s;]+)[\s;]*$")
 THREAD_CHECK = 3  # where check_same_thread stands among the arguments after the database
 HAS_EXTRAS = "its connection has TEMP tables or an attached database"

@@ -183,8 +183,14 @@ class Disk(Lasting):
 
 
 INJECTIONS: dict[str, type[Injection]] = {
-    **{"error": Error, **dict.fromkeys(LOCKS, Lock), "disk": Disk, "full": Full, "kill": Kill},
-    **{"outside": Unreachable, "interrupt": Interrupt, "lost-reply": LostReply},
+    "error": Error,
+    **dict.fromkeys(LOCKS, Lock),
+    "disk": Disk,
+    "full": Full,
+    "kill": Kill,
+    "outside": Unreachable,
+    "interrupt": Interrupt,
+    "lost-reply": LostReply,
 }
 
 
