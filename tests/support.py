@@ -4,6 +4,7 @@ import importlib.util
 import io
 import json
 import os
+import re
 import shutil
 import signal
 import sqlite3
@@ -111,6 +112,11 @@ def rows(path, sql):
         return connection.execute(sql).fetchall()
 
 
+def without_progress(stderr):
+    """Whether a run lasts long enough to report its progress depends on the machine."""
+    return re.sub(r"(?m)^progress: .*\n", "", stderr)
+
+
 def forget_bytecode(path):
     """Python takes a source of the same size, saved within the same second, for unchanged."""
     shutil.rmtree(path.parent / "__pycache__", ignore_errors=True)
@@ -159,7 +165,7 @@ class ProjectTest(unittest.TestCase):
 
     def execute(self, command, cwd=None, **environment):
         """A list of words, or a line for the system's shell."""
-        return subprocess.run(
+        done = subprocess.run(
             command,
             shell=isinstance(command, str),
             cwd=cwd or self.folder,
@@ -168,6 +174,11 @@ class ProjectTest(unittest.TestCase):
             encoding="utf-8",
             timeout=300,
         )
+        return self.finished(command, done.returncode, done.stdout, done.stderr)
+
+    def finished(self, command, status, stdout, stderr):
+        self.whole_stderr = stderr
+        return subprocess.CompletedProcess(command, status, stdout, without_progress(stderr))
 
     def python(self, *arguments, cwd=None, **environment):
         return self.execute([sys.executable, *self.python_flags, *map(str, arguments)], cwd, **environment)
@@ -192,7 +203,7 @@ class ProjectTest(unittest.TestCase):
                 status = run_command(list(map(str, arguments)), script=str(KIT / "run_cases.py"))
         finally:
             os.chdir(earlier)
-        return subprocess.CompletedProcess(arguments, status, out.getvalue(), err.getvalue())
+        return self.finished(arguments, status, out.getvalue(), err.getvalue())
 
     def worker_command(self, module):
         python, *words = command_for(module)

@@ -8,7 +8,17 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from tests.support import ATOMIC, KIT, SCHEMA, TORN, ProjectTest, doubts, findings, linux_only
+from tests.support import (
+    ATOMIC,
+    KIT,
+    SCHEMA,
+    TORN,
+    ProjectTest,
+    doubts,
+    findings,
+    linux_only,
+    without_progress,
+)
 
 REJECTION = {"id": "no", "request": {"refuse": True}, "kind": "negative"}
 
@@ -318,12 +328,12 @@ class InterruptTest(ProjectTest):
     def interrupt(self, stop, *command):
         mark = self.root / "mark"
         os.mkfifo(mark)
-        options = {"cwd": self.folder, "env": self.env, "stderr": subprocess.PIPE}
+        options = {"cwd": self.folder, "env": self.env, "stderr": subprocess.PIPE, "text": True}
         with subprocess.Popen([sys.executable, *command], **options) as run, open(mark) as reached:
             reached.read(1)
             self.assertGreater(len(self.processes_in_the_project()), 1)
             run.send_signal(stop)
-            self.assertEqual((run.communicate()[1], run.returncode), (b"interrupted\n", 130))
+            self.assertEqual((without_progress(run.communicate()[1]), run.returncode), ("interrupted\n", 130))
         self.assertEqual(self.processes_in_the_project(), [])
         mark.unlink()
 

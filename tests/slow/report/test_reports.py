@@ -7,7 +7,17 @@ import subprocess
 import sys
 from unittest import mock
 
-from tests.support import ATOMIC, KIT, TORN, ProjectTest, findings, linux_only, needs_libraries, rows
+from tests.support import (
+    ATOMIC,
+    KIT,
+    TORN,
+    ProjectTest,
+    findings,
+    linux_only,
+    needs_libraries,
+    rows,
+    without_progress,
+)
 
 LEDGER = """\
 import peewee
@@ -214,7 +224,7 @@ class ProgressTest(ProjectTest):
         self.project("def act(db): time.sleep(1); both(db)")
         with mock.patch("effectgate.cli.terminal.LOG_INTERVAL", 0.3):
             done = self.run_cases("--gate", "effects", "--json")
-        self.assertRegex(done.stderr, r"\A(progress: \d+ s, \d trials?, now .*\n){2,}\Z")
+        self.assertRegex(self.whole_stderr, r"\A(progress: \d+ s, \d trials?, now .*\n){2,}\Z")
         self.assertEqual(json.loads(done.stdout)["passed"], 1)
 
     def interrupted(self, hangs, *arguments):
@@ -240,7 +250,7 @@ class ProgressTest(ProjectTest):
         ):
             run.send_signal(signal.SIGINT)
             out, err = run.communicate()
-        self.assertEqual((run.returncode, err), (130, "interrupted\n"))
+        self.assertEqual((run.returncode, without_progress(err)), (130, "interrupted\n"))
         return out
 
     @linux_only
