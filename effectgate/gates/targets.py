@@ -154,6 +154,6 @@ class Numbering:
 
 def _likenesses(statement: Statement) -> Sequence[object]:
     """Keys that match a statement, the closest first. Its values may vary, or be missing after an error."""
-    where = statement.place.lines, statement.place.application
+    where = statement.place.route
     opening = re.findall("[A-Z]+", statement.sql[:100].upper())[:3]
     return (where, statement.sql), (where, *opening, None)

@@ -78,7 +78,7 @@ def call_path(verdict: Verdict, committed: Sequence[Statement], clean: Trial) ->
     The last commit made the torn state. Each earlier commit gets its own finding, from a kill just after it.
     """
     commits = committed[-1:] or commits_to_blame(clean)[:1]
-    return verdict, *((c.place.lines, c.place.application, c.place.innermost or c.commits) for c in commits)
+    return verdict, *((c.place.route, c.place.innermost or c.commits) for c in commits)
 
 
 def setup_hint(state: State) -> str | None:

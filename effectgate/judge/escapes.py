@@ -41,7 +41,7 @@ def is_undone(left: State, meant: State, case: Case) -> bool:
 
 def _marks(call: Statement) -> Sequence[object]:
     """One function may send both receipts and alerts. Two calls differ if their lines and words both do."""
-    return (call.outside, call.place.lines, call.place.application), (call.outside, call.wording)
+    return (call.outside, call.place.route), (call.outside, call.wording)
 
 
 def name_of(step: Statement) -> str:

@@ -21,6 +21,11 @@ class Place(NamedTuple):
     function: str = ""  # the function that holds the innermost line, as file:name
 
     @property
+    def route(self) -> tuple[tuple[str, ...], ...]:
+        """Equal for two places that were reached through the same lines."""
+        return self.lines, self.application
+
+    @property
     def innermost(self) -> str:
         return next(iter(self.application or self.lines), "")
 

@@ -97,8 +97,7 @@ def doubt_about(unswept: Unswept, ignore: Collection[str]) -> Doubt | None:
 
 
 def _step_of(s: Statement) -> Hashable:
-    where = s.place.lines, s.place.application
-    return verb(s.sql), _shapes(s.writes), _shapes(s.commits), s.in_transaction, bool(s.error), where
+    return verb(s.sql), _shapes(s.writes), _shapes(s.commits), s.in_transaction, bool(s.error), s.place.route
 
 
 def _shapes(tables: Iterable[str]) -> frozenset[str]:
