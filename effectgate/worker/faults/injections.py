@@ -54,7 +54,7 @@ class Error(Injection):
 
 
 class Full(Error):
-    """ "Disk full" is imitated, since a real limit on pages would fire only when the file has to grow."""
+    """A full disk is imitated, since a real limit on pages would fire only when the file has to grow."""
 
     failure = Failure("database or disk is full", 13, "SQLITE_FULL", rolls_back=True)
 

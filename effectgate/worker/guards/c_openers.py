@@ -116,9 +116,8 @@ OPENERS = (
     GuardedOpener("posix", "mkfifo", "files", _new_file),
     GuardedOpener("posix", "mknod", "files", _new_file),
     GuardedOpener("posix", "open", "files", _open),
-    GuardedOpener(
-        "_posixsubprocess", "fork_exec", "subprocess", _fork_exec
-    ),  # multiprocessing calls it directly
+    # multiprocessing calls this one directly.
+    GuardedOpener("_posixsubprocess", "fork_exec", "subprocess", _fork_exec),
     GuardedOpener("psycopg.connection", "Connection.connect", "network", POSTGRESQL),
     GuardedOpener("psycopg.connection_async", "AsyncConnection.connect", "network", POSTGRESQL),
     GuardedOpener("psycopg.pq", "PGconn.connect", "network", POSTGRESQL),

@@ -55,13 +55,13 @@ class Recorder:
         guard.on_file_change = self.record_file_change
 
     def has_connection(self) -> bool:
-        is_watching = any(tracer.connection() is not None for tracer in self.tracers)
-        return is_watching or bool(self.other_drivers.in_transaction())
+        is_tracing = any(tracer.connection() is not None for tracer in self.tracers)
+        return is_tracing or bool(self.other_drivers.in_transaction())
 
     def open_transactions(self) -> list[Draft | None]:
         """For each transaction that is left open, the statement that began it, if that was seen."""
-        watched = [tracer.opened_by for tracer in self.tracers if tracer.is_left_open()]
-        return watched + [None for is_open in self.other_drivers.in_transaction() if is_open]
+        traced = [tracer.opened_by for tracer in self.tracers if tracer.is_left_open()]
+        return traced + [None for is_open in self.other_drivers.in_transaction() if is_open]
 
     def lasting_transactions(self) -> list[Draft | None]:
         if not self.open_transactions():
