@@ -23,8 +23,7 @@ from effectgate.report.junit import write_junit, write_junit_error
 from effectgate.report.secrets import hidden_in_error, hidden_in_report
 from effectgate.report.text import as_text, flag
 from effectgate.runner.workspace import Workspace
-from effectgate.suite import trial_names
-from effectgate.suite.name_checks import select
+from effectgate.suite.name_checks import replaying, select, trial_named
 from effectgate.suite.reader import load
 
 PASSED, FINDING, CANNOT_RUN, INCONCLUSIVE, INTERRUPTED = 0, 1, 2, 3, 130
@@ -106,7 +105,7 @@ def _check(given: Options, again: Sequence[str], workspace: Workspace) -> Report
     suite, gate = load(given.suite, given.implementation), Gate(given.gate)
     policy = suite.policy._replace(gate=gate, selected=set(select(suite, given.cases)))
     if given.only:
-        policy = trial_names.replaying(trial_names.parse(given.only), suite, gate)
+        policy = replaying(trial_named(given.only), suite, gate)
     return check_suite(suite, policy, workspace, given.jobs, given.keep)
 
 

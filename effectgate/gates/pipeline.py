@@ -16,8 +16,7 @@ from effectgate.judge.escapes import Work
 from effectgate.judge.faults import judge_faults
 from effectgate.judge.races import judge_race
 from effectgate.model.case import Case
-from effectgate.model.doubt import Cause, Doubt
-from effectgate.model.errors import CannotRun
+from effectgate.model.errors import CannotRun, Cause, Doubt
 from effectgate.model.faults import KINDS
 from effectgate.model.finding import Judgement, Overlap, Report, Result
 from effectgate.model.history import History, Pair

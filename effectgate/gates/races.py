@@ -11,7 +11,7 @@ from effectgate.gates.sweep import clean_run
 from effectgate.judge.blame import trouble_with, unjudgeable
 from effectgate.judge.claims import Claim, Claims
 from effectgate.judge.races import SerialRuns, doubts_about_serial, findings_in
-from effectgate.model.doubt import Cause, because
+from effectgate.model.errors import Cause, because
 from effectgate.model.history import Pair, Play, RaceHistory
 from effectgate.model.outcome import Ending, Outcome
 from effectgate.model.policy import Policy

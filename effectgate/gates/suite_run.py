@@ -1,18 +1,21 @@
-"""Check the cases of a suite file. watch/session.py is the other source of cases."""
+"""Check a suite's cases, and save what --keep asks for. watch/session.py is the other source of cases."""
 
+import json
+import os
 from collections.abc import Mapping, Sequence
 
-from effectgate.gates import keep
 from effectgate.gates.pipeline import Interrupted, check, report_of, shapes_in
 from effectgate.model.case import Case
 from effectgate.model.finding import Report, Result
 from effectgate.model.policy import Policy
 from effectgate.model.verdicts import Gate
 from effectgate.redact.search import secrets_in
+from effectgate.runner import folders
 from effectgate.runner.runner import Runner
 from effectgate.runner.start import runner_for
 from effectgate.runner.workspace import Workspace
-from effectgate.suite.name_checks import misnamed
+from effectgate.snapshot import files
+from effectgate.suite.name_checks import misnamed, replaying
 from effectgate.suite.reader import Suite
 
 CASES_PER_WORKER = 8  # with fewer single calls, one more import takes more time than it saves
@@ -39,10 +42,10 @@ def check_suite(suite: Suite, policy: Policy, workspace: Workspace, jobs: int, k
     try:
         report = check(runner, suite.cases, policy, lambda r: latest.update({r.case.id: r}), misnamed_in)
         if kept and not policy.only:
-            keep.each_finding(runner, suite, report, kept)
+            _keep_each_finding(runner, suite, report, kept)
     except KeyboardInterrupt:
         raise Interrupted(_report_so_far(runner, policy, chosen, latest)) from None
-    note = keep.start(runner, kept) if kept else None
+    note = _keep_the_start(runner, kept) if kept else None
     return report._replace(notes=[*report.notes, note]) if note else report
 
 
@@ -56,3 +59,27 @@ def _report_so_far(runner: Runner, policy: Policy, cases: list[Case], latest: Ma
             unfinished.append(f"{case.id} (passed {result.judgement.gate})" if result else case.id)
     note = f"interrupted; not finished: {', '.join(unfinished) or 'the last checks'}"
     return report_of(runner, policy, results, [note])
+
+
+def _keep_each_finding(runner: Runner, suite: Suite, report: Report, folder: str) -> None:
+    names = [finding.trial for result in report.results for finding in result.judgement.findings]
+    for number, name in enumerate(dict.fromkeys(names), 1):
+        plain = "".join(c if c.isalnum() else "-" for c in str(name))[:50]
+        keeping = runner._replace(kept={name: os.path.join(folder, f"{number}-{plain}")})
+        check(keeping, suite.cases, replaying(name, suite, report.gate))
+
+
+def _keep_the_start(runner: Runner, folder: str) -> str | None:
+    """Save the start if it has a database, and say how to use it."""
+    if not files.databases(source := runner.start.import_source):
+        return None
+    target = os.path.join(folder, "start")
+    while os.path.lexists(target):  # the trial has left a file of that name
+        target += "_"
+    folders.refill(target, source)
+    # A suite's paths are relative to its folder. On Windows a relative path can't reach another drive.
+    path, base = os.path.realpath(target), runner.program.folders[0]
+    if os.path.splitdrive(path)[0] == os.path.splitdrive(base)[0]:
+        path = os.path.relpath(path, base)
+    line = json.dumps(path.replace(os.sep, "/"), ensure_ascii=False)
+    return f'the start is saved too; to skip the setup next time, put this in the suite: "setup": {line}'

@@ -12,7 +12,7 @@ from effectgate.judge.clean import has_the_literal_reply
 from effectgate.judge.escapes import Work
 from effectgate.judge.masks.compare import Masks, learn_masks
 from effectgate.model.case import Expected
-from effectgate.model.doubt import Cause, Doubt, because
+from effectgate.model.errors import Cause, Doubt, because
 from effectgate.model.history import History, Run
 from effectgate.model.outcome import Ending, Outcome
 from effectgate.model.policy import Policy

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
 
 from effectgate.judge.escapes import name_of, steps_of
 from effectgate.judge.masks.compare import Masks
-from effectgate.model.doubt import Cause, Doubt, because
+from effectgate.model.errors import Cause, Doubt, because
 from effectgate.model.finding import Evidence, Replay
 from effectgate.model.outcome import Ending, Outcome
 from effectgate.model.state import MAX_LISTED_ROWS, Change, Listing, Part, PartKind, Row, State

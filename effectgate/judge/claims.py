@@ -8,7 +8,7 @@ from typing import NamedTuple
 from effectgate.judge import replies
 from effectgate.judge.masks.compare import Leaves, Masks
 from effectgate.model.case import Case, Json
-from effectgate.model.doubt import Cause, Doubt, because
+from effectgate.model.errors import Cause, Doubt, because
 from effectgate.model.outcome import EXIT, TYPE, Outcome, same
 
 MARKERS = ("ok", "success", "status")

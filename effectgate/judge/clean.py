@@ -8,7 +8,7 @@ from effectgate.judge.blame import escape_hint, evidence, setup_hint, unjudgeabl
 from effectgate.judge.escapes import Work
 from effectgate.judge.literals import mismatches, with_mismatches
 from effectgate.model.case import ANY_REPLY, Case, Expected
-from effectgate.model.doubt import Cause, Doubt
+from effectgate.model.errors import Cause, Doubt
 from effectgate.model.finding import MEANINGS, Finding, Judgement
 from effectgate.model.history import Run
 from effectgate.model.outcome import Ending, Outcome, is_http, same

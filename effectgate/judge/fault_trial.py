@@ -7,7 +7,7 @@ from effectgate.judge.baseline import Baseline
 from effectgate.judge.blame import trouble_with
 from effectgate.judge.claims import Claim, Claims
 from effectgate.judge.masks.compare import Masks, stored_in
-from effectgate.model.doubt import Cause, Doubt, because
+from effectgate.model.errors import Cause, Doubt, because
 from effectgate.model.faults import Kind
 from effectgate.model.history import Attempt, History, Run
 from effectgate.model.outcome import Ending, Outcome

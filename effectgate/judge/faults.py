@@ -17,7 +17,7 @@ from effectgate.judge.blame import (
 from effectgate.judge.claims import Claim, Claims
 from effectgate.judge.escapes import is_undone
 from effectgate.judge.masks.compare import Masks
-from effectgate.model.doubt import Cause, because
+from effectgate.model.errors import Cause, because
 from effectgate.model.faults import Kind
 from effectgate.model.finding import MEANINGS, SUCCESS_HINT, Finding, GridRow, Judgement, Mark, Tally
 from effectgate.model.history import Attempt, History, name_of

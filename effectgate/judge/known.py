@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from effectgate.model.case import Json
-from effectgate.model.doubt import Cause
+from effectgate.model.errors import Cause
 from effectgate.model.finding import Finding, FindingKey, Judgement, Result
 from effectgate.model.policy import Known, Policy
 from effectgate.model.trial import Clean

@@ -11,7 +11,7 @@ from effectgate.judge.claims import Claim, Claims
 from effectgate.judge.escapes import Work, name_of
 from effectgate.judge.known import entries_for
 from effectgate.judge.masks.compare import Leaves, Masks, learn_masks, stored_in
-from effectgate.model.doubt import Cause, Doubt, because
+from effectgate.model.errors import Cause, Doubt, because
 from effectgate.model.finding import MEANINGS, SUCCESS_HINT, Finding, FindingKey, Judgement, Overlap
 from effectgate.model.history import Pair, Play, RaceHistory, Run
 from effectgate.model.outcome import Outcome

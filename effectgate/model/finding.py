@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from effectgate.model.case import Case, Json
-from effectgate.model.doubt import Doubt
+from effectgate.model.errors import Doubt
 from effectgate.model.history import Play, Run
 from effectgate.model.outcome import Outcome
 from effectgate.model.policy import Extent

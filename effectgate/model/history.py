@@ -5,7 +5,7 @@ from itertools import count
 from typing import NamedTuple
 
 from effectgate.model.case import Case
-from effectgate.model.doubt import Doubt
+from effectgate.model.errors import Doubt
 from effectgate.model.faults import Fault
 from effectgate.model.outcome import ANSWERS, Outcome
 from effectgate.model.state import State

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from effectgate.model.case import Case
-from effectgate.model.doubt import Cause, Doubt
+from effectgate.model.errors import Cause, Doubt
 from effectgate.model.finding import Report
 
 IGNORE = "leave its table out with --ignore, or check this call with a suite"

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from effectgate.judge.blame import replay_of
 from effectgate.model.case import ANY_REPLY, Case, Json
-from effectgate.model.doubt import Cause, Doubt
+from effectgate.model.errors import Cause, Doubt
 from effectgate.model.finding import Evidence, Finding, GridRow, Overlap, Replay, Report, Result
 from effectgate.model.history import Run
 from effectgate.model.outcome import Ending, Outcome, same

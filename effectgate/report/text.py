@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from effectgate.judge.blame import replay_of
 from effectgate.judge.escapes import steps_of
-from effectgate.model.doubt import Doubt
+from effectgate.model.errors import Doubt
 from effectgate.model.finding import CallCounts, Evidence, Finding, GridRow, Overlap, Replay, Report, Result
 from effectgate.model.history import Run
 from effectgate.model.state import MAX_LISTED_ROWS, shortened

@@ -3,6 +3,7 @@
 import math
 import os
 import pickle
+import queue
 import subprocess
 import threading
 import time
@@ -15,10 +16,10 @@ from effectgate.model.errors import CannotRun
 from effectgate.model.outcome import Ending, Outcome, Remarks
 from effectgate.model.statement import Place
 from effectgate.runner.cleanup import kill
-from effectgate.runner.worker_output import WorkerOutput
 from effectgate.runner.workspace import Workspace
 from effectgate.worker.guards.audit import remedy_for, stopped
 from effectgate.worker.guards.system_calls import MACHINE
+from effectgate.worker.output import NEW_CALL
 from effectgate.worker.protocol import BEGINNING, DeniedAt, Exited, Message, Order, Waiting, WorkerSettings
 
 if MACHINE:  # its imports exist only on Linux
@@ -27,6 +28,8 @@ if MACHINE:  # its imports exist only on Linux
 # coverage.py would write its data beside the user's code, and count lines that only a fault reaches.
 STARTS_COVERAGE = ("COVERAGE_PROCESS_START", "COVERAGE_PROCESS_CONFIG")
 WATCH = "EFFECTGATE_WATCH"  # not passed on, since a watched test may call assert_atomic
+MAX_BYTES = 2**20
+END = b"\0effectgate: that is all\0"
 
 
 class Fork(NamedTuple):
@@ -156,3 +159,32 @@ class WorkerHandle:
         self.printed.close()
         if self.supervisor:
             self.supervisor.close()
+
+
+class WorkerOutput:
+    def __init__(self) -> None:
+        source, self.pipe = os.pipe()
+        self.texts: queue.SimpleQueue[bytearray] = queue.SimpleQueue()
+        self.last: str | None = None
+        threading.Thread(target=self._collect, args=[source], daemon=True).start()
+
+    def take(self) -> str:
+        """The output since the last `take`, or since the start of a call if that is later."""
+        if self.last is not None:
+            return self.last
+        os.write(self.pipe, END)  # it arrives after all that the worker has written
+        return self.texts.get().rpartition(NEW_CALL)[2].decode("utf-8", "replace")
+
+    def close(self) -> None:
+        self.last = self.take()
+        os.close(self.pipe)
+
+    def _collect(self, source: int) -> None:
+        unread = bytearray()
+        with open(source, "rb", buffering=0) as pipe:
+            while chunk := pipe.read(2**16):
+                unread += chunk
+                while (end := unread.find(END, -len(chunk) - len(END))) >= 0:
+                    self.texts.put(unread[:end])
+                    del unread[: end + len(END)]
+                del unread[:-MAX_BYTES]

@@ -6,7 +6,7 @@ from collections.abc import Collection, Hashable, Iterable
 from typing import NamedTuple
 
 from effectgate.model.case import Case
-from effectgate.model.doubt import Cause, Doubt, because
+from effectgate.model.errors import Cause, Doubt, because
 from effectgate.model.finding import Judgement, Result
 from effectgate.model.outcome import CallSummary, Ending, Outcome
 from effectgate.model.state import SCHEMA_TABLE, UNCHANGED

@@ -7,8 +7,7 @@ from socket import socket
 
 from effectgate.gates.pipeline import Interrupted
 from effectgate.model.case import Case, Expected, Origin
-from effectgate.model.doubt import Cause, because
-from effectgate.model.errors import WATCH_NEEDS, CannotRun
+from effectgate.model.errors import WATCH_NEEDS, CannotRun, Cause, because
 from effectgate.model.finding import WORST, Report
 from effectgate.model.outcome import CallSummary
 from effectgate.model.policy import Policy

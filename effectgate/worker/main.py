@@ -30,8 +30,7 @@ from effectgate.worker.faults.injections import INJECTIONS
 from effectgate.worker.guards import c_openers, windows
 from effectgate.worker.guards.audit import Guard, remedy_for, stopped
 from effectgate.worker.guards.kernel import LANDLOCK_ALONE, confine
-from effectgate.worker.lazy_imports import LazyImports
-from effectgate.worker.loader import Loaded, Loader
+from effectgate.worker.loader import LazyImports, Loaded, Loader
 from effectgate.worker.patch.no_warnings import fork
 from effectgate.worker.patch.outside_calls import Outside
 from effectgate.worker.places import Places

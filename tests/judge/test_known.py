@@ -3,7 +3,7 @@
 import unittest
 
 from effectgate.judge import known
-from effectgate.model.doubt import Cause, because
+from effectgate.model.errors import Cause, because
 from effectgate.model.finding import Finding, Judgement, Result
 from effectgate.model.policy import Extent, Known
 from effectgate.model.trial import Clean

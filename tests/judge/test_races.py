@@ -2,7 +2,7 @@
 
 import unittest
 
-from effectgate.model.doubt import Cause, because
+from effectgate.model.errors import Cause, because
 from effectgate.model.history import Play
 from effectgate.model.trial import Schedule
 from tests.values import (

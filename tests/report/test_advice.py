@@ -2,7 +2,7 @@
 
 import unittest
 
-from effectgate.model.doubt import Cause, because
+from effectgate.model.errors import Cause, because
 from effectgate.report.advice import reason_for
 from tests.values import POSITIVE
 from tests.watch.values import CASE

@@ -10,7 +10,7 @@ from unittest import mock
 from effectgate.model.errors import CannotRun
 from effectgate.model.faults import KINDS
 from effectgate.model.trial import Clean, Faulted, Raced, Schedule
-from effectgate.suite import trial_names
+from effectgate.suite import name_checks
 from effectgate.suite.fields import MAX_BYTES
 from effectgate.suite.reader import load
 from effectgate.suite.sql_script import split
@@ -189,11 +189,11 @@ class TrialNameTest(unittest.TestCase):
         for case in ("a", "clean", "race", "a/b", "%2F", "é \n\0", "\ud800"):
             made = [Clean(case), Raced(case, case + "!", Schedule(1, (2, 30)))]
             made += [Faulted(case, kind, kind.can_be_held, 12) for kind in KINDS]
-            self.assertEqual([trial_names.parse(str(name)) for name in made], made)
+            self.assertEqual([name_checks.trial_named(str(name)) for name in made], made)
 
     def test_the_spelling_that_users_have_stored(self):
         for text in ("a%2Fb%25%0A é/clean", "a/lock-reader-held/3", "a/error/1", "a/race/b/B.1.7"):
-            self.assertEqual(str(trial_names.parse(text)), text)
+            self.assertEqual(str(name_checks.trial_named(text)), text)
 
 
 class SavedFileTest(ProjectTest):

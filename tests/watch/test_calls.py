@@ -2,7 +2,7 @@
 
 import unittest
 
-from effectgate.model.doubt import Cause, because
+from effectgate.model.errors import Cause, because
 from effectgate.model.finding import Judgement, Result
 from effectgate.model.outcome import Ending, Outcome, Reading
 from effectgate.model.verdicts import Gate

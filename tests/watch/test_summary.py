@@ -3,7 +3,7 @@
 import unittest
 
 from effectgate.judge.known import count_only
-from effectgate.model.doubt import Cause, because
+from effectgate.model.errors import Cause, because
 from effectgate.model.policy import Policy
 from effectgate.model.state import Part, PartKind
 from effectgate.watch.session import POLICY

@@ -14,12 +14,12 @@ from contextlib import suppress
 from io import BufferedReader, BufferedWriter, FileIO
 from typing import Any, BinaryIO, NamedTuple, NoReturn
 
-from effectgate.model.doubt import Cause, because
-from effectgate.model.errors import inconclusive, own_fault_in_one_line
+from effectgate.model.errors import Cause, because, inconclusive, own_fault_in_one_line
 from effectgate.model.outcome import CallSummary, Ending, Outcome, Remarks
 from effectgate.model.statement import Place
-from effectgate.watch.agent import call_secrets, descriptors, frameworks, lost_threads
-from effectgate.watch.agent.frameworks import Entrance
+from effectgate.watch.agent import call_secrets, descriptors, threads
+from effectgate.watch.agent.frameworks import libraries
+from effectgate.watch.agent.frameworks.libraries import Entrance
 from effectgate.watch.agent.real_connections import RealRecorder
 from effectgate.watch.agent.redirect import Redirector, can_move
 from effectgate.watch.protocol import DatabaseName
@@ -135,16 +135,16 @@ class ForkedWorker(Worker):
         if driver := paused.recorder.other_drivers.driver:
             raise inconclusive(because(Cause.OTHER_DRIVER, driver))
         if call.explores:
-            given = paused.function, paused.args, paused.kwargs, paused.entrance in frameworks.ENTRANCES
+            given = paused.function, paused.args, paused.kwargs, paused.entrance in libraries.ENTRANCES
             self.send(Remarks.of(secrets=call_secrets.secrets_of_the_call(*given)))
             paused.recorder.where = self._place_in_a_first_run
         descriptors.replace(self.shared, self.guard.temporary)
         redirector = Redirector(paused.recorder, self._fetch if call.explores else self._refuse_to_fetch)
-        redirector.move_all(set_free=frameworks.leave_djangos_test_case())
-        frameworks.restart_threads()
+        redirector.move_all(set_free=libraries.leave_djangos_test_case())
+        libraries.restart_threads()
         paused.entrance.ready(*paused.args, **paused.kwargs)
-        lost_threads.install(lambda: self.end_with(inconclusive(because(Cause.LOST_THREAD))))
-        self.loaded = Loaded(self._the_call(frameworks.listen_for_messages()), None, None, None)
+        threads.notice_handovers(lambda: self.end_with(inconclusive(because(Cause.LOST_THREAD))))
+        self.loaded = Loaded(self._the_call(libraries.listen_for_messages()), None, None, None)
         super().call(call)
 
     def _place_in_a_first_run(self) -> Place:

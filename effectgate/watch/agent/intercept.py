@@ -15,9 +15,10 @@ from typing import Any
 from effectgate.model.errors import own_fault_in_one_line
 from effectgate.model.outcome import CallSummary
 from effectgate.watch import protocol
-from effectgate.watch.agent import fork_server, frameworks, other_threads, writers
+from effectgate.watch.agent import fork_server, threads, writers
 from effectgate.watch.agent.fork_server import PausedCall
-from effectgate.watch.agent.frameworks import Entrance
+from effectgate.watch.agent.frameworks import libraries
+from effectgate.watch.agent.frameworks.libraries import Entrance
 from effectgate.watch.agent.real_connections import RealRecorder
 from effectgate.watch.protocol import CallBegins, CallEnded, Hooked, RunningTest, Unswept, ending_with
 from effectgate.worker import stacks
@@ -35,12 +36,12 @@ def install(folder: str, functions: Sequence[str]) -> None:
     c_openers.install(recorder)
     recorder.guard.allow = ("files", "network", "subprocess")  # until a trial has a guard of its own
     sleeps.install()
-    frameworks.install()
-    other_threads.install()
+    libraries.install()
+    threads.install()
     recorder.on_other_write = writers.Writers(folder).note
     calls = Calls(folder, recorder, [function.partition(":")[0] for function in functions])
     recorder.on_background_write = calls.note_unswept
-    for entrance in list(map(_entrance_for, functions)) or frameworks.ENTRANCES:
+    for entrance in list(map(_entrance_for, functions)) or libraries.ENTRANCES:
         replace_in(entrance.module, functools.partial(calls.hook, entrance))
 
 
@@ -110,10 +111,10 @@ class RealCall:
 
     def __enter__(self) -> "RealCall":
         self.is_outermost = self.calls.one_at_a_time.acquire(blocking=False)
-        self.overlaps = not self.is_outermost and not other_threads.is_part_of_the_call()
+        self.overlaps = not self.is_outermost and not threads.is_part_of_the_call()
         self.writes_before = self.recorder.writes
         if self.is_outermost:
-            other_threads.begin_a_call()
+            threads.begin_a_call()
             self.recorder.tables = set()
             try:
                 self._wait_for_the_sweep()
@@ -134,7 +135,7 @@ class RealCall:
             self.calls.note_unswept(_label(self.paused), None)
         if not self.is_outermost:
             return
-        other_threads.end_the_call()
+        threads.end_the_call()
         tables, self.recorder.tables = frozenset(self.recorder.tables or ()), None
         if driver := self.recorder.other_drivers.driver:
             tables |= {driver}  # we can't see which tables it wrote to
@@ -151,7 +152,7 @@ class RealCall:
             at_the_end.callback(channel.shutdown, _socket.SHUT_RDWR)
             at_the_end.callback(setitimer, ITIMER_REAL, *setitimer(ITIMER_REAL, 0))  # a test's time limit
             test, label, images = _test(), _label(self.paused), self.recorder.images()
-            threads, ignore = len(sys._current_frames()) - 1, frameworks.own_tables()
+            threads, ignore = len(sys._current_frames()) - 1, libraries.own_tables()
             paused = self.paused._replace(random_state=getstate())
             if not (child := fork()):
                 fork_server.serve_forks(channel, paused, self.folder)
@@ -177,7 +178,7 @@ def _test() -> RunningTest:
     """The running test. No variable may hold this frame: that cycle would keep the test's objects alive."""
     main = threading.main_thread().ident or 0  # the call may be on another thread than its test
     return (
-        frameworks.running_test(stacks.outwards(sys._getframe()))
-        or frameworks.running_test(stacks.outwards(sys._current_frames().get(main)))
+        libraries.running_test(stacks.outwards(sys._getframe()))
+        or libraries.running_test(stacks.outwards(sys._current_frames().get(main)))
         or RunningTest(writers.line_of_a_script(stacks.outwards(sys._getframe())))
     )

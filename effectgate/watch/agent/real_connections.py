@@ -12,11 +12,10 @@ from contextlib import suppress
 from itertools import count
 from typing import Any
 
-from effectgate.model.doubt import Cause, Doubt, because
-from effectgate.model.errors import inconclusive
+from effectgate.model.errors import Cause, Doubt, because, inconclusive
 from effectgate.model.state import SCHEMA_TABLE
 from effectgate.model.statement import Place
-from effectgate.watch.agent import other_threads
+from effectgate.watch.agent import threads
 from effectgate.watch.protocol import DatabaseName
 from effectgate.worker.guards.audit import Guard, locate
 from effectgate.worker.patch.imports import wrap_in
@@ -153,7 +152,7 @@ class RealTracer(Tracer):
         self.database, self.arguments, self.number = database, arguments, next(recorder.numbers)
         self.source = source_of(database) or self._unshared()
         # If the call itself makes a private database in memory, writes to it don't count.
-        self.scratch_of = other_threads.calls_begun if self.source == self._unshared() else None
+        self.scratch_of = threads.calls_begun if self.source == self._unshared() else None
         self.settings: dict[object, Callable[[Any], object]] = {}
         self.pragmas: dict[str, str] = {}
         self.open_savepoints: list[str] = []
@@ -188,7 +187,7 @@ class RealTracer(Tracer):
             self._note_pragma(str(first).lower(), rest[0])
         elif table := table_written(action, first, rest[1]):
             self.tables.add(table)
-            if (tables := self.recorder.tables) is not None and self.scratch_of != other_threads.calls_begun:
+            if (tables := self.recorder.tables) is not None and self.scratch_of != threads.calls_begun:
                 tables.add(table)
         users = self.users_authorizer
         return users(action, first, *rest) if users else sqlite3.SQLITE_OK
@@ -219,12 +218,12 @@ class RealTracer(Tracer):
 
     def request(self, method: Callable[..., Any], target: Any, *args: Any, **kwargs: Any) -> Any:
         with self.lock:
-            worker = other_threads.background_worker()
+            worker = threads.background_worker()
             if method.__name__.startswith("execute"):
                 self.tables = set()
             # The authorizer is not asked about a cached statement.
-            if worker or self.last_call != other_threads.calls_begun:
-                self.last_call = other_threads.calls_begun
+            if worker or self.last_call != threads.calls_begun:
+                self.last_call = threads.calls_begun
                 with suppress(self.driver.ProgrammingError):  # another driver's check of the thread
                     self._expire_statements()
             try:

@@ -9,8 +9,7 @@ from collections.abc import Callable, Collection
 from contextlib import closing
 from typing import Any
 
-from effectgate.model.doubt import Cause, Doubt, because
-from effectgate.model.errors import inconclusive
+from effectgate.model.errors import Cause, Doubt, because, inconclusive
 from effectgate.model.statement import verb
 from effectgate.snapshot import files
 from effectgate.snapshot.files import is_within

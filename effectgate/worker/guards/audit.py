@@ -8,8 +8,7 @@ from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from effectgate.model.doubt import Cause, because
-from effectgate.model.errors import CannotRun
+from effectgate.model.errors import CannotRun, Cause, because
 from effectgate.model.statement import Place
 from effectgate.snapshot.files import is_link, is_within
 from effectgate.worker.stacks import module_of

@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
-from effectgate.model.doubt import Cause, because
-from effectgate.model.errors import inconclusive
+from effectgate.model.errors import Cause, because, inconclusive
 from effectgate.watch.protocol import RunningTest
 from effectgate.worker.patch.imports import finish_import, wrap_in
 from effectgate.worker.stacks import module_of
