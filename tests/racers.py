@@ -83,7 +83,7 @@ class ReductionTest(ProjectTest):
             mock.patch("effectgate.judge.races.SerialRuns.is_suspect", is_suspect),
             # These programs need not be all-or-nothing, nor change anything.
             mock.patch("effectgate.gates.targets.FaultRunner.each", lambda *_: []),
-            mock.patch("effectgate.gates.pipeline.judge_effects", lambda *_: Judgement(Gate.EFFECTS)),
+            mock.patch("effectgate.judge.clean.judge_effects", lambda *_: Judgement(Gate.EFFECTS)),
         ):
             self.report(0, gate="races")
         return ends, len(plays)

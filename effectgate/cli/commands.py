@@ -10,21 +10,17 @@ from contextlib import closing
 from effectgate import __version__
 from effectgate.cli import options, terminal
 from effectgate.cli.options import Options
-from effectgate.gates.pipeline import Interrupted
-from effectgate.gates.suite_run import check_suite
+from effectgate.gates import pipeline, suite_run
 from effectgate.launch import KIT, PACKAGE, SHIPPED_KIT
-from effectgate.model.errors import CannotRun, own_fault
+from effectgate.model import errors, outcome
 from effectgate.model.finding import Report
-from effectgate.model.outcome import Remarks
 from effectgate.model.verdicts import Gate, Status
 from effectgate.redact.search import secrets_in
+from effectgate.report import junit, text
 from effectgate.report.json import as_json, write_json
-from effectgate.report.junit import write_junit, write_junit_error
 from effectgate.report.secrets import hidden_in_error, hidden_in_report
-from effectgate.report.text import as_text, flag
 from effectgate.runner.workspace import Workspace
-from effectgate.suite.name_checks import replaying, select, trial_named
-from effectgate.suite.reader import load
+from effectgate.suite import name_checks, reader
 
 PASSED, FINDING, CANNOT_RUN, INCONCLUSIVE, INTERRUPTED = 0, 1, 2, 3, 130
 HELP = """\
@@ -64,7 +60,7 @@ def run_command(arguments: Sequence[str], script: str | None = None) -> int:
 
 
 def _carry_out(parse: Callable[[], Options], script: str | None = None) -> int:
-    given, remarks = None, Remarks.of(secrets=secrets_in(dict(os.environ)))
+    given, remarks = None, outcome.Remarks.of(secrets=secrets_in(dict(os.environ)))
     try:
         with terminal.interruptible():
             given = parse()
@@ -77,22 +73,22 @@ def _carry_out(parse: Callable[[], Options], script: str | None = None) -> int:
             report = _finished(checked, remarks)
             if given.junit:
                 seconds = [progress.seconds.get(result.case.id, 0) for result in checked.results]
-                write_junit(given.junit, report, again, seconds)
+                junit.write_junit(given.junit, report, again, seconds)
             _show(report, given, again)
     except KeyboardInterrupt as interruption:
-        if given and isinstance(interruption, Interrupted) and interruption.report.results:
+        if given and isinstance(interruption, pipeline.Interrupted) and interruption.report.results:
             _show(_finished(interruption.report, remarks), given, again)
         print("interrupted", file=sys.stderr)
         status, lines = INTERRUPTED, ["interrupted"]
     except Exception as error:
-        if not isinstance(error, CannotRun):
-            error = CannotRun(str(error)) if isinstance(error, OSError) else own_fault(error)
+        if not isinstance(error, errors.CannotRun):
+            error = errors.CannotRun(str(error)) if isinstance(error, OSError) else errors.own_fault(error)
         shows_all = bool(given and given.only)
         status, lines = CANNOT_RUN, terminal.complain(hidden_in_error(error, remarks), shows_all)
     else:
         return _status_after(report)
     if given and given.junit:
-        write_junit_error(given.junit, lines)
+        junit.write_junit_error(given.junit, lines)
     return status
 
 
@@ -102,11 +98,11 @@ def _check(given: Options, again: Sequence[str], workspace: Workspace) -> Report
 
         checker = one_call.CallChecker(workspace, session.POLICY._replace(ignore=given.ignore), given.jobs)
         return session.check_tests(given.command, given.function, again, checker)
-    suite, gate = load(given.suite, given.implementation), Gate(given.gate)
-    policy = suite.policy._replace(gate=gate, selected=set(select(suite, given.cases)))
+    suite, gate = reader.load(given.suite, given.implementation), Gate(given.gate)
+    policy = suite.policy._replace(gate=gate, selected=set(name_checks.select(suite, given.cases)))
     if given.only:
-        policy = replaying(trial_named(given.only), suite, gate)
-    return check_suite(suite, policy, workspace, given.jobs, given.keep)
+        policy = name_checks.replaying(name_checks.trial_named(given.only), suite, gate)
+    return suite_run.check_suite(suite, policy, workspace, given.jobs, given.keep)
 
 
 def _show(report: Report, given: Options, again: Sequence[str]) -> None:
@@ -115,7 +111,7 @@ def _show(report: Report, given: Options, again: Sequence[str]) -> None:
     if given.prints_json:
         terminal.show(as_json(report))
     else:
-        terminal.show("\n" * bool(given.command) + as_text(report, again, terminal.wants_colour()))
+        terminal.show("\n" * bool(given.command) + text.as_text(report, again, terminal.wants_colour()))
 
 
 def _words_to_start_again(given: Options, script: str | None) -> list[str]:
@@ -124,17 +120,17 @@ def _words_to_start_again(given: Options, script: str | None) -> list[str]:
     flags += [("function", name) for name in given.function] + [("ignore", name) for name in given.ignore]
     flags += [("timeout", f"{given.timeout:g}")] * (given.timeout != options.DEFAULT_TIMEOUT)
     start = _start_of("watch" if given.command else "run", script)
-    return [*start, *(word for name, value in flags if value for word in flag(name, value))]
+    return [*start, *(word for name, value in flags if value for word in text.flag(name, value))]
 
 
-def _finished(report: Report, remarks: Remarks) -> Report:
+def _finished(report: Report, remarks: outcome.Remarks) -> Report:
     return hidden_in_report(report._replace(notes=[*report.notes, *sorted(remarks.notes)]), remarks)
 
 
 def _status_after(report: Report) -> int:
     calls = report.calls
     if calls and calls.error:
-        terminal.complain(CannotRun(calls.error), shows_all=False)
+        terminal.complain(errors.CannotRun(calls.error), shows_all=False)
         return CANNOT_RUN
     if report.cases_that(Status.FAILED):
         return FINDING

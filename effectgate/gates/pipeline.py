@@ -7,13 +7,10 @@ from typing import NamedTuple
 
 from effectgate.gates import preload, races
 from effectgate.gates.sweep import sweep
-from effectgate.judge import known
+from effectgate.judge import clean, escapes, faults, known
 from effectgate.judge.baseline import Baseline, learn
 from effectgate.judge.blame import replay_of
 from effectgate.judge.claims import Claim, Claims
-from effectgate.judge.clean import judge_effects, judge_response
-from effectgate.judge.escapes import Work
-from effectgate.judge.faults import judge_faults
 from effectgate.judge.races import judge_race
 from effectgate.model.case import Case
 from effectgate.model.errors import CannotRun, Cause, Doubt
@@ -102,7 +99,7 @@ class Pipeline(NamedTuple):
         done: dict[str, Result] = {}
 
         def call_each(some: Iterable[Case]) -> None:
-            work = Work(result.clean.outcome for result in done.values() if result.case.positive)
+            work = escapes.Work(result.clean.outcome for result in done.values() if result.case.positive)
             new = [case for case in some if case.id not in done]
             done.update({r.case.id: r for r in pool.map(functools.partial(self._call_once, work), new)})
 
@@ -115,7 +112,7 @@ class Pipeline(NamedTuple):
         ran = [done[case.id] for case in cases if case.id in done]
         return sorted(ran, key=lambda result: not policy.selects(result.case))
 
-    def _call_once(self, work: Work, slot: Slot, case: Case) -> Result:
+    def _call_once(self, work: escapes.Work, slot: Slot, case: Case) -> Result:
         runner, policy = self.runner, self.policy
         has_effects_checked = policy.selects(case) and policy.gate.includes(Gate.EFFECTS)
         tables = {**policy.start, **(case.state or {})}
@@ -125,9 +122,9 @@ class Pipeline(NamedTuple):
         trial = runner.run(slot, Clean(case.id), call, listing_limits(tables))
         case = case._replace(was_accepted=trial.outcome.is_accepted)
         result = Result(case, trial, Judgement(Gate.RESPONSE))
-        result = self._then(result, judge_response(case, trial, policy, runner.start))
+        result = self._then(result, clean.judge_response(case, trial, policy, runner.start))
         if has_effects_checked and result.goes_on:
-            return self._then(result, judge_effects(case, trial, policy, runner.start, work))
+            return self._then(result, clean.judge_effects(case, trial, policy, runner.start, work))
         return result
 
     def faults_gate(
@@ -140,7 +137,7 @@ class Pipeline(NamedTuple):
             return History(result.case, result.clean, result.has_the_right_reply, self.runner.start.words)
 
         def judge(history: History, baseline: Baseline) -> None:
-            judgement = judge_faults(history, baseline, self.policy)
+            judgement = faults.judge_faults(history, baseline, self.policy)
             if isinstance(only := self.policy.only, Faulted) and history.attempts:
                 judgement = judgement._replace(replay=replay_of(only, history.attempts[0].trial))
             judged[history.case.id] = self._then(chosen[history.case.id], judgement)

@@ -10,9 +10,8 @@ from effectgate.model.finding import Report, Result
 from effectgate.model.policy import Policy
 from effectgate.model.verdicts import Gate
 from effectgate.redact.search import secrets_in
-from effectgate.runner import folders
+from effectgate.runner import folders, start
 from effectgate.runner.runner import Runner
-from effectgate.runner.start import runner_for
 from effectgate.runner.workspace import Workspace
 from effectgate.snapshot import files
 from effectgate.suite.name_checks import misnamed, replaying
@@ -30,7 +29,7 @@ def check_suite(suite: Suite, policy: Policy, workspace: Workspace, jobs: int, k
         slots = max(2, jobs)  # the second clean run needs a slot of its own
     else:
         jobs = slots = min(jobs, 1 + len(chosen) // CASES_PER_WORKER)
-    runner = runner_for(suite, workspace, jobs, slots)
+    runner = start.runner_for(suite, workspace, jobs, slots)
     if kept and policy.only:
         runner = runner._replace(kept={policy.only: kept})
     latest: dict[str, Result] = {}

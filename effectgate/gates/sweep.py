@@ -4,9 +4,8 @@ import threading
 from collections.abc import Callable, Sequence
 
 from effectgate.gates.targets import FaultRunner
+from effectgate.judge import fault_trial, replies
 from effectgate.judge.baseline import Baseline, doubts_about, learn, relearn
-from effectgate.judge.fault_trial import judge_trial
-from effectgate.judge.replies import leaves
 from effectgate.model.errors import CannotRun
 from effectgate.model.faults import Kind
 from effectgate.model.history import Attempt, History
@@ -78,7 +77,7 @@ def _confirmed(runner: Runner, slot: Slot, history: History, baseline: Baseline)
         return history, baseline
     history = history.with_repeat(clean_run(runner, slot, history))
     baseline = relearn(baseline, history)
-    if all(judge_trial(attempt, history, baseline).passes for attempt in attempts):
+    if all(fault_trial.judge_trial(attempt, history, baseline).passes for attempt in attempts):
         return history, baseline
     for number in range(CONFIRMATIONS):
         history = history.with_repeat(clean_run(runner, slot, history, slowly=number == 0))
@@ -112,7 +111,7 @@ def _with_second_clean_runs(runner: Runner, histories: Sequence[History]) -> lis
     def written(trial: Trial) -> set[str]:
         changes = trial.state.changes.values()
         rows = [blurred(row, change.table, trial.clock) for change in changes for row in change.added.rows]
-        rows.append(tuple(leaves(trial.outcome.reading.value).values()))
+        rows.append(tuple(replies.leaves(trial.outcome.reading.value).values()))
         return words_in(cell for row in rows for cell in row)
 
     words = [word for history in histories for word in written(history.clean)]

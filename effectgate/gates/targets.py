@@ -5,9 +5,8 @@ from bisect import bisect
 from collections.abc import Callable, Sequence
 from itertools import count
 
-from effectgate.judge.blame import commits_to_blame, neighbours_of_escapes
+from effectgate.judge import blame, fault_trial
 from effectgate.judge.claims import Claims
-from effectgate.judge.fault_trial import claim_under
 from effectgate.model.errors import CannotRun
 from effectgate.model.faults import HELD_FAILURES, Fault, Kind
 from effectgate.model.history import Attempt, History, name_of
@@ -72,7 +71,7 @@ class FaultRunner:
         def is_resent(outcome: Outcome) -> bool:
             is_retried = self.policy.is_retried and self.case.positive
             has_ended = outcome.ended in (*ANSWERS, Ending.KILLED)
-            return is_retried and has_ended and not claim_under(fault.kind, outcome, self.claims)
+            return is_retried and has_ended and not fault_trial.claim_under(fault.kind, outcome, self.claims)
 
         call = Call(self.case.arguments, fault, is_explained=is_explained)
         trial = self.runner.run(slot, name_of(self.case, fault), call, is_resent=is_resent)
@@ -96,8 +95,8 @@ class FaultRunner:
         """Keep only the steps that a finding needs. With all of them, memory would grow quadratically."""
         statements = trial.outcome.statements
         failed = [s for s in statements if s.error and is_to_blame(s)]
-        shown = [*commits_to_blame(trial), *failed[:1], *trial.outcome.outside_calls]
-        by_position = {s.position: s for s in (*shown, *neighbours_of_escapes(trial))}
+        shown = [*blame.commits_to_blame(trial), *failed[:1], *trial.outcome.outside_calls]
+        by_position = {s.position: s for s in (*shown, *blame.neighbours_of_escapes(trial))}
         kept = [by_position[position] for position in sorted(by_position)]
         shared = tuple(self.planned[s.number] if s == self.planned.get(s.number) else s for s in kept)
         resend = trial.resend and self._trimmed(trial.resend, lambda _: True)

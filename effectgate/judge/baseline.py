@@ -6,10 +6,9 @@ If a case's clean runs disagree with each other, its trials under a fault can't 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from effectgate.judge.blame import instability, unjudgeable
+from effectgate.judge import blame, escapes
 from effectgate.judge.claims import Claims, Example
 from effectgate.judge.clean import has_the_literal_reply
-from effectgate.judge.escapes import Work
 from effectgate.judge.masks.compare import Masks, learn_masks
 from effectgate.model.case import Expected
 from effectgate.model.errors import Cause, Doubt, because
@@ -24,7 +23,7 @@ from effectgate.model.words import Clock
 class Baseline(NamedTuple):
     masks: Mapping[str, Masks]  # by case
     claims: Claims
-    work: Work
+    work: escapes.Work
 
 
 def learn(histories: Sequence[History]) -> Baseline:
@@ -38,7 +37,7 @@ def learn(histories: Sequence[History]) -> Baseline:
             values = [outcome.reading.value for run in runs for outcome in filter(None, run.outcomes)]
             examples.append(Example(history.case, own, values[0], list(map(own.reply, values))))
     successes, refusals = ([e for e in examples if e.case.positive is kind] for kind in (True, False))
-    work = Work(history.clean.outcome for history in histories if history.case.positive)
+    work = escapes.Work(history.clean.outcome for history in histories if history.case.positive)
     return Baseline(learned, Claims(successes, refusals), work)
 
 
@@ -76,7 +75,7 @@ def _differences(history: History, again: Trial, masks: Masks, policy: Policy) -
     if doubt := _ends_otherwise(history, again):
         return [doubt]
     if masks.key(again.state) != masks.key(first.state):
-        return list(instability(first.state, again.state, masks, policy.volatile))
+        return list(blame.instability(first.state, again.state, masks, policy.volatile))
     return [because(Cause.STATEMENTS_VARY)] * (again.outcome.statement_count != first.outcome.statement_count)
 
 
@@ -85,7 +84,7 @@ def _ends_otherwise(history: History, again: Trial) -> Doubt | None:
         return outcome.manner, outcome.left_open, has_the_literal_reply(outcome, history.case)
 
     differs = manner(again.outcome) != manner(history.clean.outcome)
-    return unjudgeable(again.outcome, again.state) or (because(Cause.ENDINGS_VARY) if differs else None)
+    return blame.unjudgeable(again.outcome, again.state) or (because(Cause.ENDINGS_VARY) if differs else None)
 
 
 def _unseen(history: History) -> Doubt | None:

@@ -4,13 +4,11 @@ import json
 import re
 from collections.abc import Iterator
 
+from effectgate.judge import escapes, literals
 from effectgate.judge.blame import escape_hint, evidence, setup_hint, unjudgeable
-from effectgate.judge.escapes import Work
-from effectgate.judge.literals import mismatches, with_mismatches
+from effectgate.model import errors, history
 from effectgate.model.case import ANY_REPLY, Case, Expected
-from effectgate.model.errors import Cause, Doubt
 from effectgate.model.finding import MEANINGS, Finding, Judgement
-from effectgate.model.history import Run
 from effectgate.model.outcome import Ending, Outcome, is_http, same
 from effectgate.model.policy import Extent, Policy
 from effectgate.model.trial import Clean, Start, Trial
@@ -33,9 +31,9 @@ def judge_response(case: Case, trial: Trial, policy: Policy, start: Start) -> Ju
     name, judgement = Clean(case.id), Judgement(Gate.RESPONSE, trials=1, notes=trial.state.notes)
     if doubt := unjudgeable(trial.outcome, trial.state):
         return judgement._replace(doubts=[doubt.at(Gate.RESPONSE, name)])
-    if wrong := mismatches(policy.start, start.rows, start.tables, {}, trial.clock):
+    if wrong := literals.mismatches(policy.start, start.rows, start.tables, {}, trial.clock):
         finding = Finding(Gate.RESPONSE, Verdict.WRONG_STATE, name, WRONG_START)
-        return judgement._replace(findings=[with_mismatches(finding, wrong, start.tables, policy)])
+        return judgement._replace(findings=[literals.with_mismatches(finding, wrong, start.tables, policy)])
     if _is_expected(trial.outcome, case):
         is_success = policy.success and trial.outcome.reading.claims_success
         if case.positive or case.states_its_reply or not is_success:
@@ -61,12 +59,12 @@ def has_the_literal_reply(outcome: Outcome, case: Case) -> bool:
     return case.response is ANY_REPLY or same(outcome.reply, case.response)
 
 
-def judge_effects(case: Case, trial: Trial, policy: Policy, start: Start, work: Work) -> Judgement:
+def judge_effects(case: Case, trial: Trial, policy: Policy, start: Start, work: escapes.Work) -> Judgement:
     """Does a new connection find exactly the expected rows, with nothing left open?"""
     if doubt := _doubt_about_late_work(trial.outcome, policy):
         return Judgement(Gate.EFFECTS, doubts=[doubt.at(Gate.EFFECTS, Clean(case.id))])
     findings = list(_wrong_effects(case, trial, policy, start))
-    if escaped := work.escaped(Run.of(trial), case, Run.of(trial)):
+    if escaped := work.escaped(history.Run.of(trial), case, history.Run.of(trial)):
         finding = _finding(case, trial, Verdict.ESCAPED)._replace(hint=escape_hint(escaped, trial.state))
         findings.append(finding._replace(evidence=evidence(trial, escaped=escaped), extent=Extent(escaped)))
     if case.positive and not findings and trial.outcome.reading.claims_success is False:
@@ -79,12 +77,12 @@ def judge_effects(case: Case, trial: Trial, policy: Policy, start: Start, work: 
     return Judgement(Gate.EFFECTS, findings=findings, notes=notes, dropped_a_transaction=dropped)
 
 
-def _doubt_about_late_work(outcome: Outcome, policy: Policy) -> Doubt | None:
+def _doubt_about_late_work(outcome: Outcome, policy: Policy) -> errors.Doubt | None:
     for late in outcome.late_statements:
         if late.outside or (late.on_disk and late.writes.difference(policy.ignore)):
             where = late.place.shown() or "a line of a library"
             facts = ", ".join(outcome.still_running), where, late.outside
-            return Doubt(Cause.LATE_CALL if late.outside else Cause.LATE_WRITE, facts)
+            return errors.Doubt(errors.Cause.LATE_CALL if late.outside else errors.Cause.LATE_WRITE, facts)
     return None
 
 
@@ -100,11 +98,11 @@ def _wrong_effects(case: Case, trial: Trial, policy: Policy, start: Start) -> It
     elif case.state is not None:
         shapes = {**start.tables, **state.tables}
         unlisted = [str(part) for part in state.changes if part.name_in_a_suite not in case.state]
-        if wrong := mismatches(
+        if wrong := literals.mismatches(
             case.state, trial.reopened, shapes, state.changes, trial.clock, not case.positive
         ):
             finding = wrong_state("the reopened rows are not the expected ones")
-            yield with_mismatches(finding, wrong, shapes, policy)
+            yield literals.with_mismatches(finding, wrong, shapes, policy)
         elif unlisted:
             yield wrong_state(f'{", ".join(unlisted)} changed, and "state" does not list it')
     elif state.changes and not case.positive:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from effectgate.judge import fault_trial, replies
+from effectgate.judge import escapes, fault_trial, replies
 from effectgate.judge.baseline import Baseline, doubts_about
 from effectgate.judge.blame import (
     call_path,
@@ -15,15 +15,12 @@ from effectgate.judge.blame import (
     setup_hint,
 )
 from effectgate.judge.claims import Claim, Claims
-from effectgate.judge.escapes import is_undone
 from effectgate.judge.masks.compare import Masks
-from effectgate.model.errors import Cause, because
-from effectgate.model.faults import Kind
+from effectgate.model import errors, faults, state
 from effectgate.model.finding import MEANINGS, SUCCESS_HINT, Finding, GridRow, Judgement, Mark, Tally
 from effectgate.model.history import Attempt, History, name_of
 from effectgate.model.outcome import ANSWERS, Ending
 from effectgate.model.policy import Extent, Policy
-from effectgate.model.state import MAX_LISTED_ROWS, SCHEMA_TABLE, Part, PartKind
 from effectgate.model.trial import Trial
 from effectgate.model.verdicts import Gate, Status, Verdict
 
@@ -51,7 +48,7 @@ def judge_faults(history: History, baseline: Baseline, policy: Policy) -> Judgem
     if doubts := doubts_about(history, baseline, policy):
         return judgement._replace(doubts=doubts)
     if history.attempts is None:  # the first clean runs differed, and later ones showed why too late
-        return judgement._replace(doubts=[because(Cause.FIRST_RUNS_DIFFERED)])
+        return judgement._replace(doubts=[errors.because(errors.Cause.FIRST_RUNS_DIFFERED)])
 
     groups: dict[Hashable, list[tuple[Signature, Attempt]]] = {}
     marks: list[Mark] = []
@@ -91,10 +88,10 @@ def _commit_to_blame(signature: Signature, attempt: Attempt, history: History) -
     return _is_first_use(trial.state.changes, signature.claim, history.clean), path
 
 
-def _is_first_use(kept: Collection[Part], claim: Claim, clean: Trial) -> bool:
+def _is_first_use(kept: Collection[state.Part], claim: Claim, clean: Trial) -> bool:
     """Whether a call that claimed no success kept only tables which it creates with IF NOT EXISTS."""
-    made = [s for s in clean.outcome.statements if SCHEMA_TABLE in s.writes]
-    is_schema = {part.kind for part in kept} == {PartKind.SCHEMA}
+    made = [s for s in clean.outcome.statements if state.SCHEMA_TABLE in s.writes]
+    is_schema = {part.kind for part in kept} == {state.PartKind.SCHEMA}
     return is_schema and not claim and all(re.search(r"(?i)\bIF\s+NOT\s+EXISTS\b", s.sql) for s in made)
 
 
@@ -152,7 +149,7 @@ def _explained(
     message = WRONG_TOKEN if is_about_a_token else MEANINGS[verdict]
     if verdict is Verdict.ESCAPED:
         hint = escape_hint(signature.extent.kept, left)
-        return message if is_undone(left, meant, history.case) else MORE_OFTEN, hint
+        return message if escapes.is_undone(left, meant, history.case) else MORE_OFTEN, hint
     if verdict is Verdict.REPEATED:
         return message, REPEAT_HINT
     if verdict is Verdict.TORN and trial.resend:
@@ -172,7 +169,7 @@ def _precedence(attempt: Attempt) -> tuple[int, ...]:
     return not is_plain, is_made_up, fault.held, not attempt.has_answered, fault.target.number
 
 
-def _grid(history: History, marks: Sequence[Mark], kinds: Sequence[Kind]) -> list[GridRow]:
+def _grid(history: History, marks: Sequence[Mark], kinds: Sequence[faults.Kind]) -> list[GridRow]:
     """A cell shows the first of its trials that did not pass."""
     attempts = history.attempts or ()
     cells: dict[tuple[int, str], Mark] = {}
@@ -186,5 +183,5 @@ def _grid(history: History, marks: Sequence[Mark], kinds: Sequence[Kind]) -> lis
     statements = [s for s in history.plan.outcome.statements if not s.is_inner_row or s.number in hit]
     return [
         GridRow(statement, {kind.column: cells.get((statement.number, kind.column)) for kind in kinds})
-        for statement in statements[:MAX_LISTED_ROWS]
+        for statement in statements[: state.MAX_LISTED_ROWS]
     ]

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
+from effectgate.model import errors, trial
 from effectgate.model.case import Json
-from effectgate.model.errors import Cause
 from effectgate.model.finding import Finding, FindingKey, Judgement, Result
 from effectgate.model.policy import Known, Policy
-from effectgate.model.trial import Clean
 from effectgate.model.verdicts import VERDICT_GATES, Gate, Verdict
 
 SEVERAL = 'The case has {} such findings, so an entry without "kept" and "missing" accepts none.'
@@ -27,7 +26,7 @@ def count_only(judgement: Judgement, policy: Policy) -> Judgement:
             return str(finding.verdict)
         return "first-use" if finding.is_first_use and policy.counts_first_use else None
 
-    unclear = [d for d in judgement.doubts if d.cause is Cause.UNCLEAR_REPLY and policy.counts_unclear]
+    unclear = [d for d in judgement.doubts if d.cause is errors.Cause.UNCLEAR_REPLY and policy.counts_unclear]
     return judgement._replace(
         findings=[finding for finding in judgement.findings if not word_for(finding)],
         doubts=[doubt for doubt in judgement.doubts if doubt not in unclear],
@@ -81,7 +80,7 @@ def with_stale_entries(results: Sequence[Result], case_count: int, policy: Polic
         case, judgement = result.case.id, result.judgement
         used = [entry for f in judgement.findings for entry in entries_for(case, f.key, policy)]
         stale = [
-            Finding(judgement.gate, Verdict.STALE_KNOWN, Clean(case), _is_gone(entry))
+            Finding(judgement.gate, Verdict.STALE_KNOWN, trial.Clean(case), _is_gone(entry))
             for entry in policy.known
             if entry.case == case and entry not in used and could_have_matched(entry, judgement)
         ]

@@ -5,11 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from effectgate.judge import replies
-from effectgate.judge.blame import instability, unjudgeable
+from effectgate.judge import blame, escapes, known, replies
 from effectgate.judge.claims import Claim, Claims
-from effectgate.judge.escapes import Work, name_of
-from effectgate.judge.known import entries_for
 from effectgate.judge.masks.compare import Leaves, Masks, learn_masks, stored_in
 from effectgate.model.errors import Cause, Doubt, because
 from effectgate.model.finding import MEANINGS, SUCCESS_HINT, Finding, FindingKey, Judgement, Overlap
@@ -64,7 +61,7 @@ class SerialRuns:
         self.masks: Masks = learn_masks(list(self.runs.values()), self.pair.alone[0].held, clock)
         self.callers = [self._caller(n, excused.get(c.id, set())) for n, c in enumerate(self.pair.cases)]
         serial = [outcome for runs in self.runs.values() for outcome in runs[0].outcomes if outcome]
-        self.work = Work(outcome for outcome in serial if claims.of(outcome) is not False)
+        self.work = escapes.Work(outcome for outcome in serial if claims.of(outcome) is not False)
 
     def _caller(self, caller: int, excused: set[Claim]) -> CallerReplies:
         alone, other_alone = self.runs["AB"[caller]][0], self.runs["BA"[caller]][0]
@@ -112,7 +109,7 @@ class SerialRuns:
     def escaped(self, play: Play) -> frozenset[str]:
         """The surplus outside calls, if a serial run matches this play in all else."""
         surpluses = [self.work.surplus(play.run, serial) for serial, _ in self._explanations(play)]
-        return frozenset(map(name_of, min(surpluses, key=len, default=())))
+        return frozenset(map(escapes.name_of, min(surpluses, key=len, default=())))
 
     def _explanations(self, play: Play) -> Iterator[tuple[Run, Fit]]:
         """The serial runs that have this play's state, and whose replies may match too."""
@@ -165,7 +162,7 @@ def doubts_about_serial(history: RaceHistory, serial_runs: SerialRuns, policy: P
         if play.trouble:
             return [_in_a_race(play.trouble, pair, play.schedule)]
     for trial in (*pair.alone[0].clean_runs, *pair.alone[1].clean_runs):
-        if doubt := unjudgeable(trial.outcome, trial.state):
+        if doubt := blame.unjudgeable(trial.outcome, trial.state):
             return [_in_a_race(doubt, pair)]
     for each, usual in zip(pair.alone, pair.unpaired):
         clean = each.clean
@@ -173,7 +170,7 @@ def doubts_about_serial(history: RaceHistory, serial_runs: SerialRuns, policy: P
             return [_in_a_race(because(Cause.SPOILED_BY_BEFORE, each.case.id), pair)]
     for first, *repeats in serial_runs.runs.values():
         for again in repeats:
-            if doubts := list(instability(first.state, again.state, masks, policy.volatile)):
+            if doubts := list(blame.instability(first.state, again.state, masks, policy.volatile)):
                 return [_in_a_race(doubt, pair) for doubt in doubts]
     return []
 
@@ -193,7 +190,7 @@ def findings_in(
             verdict, extent = Verdict.ESCAPED, extent._replace(kept=escaped)
         if (key := FindingKey(verdict, extent)) not in seen:
             seen.add(key)
-            is_listed = bool(entries_for(history.pair.cases[0].id, key, policy))
+            is_listed = bool(known.entries_for(history.pair.cases[0].id, key, policy))
             yield _finding(verdict, extent, play, serial_runs), is_listed
             if not is_listed:
                 return

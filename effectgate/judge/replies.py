@@ -2,8 +2,7 @@
 
 import json
 
-from effectgate.model.case import Json
-from effectgate.model.outcome import TYPE, is_http
+from effectgate.model import case, outcome
 from effectgate.model.state import TYPE_NAMES, Cell, shortened
 
 MAX_SHOWN = 200
@@ -11,7 +10,7 @@ MAX_SHOWN = 200
 Path = tuple[str | int, ...]  # the keys and indexes that lead to a value inside a reply
 
 
-def leaves(value: Json, path: Path = ()) -> dict[Path, Cell]:
+def leaves(value: case.Json, path: Path = ()) -> dict[Path, Cell]:
     """Each innermost value, by the keys that lead to it."""
     if type(value) in TYPE_NAMES:
         return {path: Cell(TYPE_NAMES[type(value)], value)}
@@ -21,14 +20,14 @@ def leaves(value: Json, path: Path = ()) -> dict[Path, Cell]:
     return {p: leaf for key, item in members for p, leaf in leaves(item, (*path, key)).items()}
 
 
-def fields(value: Json) -> dict[str, Json]:
+def fields(value: case.Json) -> dict[str, case.Json]:
     """The keys of a reply, or of its JSON body."""
-    if is_http(value):
+    if outcome.is_http(value):
         value = value.get("json")
     return value if isinstance(value, dict) else {}
 
 
-def shown(value: Json) -> str:
-    if is_http(value):
-        value = {key: item for key, item in value.items() if key != TYPE and item is not None}
+def shown(value: case.Json) -> str:
+    if outcome.is_http(value):
+        value = {key: item for key, item in value.items() if key != outcome.TYPE and item is not None}
     return shortened(json.dumps(value, ensure_ascii=False), MAX_SHOWN)

@@ -3,11 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from effectgate.model import errors, history, policy
 from effectgate.model.case import Case, Json
-from effectgate.model.errors import Doubt
-from effectgate.model.history import Play, Run
 from effectgate.model.outcome import Outcome
-from effectgate.model.policy import Extent
 from effectgate.model.state import Change, Listing, Part
 from effectgate.model.statement import Statement
 from effectgate.model.trial import Raced, Trial, TrialName
@@ -63,8 +61,8 @@ class Overlap(NamedTuple):
     """One schedule of two callers."""
 
     name: Raced
-    play: Play
-    serial: Sequence[tuple[str, Run]] = ()  # each order, such as "AB", and what it gives
+    play: history.Play
+    serial: Sequence[tuple[str, history.Run]] = ()  # each order, such as "AB", and what it gives
 
 
 class Mismatch(NamedTuple):
@@ -83,7 +81,7 @@ class FindingKey(NamedTuple):
     """What a finding is known by. It holds no line number and no value, so it is the same in each run."""
 
     verdict: Verdict
-    extent: Extent
+    extent: policy.Extent
     function: str = ""  # that made the last commit, as file:name
 
 
@@ -98,9 +96,9 @@ class Finding(NamedTuple):
     expected_by: Case | None = None  # if the reply is not the one that this case expects
     tables: Mapping[str, Mismatch] | None = None
     hint: str | None = None
-    extent: Extent = Extent()
+    extent: policy.Extent = policy.Extent()
     claims_success: bool | None = False  # None if that is unclear
-    question: Doubt | None = None  # what would make it clear
+    question: errors.Doubt | None = None  # what would make it clear
     known: str | None = None  # the reason why it is accepted
     entry: Json = None  # the entry for "known" that would accept it
     also: Sequence[str] = ()  # under watch: the other calls that show it
@@ -138,7 +136,7 @@ class Judgement(NamedTuple):
     gate: Gate
     trials: int = 0
     findings: Sequence[Finding] = ()
-    doubts: Sequence[Doubt] = ()
+    doubts: Sequence[errors.Doubt] = ()
     notes: Sequence[str] = ()
     grid: Sequence[GridRow] = ()
     replay: Replay | Overlap | None = None
@@ -148,7 +146,7 @@ class Judgement(NamedTuple):
 
     def then(self, later: "Judgement") -> "Judgement":
         """Add a later judgement to this one. Equal doubts are kept only once."""
-        doubts: dict[Doubt, Doubt] = {}
+        doubts: dict[errors.Doubt, errors.Doubt] = {}
         for doubt in (*self.doubts, *later.doubts):
             doubts.setdefault(doubt.at(later.gate, None), doubt)
         return Judgement(

@@ -4,14 +4,13 @@ from collections.abc import Sequence, Set
 from itertools import count
 from typing import NamedTuple
 
+from effectgate.model import errors, words
 from effectgate.model.case import Case
-from effectgate.model.errors import Doubt
 from effectgate.model.faults import Fault
 from effectgate.model.outcome import ANSWERS, Outcome
 from effectgate.model.state import State
 from effectgate.model.statement import Statement
 from effectgate.model.trial import Faulted, Raced, Schedule, Trial
-from effectgate.model.words import Clock
 
 
 class Run(NamedTuple):
@@ -61,7 +60,7 @@ class History(NamedTuple):
         return self._replace(repeats=(*self.repeats, trial))
 
     @property
-    def clock(self) -> Clock:
+    def clock(self) -> words.Clock:
         return max(trial.clock for trial in self.clean_runs)
 
 
@@ -76,8 +75,8 @@ class Play(NamedTuple):
     order: tuple[int, ...]  # the caller of each statement
     outcomes: Sequence[Outcome]  # by caller
     state: State
-    trouble: Doubt | None = None  # why it can't be judged
-    clock: Clock = Clock()
+    trouble: errors.Doubt | None = None  # why it can't be judged
+    clock: words.Clock = words.Clock()
 
     @property
     def run(self) -> Run:

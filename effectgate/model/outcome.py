@@ -4,10 +4,9 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from effectgate.model import state, verdicts
 from effectgate.model.case import Json
-from effectgate.model.state import Listing
 from effectgate.model.statement import Place, Statement
-from effectgate.model.verdicts import Word
 
 TYPE, REPR = "<type>", "<repr>"  # the keys of an object that JSON can't hold
 HTTP, EXIT = "HTTP response", "exit"  # the types of two replies that are read specially
@@ -28,7 +27,7 @@ def is_http(value: Json) -> bool:
     return isinstance(value, dict) and value.get(TYPE) == HTTP
 
 
-class Ending(Word):
+class Ending(verdicts.Word):
     RETURNED = "returned"
     RAISED = "raised"
     KILLED = "killed"
@@ -51,7 +50,7 @@ class Observation(NamedTuple):
 
     settings: Mapping[str, Json]
     in_transaction: bool
-    rows: Mapping[str, Listing]
+    rows: Mapping[str, state.Listing]
 
 
 class CallSummary(NamedTuple):

@@ -7,17 +7,15 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from effectgate.judge.blame import replay_of
+from effectgate.model import errors, history
 from effectgate.model.case import ANY_REPLY, Case, Json
-from effectgate.model.errors import Cause, Doubt
 from effectgate.model.finding import Evidence, Finding, GridRow, Overlap, Replay, Report, Result
-from effectgate.model.history import Run
 from effectgate.model.outcome import Ending, Outcome, same
 from effectgate.model.state import MAX_LISTED_ROWS, Cell, Change, Listing, Long, Part
 from effectgate.model.statement import Statement
 from effectgate.model.trial import CALLERS
 from effectgate.model.verdicts import Status
-from effectgate.report.advice import ADVICE, causes_in, reason_for
-from effectgate.report.phrases import end_of
+from effectgate.report import advice, phrases
 
 FORMAT = 1
 WIDTH = 80
@@ -36,7 +34,7 @@ def as_json(report: Report) -> str:
         "masked": list(report.masked),
         "ignored": list(report.ignored),
         "notes": list(report.notes),
-        **({"watch": report.calls._asdict() | {"causes": causes_in(report)}} if report.calls else {}),
+        **({"watch": report.calls._asdict() | {"causes": advice.causes_in(report)}} if report.calls else {}),
         "cases": [_case(result) for result in report.results],
     }
     return _laid_out(document)
@@ -101,7 +99,7 @@ def _case(result: Result) -> Object:
                 "command": list(case.origin.command),
                 "dropped_a_transaction": judgement.dropped_a_transaction,
                 "traceback": traceback,
-                "printed": "\n".join(end_of(printed)),
+                "printed": "\n".join(phrases.end_of(printed)),
                 "replay": replay and _replay(replay),
                 "grid": [_grid_row(row) for row in judgement.grid],
             }
@@ -109,11 +107,11 @@ def _case(result: Result) -> Object:
     }
 
 
-def _doubt(doubt: Doubt, case: Case) -> Object:
+def _doubt(doubt: errors.Doubt, case: Case) -> Object:
     trial = doubt.trial and str(doubt.trial)
-    facts = {"gate": str(doubt.gate), "reason": reason_for(doubt, case), "trial": trial}
-    has_a_word = case.is_watched or doubt.cause is Cause.UNCLEAR_REPLY
-    return facts | _present({"cause": has_a_word and ADVICE[doubt.cause].word})
+    facts = {"gate": str(doubt.gate), "reason": advice.reason_for(doubt, case), "trial": trial}
+    has_a_word = case.is_watched or doubt.cause is errors.Cause.UNCLEAR_REPLY
+    return facts | _present({"cause": has_a_word and advice.ADVICE[doubt.cause].word})
 
 
 def _finding(finding: Finding) -> Object:
@@ -171,7 +169,7 @@ def _overlap(overlap: Overlap) -> Object:
     }
 
 
-def _run(run: Run) -> Object:
+def _run(run: history.Run) -> Object:
     replies = {caller: _reply(outcome) for caller, outcome in zip(CALLERS, run.outcomes) if outcome}
     return {"replies": replies, "kept": _changes(run.state.changes)}
 

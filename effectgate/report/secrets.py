@@ -8,25 +8,22 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import quote, quote_plus
 
-from effectgate.model.errors import CannotRun
-from effectgate.model.finding import Report
-from effectgate.model.outcome import HTTP, Remarks
+from effectgate.model import errors, finding, outcome, statement
 from effectgate.model.state import CUT, Change, Part, State, decode
-from effectgate.model.statement import Place
 from effectgate.redact.search import MIN_LENGTH, secrets_in
 
 # A report needs these as they are, even if a test uses one as its password.
-OWN_WORDS = ("password", "status_code", "location", "exit_code", HTTP, "rewritten")
+OWN_WORDS = ("password", "status_code", "location", "exit_code", outcome.HTTP, "rewritten")
 FEW = 300
 HALF_A_CHARACTER = re.compile("[\ud800-\udc7f\udd00-\udfff]")  # JSON allows these; UTF-8 does not
 
 
-def hidden_in_report(report: Report, remarks: Remarks) -> Report:
+def hidden_in_report(report: finding.Report, remarks: outcome.Remarks) -> finding.Report:
     columns, names = dict(remarks.columns), [report.implementation]
     for each in _inside(report, set()):
         if isinstance(each, State):
             columns |= {str(part): table.columns for part, table in each.tables.items()}
-        elif isinstance(each, Place):
+        elif isinstance(each, statement.Place):
             names += [*each.lines, *each.application]
     for result in report.results:  # under watch, an id also has the test's parameters and the request's path
         names.append(result.case.origin.test.partition("[")[0] or result.case.id)
@@ -35,10 +32,10 @@ def hidden_in_report(report: Report, remarks: Remarks) -> Report:
     return Hider(secrets, names).value(report) if secrets else report
 
 
-def hidden_in_error(error: CannotRun, remarks: Remarks) -> CannotRun:
+def hidden_in_error(error: errors.CannotRun, remarks: outcome.Remarks) -> errors.CannotRun:
     texts = [str(error), error.traceback, error.printed]
     reason, traceback, printed = Hider(remarks.secrets | secrets_in(texts), ()).value(texts)
-    return CannotRun(reason, traceback, printed)
+    return errors.CannotRun(reason, traceback, printed)
 
 
 def _inside(value: object, seen: set[int]) -> Iterator[object]:
@@ -79,7 +76,7 @@ class Hider:
             return hidden
         if isinstance(value, dict):
             return {self.value(key): self.value(item) for key, item in value.items()}
-        if isinstance(value, (tuple, list, frozenset)) and not isinstance(value, (Part, Place)):
+        if isinstance(value, (tuple, list, frozenset)) and not isinstance(value, (Part, statement.Place)):
             return getattr(value, "_make", type(value))(map(self.value, value))
         return value
 

@@ -7,17 +7,14 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from effectgate.judge.blame import replay_of
-from effectgate.judge.escapes import steps_of
-from effectgate.model.errors import Doubt
+from effectgate.judge import blame, escapes
+from effectgate.model import errors, history
 from effectgate.model.finding import CallCounts, Evidence, Finding, GridRow, Overlap, Replay, Report, Result
-from effectgate.model.history import Run
 from effectgate.model.state import MAX_LISTED_ROWS, shortened
 from effectgate.model.statement import MAX_LINES, Statement
 from effectgate.model.trial import CALLERS
 from effectgate.model.verdicts import Gate, Status, Verdict
-from effectgate.report import phrases
-from effectgate.report.advice import ADVICE, causes_in, reason_for
+from effectgate.report import advice, phrases
 from effectgate.report.phrases import block, counted, field, printable
 
 SQL_WIDTH = 76
@@ -36,7 +33,7 @@ def as_text(report: Report, command: Command, colour: bool) -> str:
     causes = Counter[str]()
     for result in report.results:
         if result.status is Status.INCONCLUSIVE and report.calls:
-            causes[cause := ADVICE[result.judgement.doubts[0].cause].word] += 1
+            causes[cause := advice.ADVICE[result.judgement.doubts[0].cause].word] += 1
             if causes[cause] > MAX_FINDINGS:
                 continue
         own = list(case_lines(result, command))
@@ -64,7 +61,7 @@ def footnotes(report: Report) -> Lines:
             yield f"{label}: {', '.join(names)}"
     yield from (f"note: {note}" for note in report.notes)
     if report.calls:
-        yield from _counts_of_calls(report.calls, causes_in(report))
+        yield from _counts_of_calls(report.calls, advice.causes_in(report))
 
 
 def _counts_of_calls(calls: CallCounts, causes: Mapping[str, int]) -> Lines:
@@ -101,7 +98,7 @@ def case_lines(result: Result, command: Command) -> Lines:
         yield ""
         yield from _grid(judgement.grid)
     for doubt in judgement.doubts:
-        yield f"INCONCLUSIVE  {result.case.id}: {reason_for(doubt, result.case)}"
+        yield f"INCONCLUSIVE  {result.case.id}: {advice.reason_for(doubt, result.case)}"
         if doubt.trial or result.case.is_watched:
             yield _replay_line(result, command, doubt)
     if not findings and not judgement.doubts:
@@ -173,7 +170,7 @@ def _overlap(overlap: Overlap) -> Lines:
         yield from _run(" then ".join(order), run)
 
 
-def _run(label: str, run: Run) -> Lines:
+def _run(label: str, run: history.Run) -> Lines:
     lines = [f"{name}: {phrases.reply(outcome)}" for name, outcome in zip(CALLERS, run.outcomes) if outcome]
     calls = Counter(call.outside for outcome in run.outcomes if outcome for call in outcome.outside_calls)
     lines += [f"{name}  called {counted(times, 'time')}" for name, times in calls.items()]
@@ -187,7 +184,7 @@ def _replay(replay: Replay | Overlap, has_findings: bool) -> Lines:
         yield from _transcript(replay, has_findings)
         if resend := replay.trial.resend:
             yield f"REPEAT after {replay.name}"
-            yield from _transcript(replay_of(replay.name, resend), has_findings)
+            yield from _transcript(blame.replay_of(replay.name, resend), has_findings)
     elif not has_findings:
         yield f"TRIAL {replay.name}"
         yield from _overlap(replay)
@@ -195,7 +192,7 @@ def _replay(replay: Replay | Overlap, has_findings: bool) -> Lines:
 
 def _transcript(replay: Replay, has_findings: bool) -> Lines:
     outcome, state = replay.trial.outcome, replay.trial.state
-    steps = steps_of(outcome, state.lost_files)[:MAX_LISTED_ROWS]
+    steps = escapes.steps_of(outcome, state.lost_files)[:MAX_LISTED_ROWS]
     yield from _statements([("", step) for step in steps], transcript=True)
     if not has_findings:
         yield field("reply", phrases.reply(outcome))
@@ -206,7 +203,7 @@ def _transcript(replay: Replay, has_findings: bool) -> Lines:
     yield from phrases.explanation(outcome.traceback, outcome.printed, is_whole=True)
 
 
-def _replay_line(result: Result, command: Command, about: Finding | Doubt) -> str:
+def _replay_line(result: Result, command: Command, about: Finding | errors.Doubt) -> str:
     gate = flag("gate", str(about.gate)) if about.gate is Gate.RESPONSE else []
     words = result.case.origin.command or [*command, *gate, *flag("only", str(about.trial))]
     return field("replay", " ".join(map(_quote_for_cmd if sys.platform == "win32" else shlex.quote, words)))

@@ -3,13 +3,9 @@
 import os
 import sqlite3
 
-from effectgate.model.case import Literals
-from effectgate.model.errors import CannotRun
-from effectgate.model.outcome import Remarks
+from effectgate.model import case, errors, outcome, state, trial
 from effectgate.model.policy import Policy
 from effectgate.model.program import Existing
-from effectgate.model.state import MAX_LISTED_ROWS
-from effectgate.model.trial import Start
 from effectgate.model.words import words_in
 from effectgate.runner import folders
 from effectgate.runner.runner import Runner
@@ -49,28 +45,28 @@ def runner_for(suite: Suite, workspace: Workspace, jobs: int, slots: int) -> Run
     try:
         start = start_in(folder, reader, workspace.remarks)
     except (sqlite3.Error, UnicodeError) as error:
-        raise CannotRun(f"{suite.label}: setup: the database can't be read: {error}") from None
+        raise errors.CannotRun(f"{suite.label}: setup: the database can't be read: {error}") from None
     only_the_start = suite._replace(cases=(), policy=Policy(start=suite.policy.start))
     if mistake := misnamed(only_the_start, list(start.tables.items())):
-        raise CannotRun(mistake)
+        raise errors.CannotRun(mistake)
     rows = reader.listings(folder, listing_limits(suite.policy.start))
     restarts = imported.has_opened_a_database and import_source == folder
     start = start._replace(import_source=import_source, imports_once=imported.can_fork, rows=rows)
     return Runner(workspace, program, start._replace(restarts=restarts), pool, reader)
 
 
-def start_in(folder: str, reader: StateReader, remarks: Remarks) -> Start:
+def start_in(folder: str, reader: StateReader, remarks: outcome.Remarks) -> trial.Start:
     tables = reader.shapes(folder)
     reader.note_secrets(remarks, folder, tables)
     samples = reader.listings(folder, dict.fromkeys(map(str, tables), SAMPLED_ROWS)).values()
     words = frozenset(words_in(cell for rows in samples for row in rows.rows for cell in row))
     # Otherwise a call that sets a time would change nothing now, and something a second later.
     reader.wait_if_the_time_is_in(words)
-    return Start(folder, folder, True, tables, {}, words)
+    return trial.Start(folder, folder, True, tables, {}, words)
 
 
-def listing_limits(literals: Literals) -> dict[str, int]:
-    return {name: len(rows) + MAX_LISTED_ROWS for name, rows in literals.items()}
+def listing_limits(literals: case.Literals) -> dict[str, int]:
+    return {name: len(rows) + state.MAX_LISTED_ROWS for name, rows in literals.items()}
 
 
 def _set_up(suite: Suite, slot: Slot) -> None:
@@ -80,13 +76,13 @@ def _set_up(suite: Suite, slot: Slot) -> None:
     elif os.path.isdir(setup.path):
         folders.refill(slot.folder, setup.path)
     elif not folders.copy_database(setup.path, os.path.join(slot.folder, suite.program.database)):
-        raise CannotRun(f"{setup.path} changed while it was copied; stop its writer, or use a backup")
+        raise errors.CannotRun(f"{setup.path} changed while it was copied; stop its writer, or use a backup")
 
 
 def _import_leaves_unchanged(folder: str, slot: Slot, reader: StateReader) -> bool:
     try:
         slot.run_import(folder)
-    except CannotRun:
+    except errors.CannotRun:
         return False
     slot.close()
     return not reader.state(slot.folder, folder).changes

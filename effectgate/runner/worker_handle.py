@@ -12,9 +12,8 @@ from contextlib import suppress
 from typing import IO, NamedTuple
 
 from effectgate.launch import command_for
-from effectgate.model.errors import CannotRun
+from effectgate.model import errors, statement
 from effectgate.model.outcome import Ending, Outcome, Remarks
-from effectgate.model.statement import Place
 from effectgate.runner.cleanup import kill
 from effectgate.runner.workspace import Workspace
 from effectgate.worker.guards.audit import remedy_for, stopped
@@ -100,14 +99,14 @@ class WorkerHandle:
             outcome = message  # the state is not final until the process is gone
         if violation := self.supervisor and self.supervisor.violation():  # even if the code ignored it
             self.close()
-            place = message.place if isinstance(message, DeniedAt) else Place()
+            place = message.place if isinstance(message, DeniedAt) else statement.Place()
             raise stopped(place, violation.action, remedy_for(violation.guard))
         if isinstance(message, Waiting):
             return message
         if outcome and isinstance(message, Exited):
             return outcome
         self.close()  # an order that a dead call did not read is still in the pipe
-        if isinstance(message, CannotRun):
+        if isinstance(message, errors.CannotRun):
             message.printed = self.printed.take()
             raise message
         if self.timed_out:

@@ -11,11 +11,9 @@ from typing import NamedTuple
 from effectgate.model.outcome import Remarks
 from effectgate.model.state import Listing, Part, PartKind, State, Table, decode
 from effectgate.model.words import Clock
-from effectgate.redact.names import is_secret
-from effectgate.redact.search import as_secrets
-from effectgate.snapshot import files, tables
+from effectgate.redact import names, search
+from effectgate.snapshot import files, lost_files, tables
 from effectgate.snapshot.diff import change_between
-from effectgate.snapshot.lost_files import holds_name, lost, matches, other_files
 
 MAX_SECRETS = 100_000  # of one column
 
@@ -74,7 +72,7 @@ class StateReader:
             damage=tuple(line for state in states for line in state.damage),
             unreadable=tuple(line for state in states for line in state.unreadable),
             notes=tuple(line for state in states for line in state.notes),
-            lost_files=lost(heeded, folder, start, lambda name: self._is_named(name, start)),
+            lost_files=lost_files.lost(heeded, folder, start, lambda name: self._is_named(name, start)),
             start_files=others,
         )
 
@@ -101,18 +99,18 @@ class StateReader:
         """Collect the values of secret columns, in ignored tables too: the code may read one, and show it."""
         for part, table in shapes.items():
             remarks.columns[str(part)] = table.columns
-            for column in [name for name in table.columns if is_secret(name, part.name)]:
+            for column in [name for name in table.columns if names.is_secret(name, part.name)]:
                 sql = f"SELECT {tables.quote(column)} FROM {tables.quote(part.name)} LIMIT {MAX_SECRETS}"
                 path = _read_only(os.path.join(folder, part.file or self.database))
                 with closing(sqlite3.connect(path, uri=True)) as database, suppress(sqlite3.Error):
                     database.text_factory = bytes
                     values = [value for (value,) in database.execute(sql) if isinstance(value, bytes)]
-                    remarks.secrets.update(*map(as_secrets, values))
+                    remarks.secrets.update(*map(search.as_secrets, values))
 
     def _contents(self, start: str) -> Contents:
         databases = files.databases(start)
-        others = other_files(start, [*databases, self.database])
-        heeded = [path for path in others if not any(matches(path, name) for name in self.ignore)]
+        others = lost_files.other_files(start, [*databases, self.database])
+        heeded = [path for path in others if not any(lost_files.matches(path, name) for name in self.ignore)]
         return Contents(databases, others, heeded)
 
     def _is_named(self, name: str, start: str) -> bool:
@@ -121,7 +119,7 @@ class StateReader:
                 database.text_factory = decode
                 sources = self._sources(database, "main", file)
                 heeded = [p for p in sources if p.kind is PartKind.TABLE and str(p) not in self.ignore]
-                return any(holds_name(database, sources[part], name) for part in heeded)
+                return any(lost_files.holds_name(database, sources[part], name) for part in heeded)
 
         if (start, name) not in self.named:
             self.named[start, name] = any(map(is_named_in, self.starts[start].databases))

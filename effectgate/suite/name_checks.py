@@ -11,13 +11,12 @@ from effectgate.model.state import Part, PartKind, Table
 from effectgate.model.trial import CALLERS, Clean, Faulted, Raced, Schedule, TrialName
 from effectgate.model.verdicts import Gate
 from effectgate.snapshot.lost_files import matches
-from effectgate.suite.fields import suggest
-from effectgate.suite.reader import Suite
+from effectgate.suite import fields, reader
 
 Shapes = Sequence[tuple[Part, Table]]  # a table may occur twice, if a call has altered it
 
 
-def select(suite: Suite, which: str) -> list[str]:
+def select(suite: reader.Suite, which: str) -> list[str]:
     """The ids of the cases that --cases names."""
     ids = [case.id for case in suite.cases]
     if which in ("all", "positive", "negative"):
@@ -29,11 +28,11 @@ def select(suite: Suite, which: str) -> list[str]:
     for name in wanted:
         if name not in ids:
             choices = ["all", "positive", "negative", *ids]
-            raise CannotRun(f"--cases: no case {name!r} in {suite.label}; {suggest(name, choices)}")
+            raise CannotRun(f"--cases: no case {name!r} in {suite.label}; {fields.suggest(name, choices)}")
     return wanted
 
 
-def misnamed(suite: Suite, shapes: Shapes, files: Collection[str] = ()) -> str | None:
+def misnamed(suite: reader.Suite, shapes: Shapes, files: Collection[str] = ()) -> str | None:
     """The first name that fits no table, column or file. A typo must not weaken a check."""
     literals = {"start": suite.policy.start}
     literals |= {f"cases[{n}].state": case.state or {} for n, case in enumerate(suite.cases)}
@@ -50,7 +49,7 @@ def misnamed(suite: Suite, shapes: Shapes, files: Collection[str] = ()) -> str |
     ]:
         for name in names:
             if name not in known:
-                return f"{suite.label}: {key}: there is no {kind} {name!r}; {suggest(name, known)}"
+                return f"{suite.label}: {key}: there is no {kind} {name!r}; {fields.suggest(name, known)}"
     for key, literal in literals.items():
         for name, rows in literal.items():
             shown = [c for c in tables[name].columns if tables[name].ordinary or c != "rowid"]
@@ -101,7 +100,7 @@ def _unescaped(text: str) -> str:
         raise no_such_trial(text) from None
 
 
-def replaying(name: TrialName, suite: Suite, gate: Gate) -> Policy:
+def replaying(name: TrialName, suite: reader.Suite, gate: Gate) -> Policy:
     """The policy that runs just this trial, with the clean runs that judge it."""
     ids = {name.case, name.partner} if isinstance(name, Raced) else {name.case}
     if not ids <= {case.id for case in suite.cases}:

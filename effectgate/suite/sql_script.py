@@ -5,8 +5,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 
-from effectgate.model.errors import CannotRun
-from effectgate.model.program import Script
+from effectgate.model import errors, program
 
 COMMENT = r"--[^\n]*|/\*.*?(?:\*/|\Z)"
 QUOTED = r"""'[^']*'?|"[^"]*"?|`[^`]*`?|\[[^\]]*\]?"""
@@ -18,12 +17,12 @@ INTERNAL_TABLE = re.compile(r"CREATE TABLE sqlite_(sequence|stat\d)\(")
 QUOTED_TABLE = re.compile(r"""CREATE TABLE (?:IF NOT EXISTS )?['"](.*?)['"]\(""")
 
 
-def script_of(statements: Iterable[tuple[str, str]]) -> Script:
+def script_of(statements: Iterable[tuple[str, str]]) -> program.Script:
     """The statements to run, each with its place."""
     statements = list(statements)
     for place, sql in statements:
         if sql.startswith("."):
-            raise CannotRun(
+            raise errors.CannotRun(
                 f"{place}: {sql.split()[0][:40]} is a command of the sqlite3 shell, not SQL; "
                 'remove it, or build the database with the shell and name that file as "setup"'
             )
@@ -33,7 +32,7 @@ def script_of(statements: Iterable[tuple[str, str]]) -> Script:
         quoted = QUOTED_TABLE.match(sql)
         return bool(INTERNAL_TABLE.match(sql) or (quoted and quoted[1] in shadows))
 
-    return Script(tuple((place, sql) for place, sql in statements if not is_made_by_sqlite(sql)))
+    return program.Script(tuple((place, sql) for place, sql in statements if not is_made_by_sqlite(sql)))
 
 
 def _shadows(create_virtual_table: str) -> list[str]:

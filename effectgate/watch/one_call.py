@@ -6,16 +6,14 @@ from contextlib import closing
 from typing import NamedTuple
 
 from effectgate.gates.pipeline import check
+from effectgate.model import finding, verdicts
 from effectgate.model.case import Case
 from effectgate.model.errors import CannotRun, inconclusive
-from effectgate.model.finding import Result
 from effectgate.model.outcome import Outcome
 from effectgate.model.policy import Policy
 from effectgate.model.program import Function, Program
 from effectgate.model.trial import Trial
-from effectgate.model.verdicts import Gate
-from effectgate.runner import folders
-from effectgate.runner.cleanup import remove_patiently
+from effectgate.runner import cleanup, folders
 from effectgate.runner.runner import Runner
 from effectgate.runner.slots import Pool, Slot
 from effectgate.runner.start import start_in
@@ -63,7 +61,7 @@ class CallChecker(NamedTuple):
             workspace.check_room()  # a full disk would be the real cause of the error
             return call.with_doubt(error.doubt)
         finally:
-            remove_patiently(home)
+            cleanup.remove_patiently(home)
 
     def _first_trial(self, begun: CallBegins, slot: Slot, start: str) -> Outcome:
         """A clean run that also builds the start: each database is copied there as the call opens it."""
@@ -92,12 +90,12 @@ class CallChecker(NamedTuple):
         ignore = [*ignore, *(f"{name}:{table}" for name in names for table in ignore)]
         return StateReader(next(iter(changed or names), ""), (), ignore)
 
-    def _through_the_gates(self, runner: Runner, case: Case, first: Outcome) -> Result:
+    def _through_the_gates(self, runner: Runner, case: Case, first: Outcome) -> finding.Result:
         if (count := first.targets) > MAX_STATEMENTS:
             raise CannotRun(f"it runs {count:,} statements, and the limit is {MAX_STATEMENTS}; use less data")
 
-        def reached(result: Result) -> None:
-            is_clean_gate = not result.judgement.gate.includes(Gate.FAULTS)
+        def reached(result: finding.Result) -> None:
+            is_clean_gate = not result.judgement.gate.includes(verdicts.Gate.FAULTS)
             if is_clean_gate and (doubt := calls.doubt_before_the_sweep(first, result)):
                 raise inconclusive(doubt)
 

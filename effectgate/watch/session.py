@@ -6,12 +6,10 @@ from collections.abc import Hashable, Iterator, Sequence
 from socket import socket
 
 from effectgate.gates.pipeline import Interrupted
+from effectgate.model import finding, outcome, verdicts
 from effectgate.model.case import Case, Expected, Origin
 from effectgate.model.errors import WATCH_NEEDS, CannotRun, Cause, because
-from effectgate.model.finding import WORST, Report
-from effectgate.model.outcome import CallSummary
 from effectgate.model.policy import Policy
-from effectgate.model.verdicts import Status
 from effectgate.watch.calls import WatchedCall, after_the_real_call, doubt_about
 from effectgate.watch.command import ForkServer, WatchedCommand
 from effectgate.watch.one_call import CallChecker
@@ -35,12 +33,12 @@ UNSEEN = (
 MAX_SUGGESTED = 10
 
 
-POLICY = Policy(failing=WORST, counts_first_use=True, counts_unclear=True, blames_each_commit=True)
+POLICY = Policy(failing=finding.WORST, counts_first_use=True, counts_unclear=True, blames_each_commit=True)
 
 
 def check_tests(
     words: Sequence[str], functions: Sequence[str], again: Sequence[str], checker: CallChecker
-) -> Report:
+) -> finding.Report:
     """`words` are the test command. `again` are the words that start this run again, up to that command."""
     command = WatchedCommand(words, functions, checker.workspace)
     session = Session(command, again, checker)
@@ -54,7 +52,7 @@ def check_tests(
     if too_old and not session.calls:
         raise CannotRun(f"{WATCH_NEEDS}, and the command runs an older one: {too_old}")
     for caller in list(session.running):
-        session.hear_of_the_end(caller, CallSummary("the end of its process", frozenset("?")))
+        session.hear_of_the_end(caller, outcome.CallSummary("the end of its process", frozenset("?")))
     errors = [f"--function {name}: {problem}" for name, problem in session.hooked.items() if problem]
     if failure := command.mark("failure"):
         errors.insert(0, f"a fault in effectgate itself: {failure}")
@@ -121,7 +119,7 @@ class Session:
         self.calls.append(call)
         self.swept.add(call.pattern)
 
-    def hear_of_the_end(self, caller: int, real: CallSummary) -> None:
+    def hear_of_the_end(self, caller: int, real: outcome.CallSummary) -> None:
         index = self.running.pop(caller)
         before = self.calls[index]
         self.calls[index] = after = after_the_real_call(before, real, self.checker.policy.ignore)
@@ -142,10 +140,10 @@ class Session:
             flags = " ".join(f"--function {name}" for name in list(self.writers)[:MAX_SUGGESTED])
             yield f"these functions wrote to a database; to sweep their calls, add: {flags}"
 
-    def report(self, notes: Sequence[str], error: str | None) -> Report:
+    def report(self, notes: Sequence[str], error: str | None) -> finding.Report:
         report = report_on(self.calls, self.checker.policy)
         assert report.calls
-        notes = [*report.notes, *notes, *[REMEDY] * bool(report.cases_that(Status.FAILED))]
+        notes = [*report.notes, *notes, *[REMEDY] * bool(report.cases_that(verdicts.Status.FAILED))]
         doubt = None if report.calls.swept else "no call was swept, so nothing is known"
         if unseen := [function for function in self.command.functions if function not in self.hooked]:
             doubt = f"--function {unseen[0]}: no test imported that module; spell it as your imports do"

@@ -6,9 +6,8 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from effectgate.model.case import Json
+from effectgate.model import case, state
 from effectgate.model.outcome import REPR, TYPE
-from effectgate.model.state import shortened
 
 MAX_DEPTH = 100
 MAX_OBJECT_DEPTH = 2
@@ -16,7 +15,7 @@ MAX_REPR_LENGTH = 1000
 READ_AS_TEXT = ("datetime", "uuid")  # so that they count as times and tokens
 
 
-def encode(value: Any, within: tuple[int, ...] = (), objects: int = 0, *, as_read: bool = False) -> Json:
+def encode(value: Any, within: tuple[int, ...] = (), objects: int = 0, *, as_read: bool = False) -> case.Json:
     """What JSON can't hold becomes an object with its type, its repr and its public attributes.
 
     `as_read` gives what a caller would look at: fields by name, and no repr that only repeats them.
@@ -29,7 +28,7 @@ def encode(value: Any, within: tuple[int, ...] = (), objects: int = 0, *, as_rea
     if id(value) in within or len(within) > MAX_DEPTH:
         return {TYPE: type(value).__qualname__}
 
-    def inner(item: object, is_attribute: bool = False) -> Json:
+    def inner(item: object, is_attribute: bool = False) -> case.Json:
         return encode(item, (*within, id(value)), objects + is_attribute, as_read=as_read)
 
     if as_read and (type(value) is bytes or type(value).__module__ in READ_AS_TEXT):
@@ -56,7 +55,7 @@ def safely(show: Callable[[object], str], value: object) -> str:
 
 
 def _repr(value: object) -> str:
-    return shortened(re.sub(r" at 0x[0-9a-fA-F]+", "", safely(repr, value)), MAX_REPR_LENGTH)
+    return state.shortened(re.sub(r" at 0x[0-9a-fA-F]+", "", safely(repr, value)), MAX_REPR_LENGTH)
 
 
 def _is_a_row(value: object) -> bool:

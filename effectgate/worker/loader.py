@@ -11,24 +11,21 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from effectgate.launch import KIT
-from effectgate.model.case import Json
-from effectgate.model.errors import CannotRun
+from effectgate.model import case, errors
 from effectgate.model.program import Function, Program
 from effectgate.model.state import shortened
 from effectgate.snapshot.files import is_within
-from effectgate.worker import stacks
+from effectgate.worker import output, stacks
 from effectgate.worker.encoding import safely
-from effectgate.worker.output import traceback_of
 from effectgate.worker.patch import shadowing
 from effectgate.worker.places import Places, library_root
-from effectgate.worker.stacks import module_of
 
 
 class Loaded(NamedTuple):
     function: Callable[..., Any]
     before: Callable[[str], Any] | None
     connect: Callable[..., Any] | None
-    success: Callable[[Any], bool] | Mapping[str, Json] | None
+    success: Callable[[Any], bool] | Mapping[str, case.Json] | None
 
 
 class Loader:
@@ -68,7 +65,7 @@ class Loader:
         if not callable(found):
             callables = {name: value for name, value in vars(module).items() if callable(value)}
             names = [n for n in callables if getattr(callables[n], "__module__", None) == module.__name__]
-            raise CannotRun(
+            raise errors.CannotRun(
                 f"{function.label}: there is no function {function.name!r}; "
                 f"the module defines: {', '.join(names[:20]) or 'none'}"
             )
@@ -86,7 +83,7 @@ class Loader:
                 problem = f"returned {shortened(safely(repr, answer), 80)}"
             except BaseException as error:
                 problem = f"raised {self.explain(error)}"
-            raise CannotRun(
+            raise errors.CannotRun(
                 f'{named.label}: "success" {problem} for the reply {shortened(safely(repr, reply), 80)}; '
                 "it must return True or False for every reply"
             )
@@ -124,8 +121,8 @@ class Loader:
         where = self.places.of(error).shown()
         return f"{type(error).__name__}: {error}" + (f" (at {where})" if where else "")
 
-    def failure(self, what: str, error: BaseException) -> CannotRun:
-        return CannotRun(f"{what} failed: {self.explain(error)}", traceback_of(error))
+    def failure(self, what: str, error: BaseException) -> errors.CannotRun:
+        return errors.CannotRun(f"{what} failed: {self.explain(error)}", output.traceback_of(error))
 
 
 class LazyImports:
@@ -160,7 +157,7 @@ def _is_a_library(file: str | None) -> bool:
 
 def is_a_library_importing() -> bool:
     for frame in stacks.outwards(sys._getframe()):
-        is_an_import = frame.f_code.co_name == "<module>" and module_of(frame) != "__main__"
+        is_an_import = frame.f_code.co_name == "<module>" and stacks.module_of(frame) != "__main__"
         if is_an_import and _is_a_library(frame.f_globals.get("__file__")):
             return True
     return False

@@ -16,23 +16,18 @@ import threading
 from collections.abc import Callable
 from typing import Any, BinaryIO, NoReturn
 
+from effectgate.model import program, state
 from effectgate.model.errors import CannotRun, no_room, own_fault
 from effectgate.model.outcome import Ending, Outcome, Raised, Reading, Remarks
-from effectgate.model.program import Function, Script
-from effectgate.model.state import shortened
 from effectgate.redact.search import secrets_in
-from effectgate.worker import output, replies, stacks
+from effectgate.worker import encoding, output, replies, stacks
 from effectgate.worker.call import Background, Caller
-from effectgate.worker.encoding import encode, safely
-from effectgate.worker.faults import sleeps
+from effectgate.worker.faults import injections, sleeps
 from effectgate.worker.faults.hooks import Hooks, Pauses, Turns
-from effectgate.worker.faults.injections import INJECTIONS
-from effectgate.worker.guards import c_openers, windows
-from effectgate.worker.guards.audit import Guard, remedy_for, stopped
+from effectgate.worker.guards import audit, c_openers, windows
 from effectgate.worker.guards.kernel import LANDLOCK_ALONE, confine
 from effectgate.worker.loader import LazyImports, Loaded, Loader
-from effectgate.worker.patch.no_warnings import fork
-from effectgate.worker.patch.outside_calls import Outside
+from effectgate.worker.patch import no_warnings, outside_calls
 from effectgate.worker.places import Places
 from effectgate.worker.protocol import (
     BEGINNING,
@@ -47,8 +42,7 @@ from effectgate.worker.protocol import (
     WorkerSettings,
 )
 from effectgate.worker.setup import Setups, observer
-from effectgate.worker.sql import connections, disk_space
-from effectgate.worker.sql.drivers import SQLITE3
+from effectgate.worker.sql import connections, disk_space, drivers
 from effectgate.worker.sql.recorder import Recorder
 
 MAX_ERROR_LENGTH = 1000
@@ -70,12 +64,12 @@ class Worker:
         os.environ.update(dict.fromkeys(("TMPDIR", "TEMP", "TMP", "SQLITE_TMPDIR"), temporary))
         if "tempfile" in sys.modules:
             vars(sys.modules["tempfile"])["tempdir"] = None
-        SQLITE3.keep_temporary_files_in(temporary)  # once, and not in each fork
-        self.guard = Guard(folder, temporary, self.program.allow, self.refuse)
+        drivers.SQLITE3.keep_temporary_files_in(temporary)  # once, and not in each fork
+        self.guard = audit.Guard(folder, temporary, self.program.allow, self.refuse)
         self.recorder = self.settle_in(folder)
         self.setups = Setups(self.program, self.path, self.loader, self.caller, self.recorder)
         stacks.install()
-        self.outside = Outside(self.program.outside, self.recorder, self.loader)
+        self.outside = outside_calls.Outside(self.program.outside, self.recorder, self.loader)
         self.outside.install()
         line = line if is_supervised else None
         self.confinement = confine((folder, temporary), self.program.allow, line, self.say_where)
@@ -106,7 +100,7 @@ class Worker:
                 can_fork = self.import_for_forking(order.libraries)
                 self.tell_of_secrets()  # once, and not in each fork
                 self.send(Waiting(can_fork=can_fork, has_opened_a_database=bool(self.recorder.databases)))
-            elif isinstance(order, Script):  # plain SQL leaves nothing behind in this process
+            elif isinstance(order, program.Script):  # plain SQL leaves nothing behind in this process
                 self.setups.run_script(order)
                 self.send(Waiting())
             else:
@@ -145,13 +139,13 @@ class Worker:
             os._exit(2)
 
     def refuse(self, action: str, remedy: str) -> NoReturn:
-        self.end_with(stopped(self.places.current(), action, remedy))
+        self.end_with(audit.stopped(self.places.current(), action, remedy))
 
     def in_own_process(self, work: Callable[[Any], None], order: object) -> None:
         if self.forks:
             gc.freeze()  # or each collection in the child would copy every page
             self.guard.worker_is_forking = True
-            child = fork()
+            child = no_warnings.fork()
             self.guard.worker_is_forking = False
             if child:
                 self.send(Exited(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])))
@@ -182,7 +176,7 @@ class Worker:
             gc.collect()  # a dropped connection may just not be collected yet
         return self.forks and not self.recorder.has_connection() and threading.active_count() == 1
 
-    def set_up(self, setup: Function) -> None:
+    def set_up(self, setup: program.Function) -> None:
         self.setups.run_function(setup)
         self.send(Outcome(Ending.RETURNED))
 
@@ -203,7 +197,7 @@ class Worker:
             self.tell_of_secrets()
         hooks = Pauses(call.pause) if call.pause else Hooks()
         if call.fault:
-            hooks = INJECTIONS[call.fault.kind.name](call.fault, self.recorder.databases, self.die)
+            hooks = injections.INJECTIONS[call.fault.kind.name](call.fault, self.recorder.databases, self.die)
         if call.waits:
             length = self.wait(0)
             if call.takes_turns:
@@ -231,7 +225,7 @@ class Worker:
 
         observation = observe() if observe else None
         ended = Ending.RETURNED if received else Ending.RAISED
-        reply = encode(received.reply) if received and not raised else None
+        reply = encoding.encode(received.reply) if received and not raised else None
         read = received.read(loaded.success) if received else Reading()
         del received
         left_open = self.recorder.lasting_transactions()
@@ -255,12 +249,12 @@ class Worker:
         self.send(outcome)
 
     def describe(self, error: BaseException, function: Callable[..., Any]) -> Raised:
-        text = shortened(safely(str, error), MAX_ERROR_LENGTH)
+        text = state.shortened(encoding.safely(str, error), MAX_ERROR_LENGTH)
         if disk_space.is_from_the_system(error, errno.ENOSPC):
             raise no_room(self.loader.explain(error))
         if self.confinement.note == LANDLOCK_ALONE and disk_space.is_from_the_system(error, errno.EACCES):
             action = f"do what Landlock forbids: {text}"
-            raise stopped(self.places.of(error), action, remedy_for("files"))
+            raise audit.stopped(self.places.of(error), action, audit.remedy_for("files"))
         # Python's own error for wrong arguments is the suite's mistake. It must not satisfy "raises".
         name = getattr(function, "__qualname__", "")
         if type(error) is TypeError and text.startswith(f"{name}() ") and " argument" in text:

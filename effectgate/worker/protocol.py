@@ -3,12 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from effectgate.model.case import Json
-from effectgate.model.errors import CannotRun
+from effectgate.model import case, errors, statement
 from effectgate.model.faults import Fault
 from effectgate.model.outcome import Outcome
 from effectgate.model.program import Function, Program, Script
-from effectgate.model.statement import Place
 
 # A worker's messages come after this line. Before it, a sitecustomize or a .pth file may have printed.
 BEGINNING = b"effectgate worker\n"
@@ -29,7 +27,7 @@ class Import(NamedTuple):
 
 
 class Call(NamedTuple):
-    arguments: Mapping[str, Json]
+    arguments: Mapping[str, case.Json]
     fault: Fault | None = None
     takes_turns: bool = False
     waits: bool = False  # once it is ready, it waits for Go
@@ -64,11 +62,11 @@ class Waiting(NamedTuple):
 class DeniedAt(NamedTuple):
     """The supervisor has denied a system call, and the worker ends."""
 
-    place: Place
+    place: statement.Place
 
 
 class Exited(NamedTuple):
     status: int | None
 
 
-Message = Waiting | CannotRun | DeniedAt | Exited | Outcome
+Message = Waiting | errors.CannotRun | DeniedAt | Exited | Outcome

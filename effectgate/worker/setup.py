@@ -6,10 +6,8 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
-from effectgate.model.errors import CannotRun
-from effectgate.model.outcome import Observation
+from effectgate.model import errors, outcome, state
 from effectgate.model.program import Function, Program, Script, Settings
-from effectgate.model.state import Listing
 from effectgate.snapshot.tables import listing, quote
 from effectgate.worker.call import Background, Caller
 from effectgate.worker.encoding import encode
@@ -33,7 +31,7 @@ class Setups(NamedTuple):
             raise self.loader.failure(f"{setup.label}: setup", error) from None
         background.end_threads()
         if self.recorder.open_transactions():
-            raise CannotRun(f"{setup.label}: setup left a transaction open; commit it")
+            raise errors.CannotRun(f"{setup.label}: setup left a transaction open; commit it")
 
     def run_script(self, script: Script) -> None:
         if not script.statements:
@@ -44,9 +42,9 @@ class Setups(NamedTuple):
                 try:
                     connection.execute(sql).fetchall()
                 except (sqlite3.Error, sqlite3.Warning) as error:
-                    raise CannotRun(f"{place}: setup failed: {error}; correct this SQL") from None
+                    raise errors.CannotRun(f"{place}: setup failed: {error}; correct this SQL") from None
             if connection.in_transaction:
-                raise CannotRun(f"{place}: setup left a transaction open; add a COMMIT")
+                raise errors.CannotRun(f"{place}: setup left a transaction open; add a COMMIT")
         self.recorder.databases.clear()  # the code may open this one through another driver
 
     def first_arguments(self, loaded: Loaded) -> list[Any]:
@@ -64,7 +62,7 @@ class Setups(NamedTuple):
         except BaseException as error:
             raise self.loader.failure(what, error) from None
         if self.recorder.lasting_transactions():
-            raise CannotRun(f"{what} left a transaction open; commit it")
+            raise errors.CannotRun(f"{what} left a transaction open; commit it")
         return prepared
 
     def _connect(self, loaded: Loaded) -> Any:
@@ -90,12 +88,12 @@ def connect_with(path: str, settings: Settings) -> sqlite3.Connection:
     return connection
 
 
-def observer(connection: sqlite3.Connection, tables: tuple[str, ...]) -> Callable[[], Observation]:
+def observer(connection: sqlite3.Connection, tables: tuple[str, ...]) -> Callable[[], outcome.Observation]:
     """Read the connection's settings now, and return a function that reads the rest after the call."""
     tracer = connections.tracer_of(connection)
     driver = tracer.driver
 
-    def rows() -> dict[str, Listing]:
+    def rows() -> dict[str, state.Listing]:
         found = {}
         for table in tables:
             with tracer.unseen(), suppress(driver.Error, ValueError):
@@ -110,4 +108,4 @@ def observer(connection: sqlite3.Connection, tables: tuple[str, ...]) -> Callabl
         with tracer.unseen(), suppress(driver.Error):
             settings[name] = encode(driver.Cursor(connection).execute(f"PRAGMA {name}").fetchone()[0])
     tracer.rows_after_error = rows
-    return lambda: Observation(settings, tracer.is_in_a_transaction(), rows())
+    return lambda: outcome.Observation(settings, tracer.is_in_a_transaction(), rows())

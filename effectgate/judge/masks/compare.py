@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from effectgate.judge import replies
 from effectgate.judge.masks.variation import Column, Masked, Token, Variation, unlinked
-from effectgate.model.case import Json
+from effectgate.model import case, policy
 from effectgate.model.history import Run
-from effectgate.model.policy import Extent
 from effectgate.model.state import Cell, Change, Part, Row, State, StateKey
 from effectgate.model.words import Clock
 
@@ -43,7 +42,7 @@ class Masks:
         """Mask each row by itself, ignoring where else its tokens occur."""
         return [tuple(map(unlinked, self._masked(part, change, row))) for row in rows]
 
-    def extent(self, left: State, after: State) -> Extent:
+    def extent(self, left: State, after: State) -> policy.Extent:
         """The tables that are kept and missing. A table is not missing just because a linked table is."""
 
         def contents(state: State, part: Part) -> object:
@@ -54,9 +53,9 @@ class Masks:
 
         parts = {part for part, _ in self.key(left) ^ self.key(after)}
         missing = {part for part in parts if contents(left, part) != contents(after, part)} or parts
-        return Extent(left.changed, frozenset(map(str, missing)))
+        return policy.Extent(left.changed, frozenset(map(str, missing)))
 
-    def reply(self, value: Json) -> Leaves:
+    def reply(self, value: case.Json) -> Leaves:
         """A reply, apart from its times and tokens."""
         return {path: unlinked(cell) for path, cell in self._leaves(value).items()}
 
@@ -73,7 +72,7 @@ class Masks:
 
         return {path: _relinked(cell, link) for path, cell in leaves[caller].items()}
 
-    def _leaves(self, value: Json) -> Leaves:
+    def _leaves(self, value: case.Json) -> Leaves:
         return {path: self._mask(_site_in_reply(path), cell) for path, cell in replies.leaves(value).items()}
 
     def _mask(self, site: Site, cell: Cell) -> Cell | Masked:

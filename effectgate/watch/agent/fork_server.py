@@ -17,29 +17,23 @@ from typing import Any, BinaryIO, NamedTuple, NoReturn
 from effectgate.model.errors import Cause, because, inconclusive, own_fault_in_one_line
 from effectgate.model.outcome import CallSummary, Ending, Outcome, Remarks
 from effectgate.model.statement import Place
-from effectgate.watch.agent import call_secrets, descriptors, threads
+from effectgate.watch.agent import call_secrets, descriptors, real_connections, threads
 from effectgate.watch.agent.frameworks import libraries
-from effectgate.watch.agent.frameworks.libraries import Entrance
-from effectgate.watch.agent.real_connections import RealRecorder
 from effectgate.watch.agent.redirect import Redirector, can_move
 from effectgate.watch.protocol import DatabaseName
-from effectgate.worker import replies, stacks
+from effectgate.worker import loader, main, protocol, replies, stacks
 from effectgate.worker.call import needs_a_loop
 from effectgate.worker.faults.hooks import Hooks
-from effectgate.worker.loader import Loaded
-from effectgate.worker.main import Worker, serve
-from effectgate.worker.patch.functions import AnyFunction, is_async
-from effectgate.worker.patch.no_warnings import fork
-from effectgate.worker.protocol import Call, Waiting
+from effectgate.worker.patch import functions, no_warnings
 from effectgate.worker.sql.recorder import Recorder
 
 
 class PausedCall(NamedTuple):
     """A call that is about to be made."""
 
-    recorder: RealRecorder
-    entrance: Entrance
-    function: AnyFunction
+    recorder: real_connections.RealRecorder
+    entrance: libraries.Entrance
+    function: functions.AnyFunction
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     own_modules: Sequence[str]
@@ -59,7 +53,7 @@ def serve_forks(channel: _socket.socket, paused: PausedCall, folder: str) -> NoR
         can_move()  # once, for every trial
         stacks.floor = sys._getframe()
         while pipes := socket.recv_fds(channel, 1, 4)[1]:  # type: ignore[arg-type]
-            if not (worker := fork()):
+            if not (worker := no_warnings.fork()):
                 channel.close()
                 _become_a_worker(pipes, paused, [number for number in shared if number > 2])
             workers.append(worker)
@@ -95,12 +89,12 @@ def _become_a_worker(pipes: Sequence[int], paused: PausedCall, shared: Sequence[
         line = next(iter(pipes[3:]), None)
         # Avoid `open` and `os`. If a mock of them breaks the worker, it must still be able to say so.
         orders, messages = BufferedReader(FileIO(posix.dup(0))), BufferedWriter(FileIO(posix.dup(1), "w"))
-        serve(messages, lambda: ForkedWorker(orders, messages, line, paused, shared))
+        main.serve(messages, lambda: ForkedWorker(orders, messages, line, paused, shared))
     finally:
         posix._exit(2)
 
 
-class ForkedWorker(Worker):
+class ForkedWorker(main.Worker):
     """A worker that has the tests' code, fixtures and mocks, and makes their call on private databases."""
 
     def __init__(
@@ -130,7 +124,7 @@ class ForkedWorker(Worker):
         self.forks = not order.explores  # most calls get no second trial, and a large process forks slowly
         super().in_own_process(work, order)
 
-    def call(self, call: Call) -> None:
+    def call(self, call: protocol.Call) -> None:
         paused = self.paused
         if driver := paused.recorder.other_drivers.driver:
             raise inconclusive(because(Cause.OTHER_DRIVER, driver))
@@ -144,7 +138,7 @@ class ForkedWorker(Worker):
         libraries.restart_threads()
         paused.entrance.ready(*paused.args, **paused.kwargs)
         threads.notice_handovers(lambda: self.end_with(inconclusive(because(Cause.LOST_THREAD))))
-        self.loaded = Loaded(self._the_call(libraries.listen_for_messages()), None, None, None)
+        self.loaded = loader.Loaded(self._the_call(libraries.listen_for_messages()), None, None, None)
         super().call(call)
 
     def _place_in_a_first_run(self) -> Place:
@@ -173,7 +167,7 @@ class ForkedWorker(Worker):
             return read(await reply if hasattr(type(reply), "__await__") else reply)
 
         def called() -> Any:
-            return awaited() if is_async(function) else read(readable(function(*args, **kwargs)))
+            return awaited() if functions.is_async(function) else read(readable(function(*args, **kwargs)))
 
         vars(called)["__wrapped__"] = function
         return called
@@ -185,7 +179,7 @@ class ForkedWorker(Worker):
 
     def _fetch(self, source: DatabaseName) -> None:
         """Ask the main process to copy a database. Closing the file here would drop our locks on it."""
-        self.ask(Waiting(database=source.name))
+        self.ask(protocol.Waiting(database=source.name))
 
     def _refuse_to_fetch(self, source: DatabaseName) -> None:
         self.refuse(f"open a database that the first clean run did not: {source.name}", "")

@@ -12,9 +12,8 @@ from contextlib import suppress
 from itertools import count
 from typing import Any
 
+from effectgate.model import state, statement
 from effectgate.model.errors import Cause, Doubt, because, inconclusive
-from effectgate.model.state import SCHEMA_TABLE
-from effectgate.model.statement import Place
 from effectgate.watch.agent import threads
 from effectgate.watch.protocol import DatabaseName
 from effectgate.worker.guards.audit import Guard, locate
@@ -51,7 +50,7 @@ def table_written(action: int, first: str | None, database: str | None) -> str |
         return None
     if action in WRITES and first and not first.startswith("sqlite_"):
         return first
-    return SCHEMA_TABLE if action in CHANGES_THE_SCHEMA else None
+    return state.SCHEMA_TABLE if action in CHANGES_THE_SCHEMA else None
 
 
 def source_of(database: Any) -> DatabaseName | None:
@@ -68,7 +67,7 @@ class RealRecorder(Recorder):
     thaws = False  # the tests' garbage may own real files, and delete them as it is collected
 
     def __init__(self) -> None:
-        super().__init__(Guard("/", "/", (), _go_on), Place, _go_on)
+        super().__init__(Guard("/", "/", (), _go_on), statement.Place, _go_on)
         self.real_tracers: weakref.WeakValueDictionary[int, RealTracer] = weakref.WeakValueDictionary()
         self.numbers = count(1)
         self.writes = 0

@@ -11,10 +11,8 @@ from threading import current_thread
 from typing import Any, NamedTuple
 
 from effectgate.watch.agent.writers import OF_THE_TESTS, name_of
-from effectgate.worker import stacks
+from effectgate.worker import places, stacks
 from effectgate.worker.patch.imports import wrap_in
-from effectgate.worker.places import PLUMBING
-from effectgate.worker.stacks import module_of
 
 
 class Ancestry(NamedTuple):
@@ -74,12 +72,12 @@ def background_worker() -> str | None:
     outermost = None
     # Stop at the event loop, since the frames below it are not the task's.
     for frame in takewhile(lambda f: f.f_code.co_name != stacks.EVENT_LOOP, stacks.outwards(sys._getframe())):
-        package = module_of(frame).partition(".")[0]
+        package = stacks.module_of(frame).partition(".")[0]
         may_serve_the_call = package == "concurrent" and calls_begun > _calls_ended  # as a pool's thread
-        if may_serve_the_call or OF_THE_TESTS.search(module_of(frame)):
+        if may_serve_the_call or OF_THE_TESTS.search(stacks.module_of(frame)):
             return None
         if package not in sys.stdlib_module_names:
-            outermost = None if package in (*PLUMBING, "effectgate") else name_of(frame)
+            outermost = None if package in (*places.PLUMBING, "effectgate") else name_of(frame)
     return outermost
 
 

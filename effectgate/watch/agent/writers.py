@@ -9,9 +9,7 @@ from types import FrameType
 
 from effectgate.launch import PACKAGE
 from effectgate.watch import protocol
-from effectgate.watch.protocol import Writer
-from effectgate.worker import stacks
-from effectgate.worker.places import library_root
+from effectgate.worker import places, stacks
 from effectgate.worker.stacks import module_of
 
 OF_THE_TESTS = re.compile(r"(^|\.)(__main__|conftest|tests?|test_\w+|\w+_tests?)(\.|$)")
@@ -29,7 +27,7 @@ class Writers:
         name = next((name for name in reversed(names) if "<" not in name), None)
         if name and name not in self.told:
             self.told.add(name)
-            protocol.tell(self.folder, Writer(name))
+            protocol.tell(self.folder, protocol.Writer(name))
 
 
 def line_of_a_script(frames: Iterable[FrameType]) -> str:
@@ -47,4 +45,4 @@ def _own(frames: Iterable[FrameType]) -> Iterable[FrameType]:
 
 @functools.cache
 def _is_own(file: str) -> bool:
-    return not file.startswith(("<", PACKAGE + "/")) and library_root(file) is None
+    return not file.startswith(("<", PACKAGE + "/")) and places.library_root(file) is None

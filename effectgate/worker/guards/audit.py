@@ -8,8 +8,7 @@ from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from effectgate.model.errors import CannotRun, Cause, because
-from effectgate.model.statement import Place
+from effectgate.model import errors, statement
 from effectgate.snapshot.files import is_link, is_within
 from effectgate.worker.stacks import module_of
 
@@ -51,12 +50,12 @@ EMPTY_DEVICES, SHARED_MEMORY = ("/dev/null", "/dev/zero"), "/dev/shm"
 CHANGES_A_FILE = "change a file outside the trial's folder: {}"
 
 
-def stopped(place: Place, action: str, remedy: str) -> CannotRun:
+def stopped(place: statement.Place, action: str, remedy: str) -> errors.CannotRun:
     """`remedy` is the one for a suite, where a guard ends the whole run."""
     where = next(iter(place.lines or place.application), "the setup or a library")
     through = f" in {' < '.join(place.application)}" if place.application else ""
     problem = f"guard: {where} tried to {action}. That was stopped{through}"
-    return CannotRun(f"{problem}; {remedy}", doubt=because(Cause.GUARD, problem))
+    return errors.CannotRun(f"{problem}; {remedy}", doubt=errors.because(errors.Cause.GUARD, problem))
 
 
 def remedy_for(guard: str) -> str:

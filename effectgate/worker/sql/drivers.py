@@ -5,8 +5,7 @@ import sqlite3
 from contextlib import closing, suppress
 from types import ModuleType
 
-from effectgate.snapshot import files
-from effectgate.snapshot.tables import quote
+from effectgate.snapshot import files, tables
 
 
 class Driver:
@@ -40,7 +39,7 @@ class Driver:
     def keep_temporary_files_in(self, folder: str) -> None:
         """Use a pragma, since SQLite reads TMPDIR when it is loaded, which may be before we set it."""
         if folder != self.temporary:
-            self.temporary, literal = folder, quote(folder, "'")
+            self.temporary, literal = folder, tables.quote(folder, "'")
             with closing(self.connect(":memory:")) as connection, suppress(self.Error, UnicodeError):
                 connection.execute(f"PRAGMA temp_store_directory = {literal}")
 

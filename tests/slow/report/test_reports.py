@@ -193,7 +193,7 @@ class WhyItFailedTest(ProjectTest):
 
     def test_a_fault_in_the_tool_shows_its_own_traceback(self):
         self.project(ATOMIC)
-        with mock.patch("effectgate.gates.pipeline.judge_effects", lambda *_: 1 / 0):
+        with mock.patch("effectgate.judge.clean.judge_effects", lambda *_: 1 / 0):
             self.assertRegex(
                 self.run_cases().stderr, r"(?s)^error: a fault in effectgate itself.*in _call_once"
             )
