@@ -140,7 +140,7 @@ REPLIES = [
     Reply("{'ok': True, 'id': id, 'ref': ref}", "{'ok': False}", "reply['ok']"),
     Reply("{'status': 'saved', 'id': id}", "{'status': 'busy'}", "reply['status'] == 'saved'"),
     Reply("{'id': id, 'ref': ref}", "{'error': 'busy'}", "'id' in reply"),
-    Reply("(True, id)", "(False, 'busy')", "reply[0]", is_clear=False),
+    Reply("(True, id)", "(False, 'busy')", "reply[0]"),
     Reply("Result(True, id)", "Result(False, None)", "reply.success"),
     Reply("Response(201, {'id': id})", "Response(503, {})", "reply.status_code == 201"),
     Reply("sys.exit(0)", "sys.exit('busy')", "True"),
@@ -173,6 +173,54 @@ def generate(chance, values):
     bodies = {name: textwrap.indent(textwrap.dedent(body), "    ") for name, body in bodies.items()}
     code = TEMPLATE.format(value=value, take=chance.choice(TAKES), **reply._asdict(), **bodies)
     return Program(code, suite, statuses)
+
+
+# A watched function that turns a request down after its first writes.
+REJECTING = """
+def rejected(db, ref):
+{body}
+def act(db, is_valid):
+    ref = make()
+    if not is_valid: return rejected(db, ref)
+{on_error}
+"""
+REJECTIONS = ["return False", "return {'ok': False}", "return {'status': 'rejected'}", "raise KeyError(ref)"]
+REJECTIONS += [
+    "return {'error': 'no'}",
+    "return Result(False, None)",
+    "return Response(409, {})",
+    "sys.exit(3)",
+]
+REJECTIONS += ["return Response(200, {'success': False})"]
+RIGHT_REJECTIONS = [
+    "read(db); {reject}",
+    "try: take(db, read(db)); item(db, ref)\nfinally: db.rollback()\n{reject}",
+    "with db: db.execute('SAVEPOINT s'); item(db, ref); db.execute('ROLLBACK TO s')\n{reject}",
+]
+WRONG_REJECTIONS = [
+    "with db: item(db, ref)\n{reject}",
+    "try: take(db, read(db)); {reject}\nfinally: db.commit()",
+    "item(db, ref); db.executescript('SELECT 1'); db.rollback(); {reject}",
+    "db.execute('SAVEPOINT s'); take(db, read(db)); db.execute('RELEASE s'); db.rollback(); {reject}",
+]
+NEVER_COMMITS = "id = order(db, ref); item(db, ref); db.rollback(); return id"
+
+
+def generate_for_watch(chance):
+    """Half are correct. Each of the others has one bug, and more often than not it is in the rejection."""
+    reply, reject = chance.choice(REPLIES), chance.choice(REJECTIONS)
+    parts = {"commits": chance.choice(RIGHT_COMMITS), "body": chance.choice(RIGHT_REJECTIONS)}
+    parts["on_error"] = chance.choice([RAISE, REFUSE, RETRY])
+    statuses = (0,) if parts["on_error"] is not REFUSE or reply.is_clear else (3,)
+    if chance.random() < 0.5:
+        bugs = [({"body": wrong}, (1,)) for wrong in WRONG_REJECTIONS * 2] + [({"on_error": SWALLOW}, (1, 3))]
+        bugs += [({"commits": wrong}, (1,)) for wrong in (WRONG_COMMITS[0], WRONG_COMMITS[4], NEVER_COMMITS)]
+        bug, statuses = chance.choice(bugs)
+        parts |= bug
+    parts["body"] = parts["body"].replace("{reject}", reject)
+    parts = {name: textwrap.indent(textwrap.dedent(part), "    ") for name, part in parts.items()}
+    values = {"value": chance.choice(VALUES), "take": chance.choice(TAKES)}
+    return (TEMPLATE + REJECTING).format(**values, **reply._asdict(), **parts), statuses
 
 
 class GeneratedTest(ProjectTest):

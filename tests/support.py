@@ -88,7 +88,7 @@ def put(name, text, mode="w"):
 """
 LIBRARIES = (
     "aiosqlite click django fastapi flask greenlet httpx peewee requests sqlalchemy sqlite_utils tenacity"
-    " pytest typer"
+    " pytest typer falcon flask_sqlalchemy ninja rest_framework webtest wtforms xdist"
 )
 HAS_LIBRARIES = all(map(importlib.util.find_spec, LIBRARIES.split()))
 needs_libraries = unittest.skipUnless(HAS_LIBRARIES, "needs tests/specimens/libraries/requirements.txt")

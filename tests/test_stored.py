@@ -3,6 +3,7 @@
 import json
 import shutil
 
+from effectgate.suite.known import load_known, write_known
 from effectgate.suite.reader import load
 from tests.support import KIT, ProjectTest, findings
 
@@ -44,6 +45,11 @@ class StoredTest(ProjectTest):
             path = shutil.copyfile(STORED / name / "suite.json", self.folder / "suite.json")
             ids = [case["id"] for case in json.loads(path.read_bytes())["cases"]]
             self.assertEqual([case.id for case in load(str(path), None).cases], ids)
+
+    def test_a_known_file_is_read_whole_and_written_again_as_it_was(self):
+        stored, again = STORED / "effectgate-known.json", self.folder / "known.json"
+        write_known(str(again), reversed(load_known(str(stored))))
+        self.assertEqual(again.read_text(encoding="utf-8"), stored.read_text(encoding="utf-8"))
 
     def test_a_run_folder_still_compares_as_the_same(self):
         done = self.python(KIT / "reproduce.py", "--compare", STORED / "run")

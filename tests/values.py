@@ -68,9 +68,8 @@ def judged_race(outcomes, left, serial, alone=None, trouble=None, excused=(), **
     alone = alone or (history(),) * 2
     play = Play(Schedule(0, (1,)), (0, 1), outcomes, left, trouble)
     raced = RaceHistory(Pair(alone), serial, (play,), **more)
-    return races.judge_race(
-        raced, races.SerialRuns(raced, learn(alone).claims, {"yes": set(excused)}), POLICY
-    )
+    serial_runs = races.SerialRuns(raced, learn(alone).claims, {"yes": set(excused)})
+    return races.RaceJudge(raced, serial_runs, POLICY).judgement()
 
 
 def words(judgement):

@@ -60,3 +60,13 @@ def answers(report):
         or case["status"]
         for case in report["cases"]
     }
+
+
+def by_endpoint(report):
+    """The verdicts of each endpoint's calls, or else their worst status."""
+    found = {}
+    for case in report["cases"]:
+        found.setdefault(case["endpoint"], set()).update(
+            [case["status"], *(f["verdict"] for f in case["findings"])]
+        )
+    return {name: " ".join(sorted(words - {"passed", "failed"})) or "passed" for name, words in found.items()}

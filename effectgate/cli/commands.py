@@ -16,11 +16,12 @@ from effectgate.model import errors, outcome
 from effectgate.model.finding import Report
 from effectgate.model.verdicts import Gate, Status
 from effectgate.redact.search import secrets_in
-from effectgate.report import junit, text
+from effectgate.report import endpoints, junit, text
 from effectgate.report.json import as_json, write_json
 from effectgate.report.secrets import hidden_in_error, hidden_in_report
 from effectgate.runner.workspace import Workspace
 from effectgate.suite import name_checks, reader
+from effectgate.suite.known import load_known, write_known
 
 PASSED, FINDING, CANNOT_RUN, INCONCLUSIVE, INTERRUPTED = 0, 1, 2, 3, 130
 HELP = """\
@@ -67,10 +68,10 @@ def _carry_out(parse: Callable[[], Options], script: str | None = None) -> int:
             again = _words_to_start_again(given, script)
             if given.json:
                 write_json(given.json, None)  # or the report of an earlier run could stand for this one
-            with closing(terminal.Progress(is_shown=not given.command)) as progress:  # tests show their own
+            with closing(terminal.Progress(is_beside_tests=bool(given.command))) as progress:
                 with Workspace(given.timeout, progress.tick, remarks) as workspace:
                     checked = _check(given, again, workspace)
-            report = _finished(checked, remarks)
+            report = _finished(_recorded(checked, given) if given.accept else checked, remarks)
             if given.junit:
                 seconds = [progress.seconds.get(result.case.id, 0) for result in checked.results]
                 junit.write_junit(given.junit, report, again, seconds)
@@ -95,8 +96,11 @@ def _carry_out(parse: Callable[[], Options], script: str | None = None) -> int:
 def _check(given: Options, again: Sequence[str], workspace: Workspace) -> Report:
     if given.command:
         from effectgate.watch import one_call, session  # here, since a suite has no use for them
+        from effectgate.watch.policy import POLICY
 
-        checker = one_call.CallChecker(workspace, session.POLICY._replace(ignore=given.ignore), given.jobs)
+        known = load_known(path) if os.path.lexists(path := given.known or options.KNOWN_FILE) else []
+        policy = POLICY._replace(ignore=given.ignore, known=known, accepts_all=given.accept)
+        checker = one_call.CallChecker(workspace, policy, given.jobs)
         return session.check_tests(given.command, given.function, again, checker)
     suite, gate = reader.load(given.suite, given.implementation), Gate(given.gate)
     policy = suite.policy._replace(gate=gate, selected=set(name_checks.select(suite, given.cases)))
@@ -105,18 +109,30 @@ def _check(given: Options, again: Sequence[str], workspace: Workspace) -> Report
     return suite_run.check_suite(suite, policy, workspace, given.jobs, given.keep)
 
 
+def _recorded(report: Report, given: Options) -> Report:
+    assert report.calls
+    path = given.known or options.KNOWN_FILE
+    note = f"{path} was not written, since this run is not complete"
+    if not report.calls.error and not report.calls.doubt:
+        write_known(path, report.known)
+        note = f"{path} was written; give each entry its reason, and commit the file"
+    return report._replace(notes=[*report.notes, note])
+
+
 def _show(report: Report, given: Options, again: Sequence[str]) -> None:
     if given.json:
         write_json(given.json, report)
     if given.prints_json:
         terminal.show(as_json(report))
+    elif given.command:
+        terminal.show("\n" + terminal.as_text(endpoints.report_lines(report, given.verbose)))
     else:
-        terminal.show("\n" * bool(given.command) + text.as_text(report, again, terminal.wants_colour()))
+        terminal.show(terminal.as_text(text.report_lines(report, again)))
 
 
 def _words_to_start_again(given: Options, script: str | None) -> list[str]:
     """For a `replay` line, which adds the trial or the test."""
-    flags = [("suite", given.suite), ("implementation", given.implementation)]
+    flags = [("suite", given.suite), ("implementation", given.implementation), ("known", given.known)]
     flags += [("function", name) for name in given.function] + [("ignore", name) for name in given.ignore]
     flags += [("timeout", f"{given.timeout:g}")] * (given.timeout != options.DEFAULT_TIMEOUT)
     start = _start_of("watch" if given.command else "run", script)

@@ -12,6 +12,7 @@ from effectgate.model.verdicts import Gate
 from effectgate.report import json, junit
 
 DEFAULT_TIMEOUT = 10.0
+KNOWN_FILE = "effectgate-known.json"
 EXAMPLES = """\
 examples:
   {0} --suite suite.json
@@ -35,10 +36,12 @@ WATCH_EXAMPLES = """\
 examples:
   {0} -- pytest
       fail every statement of each request or command that your tests make
+  {0} --accept -- pytest
+      record today's findings, so that later runs fail only on new ones
   {0} --ignore audit_log -- python manage.py test shop
-      the same for Django, with one table left out
+      check Django's tests, with one table left out
   {0} --function shop.orders:place -- python -m unittest
-      the same for the calls of one function
+      also check the calls of one function
 """
 WATCH_EPILOG = "exit status: 0 passed, 1 a finding, 2 could not run or the command failed, 3 inconclusive"
 
@@ -57,6 +60,9 @@ class Options(NamedTuple):
     function: Sequence[str] = ()  # this and the rest belong to `watch`
     ignore: Sequence[str] = ()
     json: str | None = None
+    known: str | None = None
+    accept: bool = False
+    verbose: bool = False
     command: Sequence[str] = ()
 
 
@@ -127,9 +133,12 @@ def parse_watch(arguments: Sequence[str]) -> Options:
     parser = Parser("effectgate watch", WATCH_EXAMPLES, WATCH_EPILOG)
     parser.usage = "%(prog)s [options] -- COMMAND..."
     add = parser.add_argument
-    calls = "sweep the calls of this function, in place of requests and commands; may be repeated"
+    calls = "sweep the calls of this function, as well as requests and commands; may be repeated"
     add("--function", metavar="MODULE:NAME", action="append", default=[], help=calls)
-    add("--ignore", metavar="TABLE", action="append", default=[], help="leave a table out; may be repeated")
+    add("--ignore", metavar="NAME", action="append", default=[], help="a TABLE or TABLE.COLUMN to leave out")
+    add("--accept", action="store_true", help="record what is found, so that later only new findings fail")
+    add("--known", metavar="FILE", help=f"the file of accepted findings (default: {KNOWN_FILE})")
+    add("--verbose", action="store_true", help="also list passing calls, known findings and masked columns")
     add("--json", metavar="FILE", help="also write the report as JSON")
     add("command", nargs=argparse.REMAINDER, help="such as pytest, or python manage.py test")
     given = parser.options(arguments, "for one call in a trial (default: 10)")
@@ -142,4 +151,6 @@ def parse_watch(arguments: Sequence[str]) -> Options:
         if module.endswith(".py") or not all(part.isidentifier() for part in f"{module}.{name}".split(".")):
             parser.error(f"argument --function: must be like shop.orders:place, not {function!r}")
     _check_target("json", given.json, "JSON report", json.is_a_report)
+    if given.known and not given.accept and not os.path.lexists(given.known):
+        raise CannotRun(f"--known: there is no file {given.known}; check the path, or make it with --accept")
     return given._replace(function=list(dict.fromkeys(given.function)), command=command)

@@ -7,15 +7,14 @@ from typing import NamedTuple
 
 from effectgate.gates import preload, races
 from effectgate.gates.sweep import sweep
-from effectgate.judge import clean, escapes, faults, known
+from effectgate.judge import clean, escapes, faults, known, replies
 from effectgate.judge.baseline import Baseline, learn
 from effectgate.judge.blame import replay_of
 from effectgate.judge.claims import Claim, Claims
-from effectgate.judge.races import judge_race
 from effectgate.model.case import Case
 from effectgate.model.errors import CannotRun, Cause, Doubt
 from effectgate.model.faults import KINDS
-from effectgate.model.finding import Judgement, Overlap, Report, Result
+from effectgate.model.finding import Judgement, Report, Result
 from effectgate.model.history import History, Pair
 from effectgate.model.policy import Policy
 from effectgate.model.trial import Clean, Faulted, Raced
@@ -29,6 +28,10 @@ from effectgate.worker.protocol import Call
 
 LINGER = 1.0  # seconds that a first clean run waits for threads and tasks which outlive its reply
 
+Results = Sequence[Result]
+Reached = Callable[[Result], object]  # gets each case after each gate
+Typos = Callable[[Results], str | None]  # may find a mistake in the suite, given the clean runs
+
 
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C, with a report of what was finished."""
@@ -38,18 +41,13 @@ class Interrupted(KeyboardInterrupt):
 
 
 def check(
-    runner: Runner,
-    cases: Sequence[Case],
-    policy: Policy,
-    reached: Callable[[Result], object] = lambda _: None,
-    mistake_in: Callable[[Sequence[Result]], str | None] = lambda _: None,
+    runner: Runner, cases: Sequence[Case], policy: Policy, reached: Reached, mistake_in: Typos | None = None
 ) -> Report:
-    """`reached` gets each case after each gate. `mistake_in` may find a typo, given the clean runs."""
     pipeline, notes = Pipeline(runner, policy, reached), []
     ran = pipeline.clean_gates(cases, mistake_in)
-    results = [result for result in ran if policy.selects(result.case)]
+    results: Results = [result for result in ran if policy.selects(result.case)]
     # Report a failed call first: it may be why a table is missing.
-    if all(result.has_the_right_reply for result in ran) and (mistake := mistake_in(ran)):
+    if mistake_in and all(result.has_the_right_reply for result in ran) and (mistake := mistake_in(ran)):
         raise CannotRun(mistake)
     if policy.gate.includes(Gate.EFFECTS):
         called = {call.outside for result in ran for call in result.clean.outcome.outside_calls}
@@ -65,8 +63,6 @@ def check(
         if policy.gate.includes(Gate.RACES):
             results = pipeline.races_gate(results, histories, claims)
             notes += [] if only else [races.BOUND]
-    if not only:
-        results = known.with_stale_entries(results, len(cases), policy)
     return report_of(runner, policy, results, notes)
 
 
@@ -89,11 +85,9 @@ class Pipeline(NamedTuple):
 
     runner: Runner
     policy: Policy
-    reached: Callable[[Result], object]
+    reached: Reached
 
-    def clean_gates(
-        self, cases: Sequence[Case], mistake_in: Callable[[Sequence[Result]], str | None]
-    ) -> list[Result]:
+    def clean_gates(self, cases: Sequence[Case], mistake_in: Typos | None) -> list[Result]:
         """The response and effects gates. A case that is not selected runs only if another needs it."""
         policy, pool = self.policy, self.runner.pool
         done: dict[str, Result] = {}
@@ -107,7 +101,7 @@ class Pipeline(NamedTuple):
             call_each(case for case in cases if case.positive)  # to show what a rejection must not call
         call_each(filter(policy.selects, cases))
         needs_examples = policy.gate.includes(Gate.FAULTS) and not policy.success
-        if needs_examples or mistake_in(list(done.values())):
+        if needs_examples or (mistake_in and mistake_in(list(done.values()))):
             call_each(cases)
         ran = [done[case.id] for case in cases if case.id in done]
         return sorted(ran, key=lambda result: not policy.selects(result.case))
@@ -117,19 +111,17 @@ class Pipeline(NamedTuple):
         has_effects_checked = policy.selects(case) and policy.gate.includes(Gate.EFFECTS)
         tables = {**policy.start, **(case.state or {})}
         lingers = min(LINGER, runner.workspace.timeout / 2) if has_effects_checked else 0
-        call = Call(case.arguments, observed_tables=tuple(tables), lingers=lingers)
+        call = Call(case.arguments, observed_tables=listing_limits(tables), lingers=lingers)
         call = call._replace(is_explained=not case.is_watched)  # a test shows its own traceback and output
-        trial = runner.run(slot, Clean(case.id), call, listing_limits(tables))
-        case = case._replace(was_accepted=trial.outcome.is_accepted)
+        trial = runner.run(slot, Clean(case.id), call)
+        case = case._replace(was_accepted=replies.is_accepted(trial.outcome))
         result = Result(case, trial, Judgement(Gate.RESPONSE))
         result = self._then(result, clean.judge_response(case, trial, policy, runner.start))
         if has_effects_checked and result.goes_on:
             return self._then(result, clean.judge_effects(case, trial, policy, runner.start, work))
         return result
 
-    def faults_gate(
-        self, results: Sequence[Result], examples: Sequence[Result]
-    ) -> tuple[list[Result], dict[str, History], Claims]:
+    def faults_gate(self, results: Results, examples: Results) -> tuple[Results, dict[str, History], Claims]:
         chosen = {result.case.id: result for result in results if result.goes_on}
         judged: dict[str, Result] = {}
 
@@ -155,9 +147,7 @@ class Pipeline(NamedTuple):
 
         return [judged.get(r.case.id) or stopped_earlier(r) for r in results], histories, baseline.claims
 
-    def races_gate(
-        self, results: Sequence[Result], histories: Mapping[str, History], claims: Claims
-    ) -> list[Result]:
+    def races_gate(self, results: Results, histories: Mapping[str, History], claims: Claims) -> Results:
         policy, only = self.policy, self.policy.only
         racers = [histories[result.case.id] for result in results if result.goes_on]
         pairs = list(map(Pair, combinations_with_replacement(racers, 2)))
@@ -170,14 +160,9 @@ class Pipeline(NamedTuple):
             claimed = {f.claims_success for f in result.judgement.findings if f.gate is Gate.FAULTS}
             return claimed | {False} if policy.is_retried else claimed
 
-        search = races.Search(self.runner, policy, claims, {r.case.id: excused(r) for r in results})
-
         def race(pair: Pair) -> Judgement:
-            if not isinstance(only, Raced):
-                return judge_race(*search.run(pair), policy)
-            history, serial_runs = search.replay(pair, only.schedule)
-            replay = Overlap(only, history.plays[0]) if history.plays else None
-            return judge_race(history, serial_runs, policy)._replace(replay=replay)
+            search = races.Search(self.runner, policy, claims, {r.case.id: excused(r) for r in results}, pair)
+            return search.replay(only) if isinstance(only, Raced) else search.run()
 
         def raced(case: Case) -> Judgement:
             if case.id not in paired or self.runner.start.changes_with_each_import:
@@ -190,6 +175,6 @@ class Pipeline(NamedTuple):
 
     def _then(self, result: Result, judgement: Judgement) -> Result:
         """The case after one more gate."""
-        result = known.accept(result.then(known.count_only(judgement, self.policy)), self.policy)
+        result = known.accept(result.then(judgement), self.policy)
         self.reached(result)
         return result

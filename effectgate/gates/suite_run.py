@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 
 from effectgate.gates.pipeline import Interrupted, check, report_of, shapes_in
+from effectgate.judge.known import with_stale_entries
 from effectgate.model.case import Case
 from effectgate.model.finding import Report, Result
 from effectgate.model.policy import Policy
@@ -40,6 +41,8 @@ def check_suite(suite: Suite, policy: Policy, workspace: Workspace, jobs: int, k
 
     try:
         report = check(runner, suite.cases, policy, lambda r: latest.update({r.case.id: r}), misnamed_in)
+        if not policy.only:
+            report = report._replace(results=with_stale_entries(report.results, len(suite.cases), policy))
         if kept and not policy.only:
             _keep_each_finding(runner, suite, report, kept)
     except KeyboardInterrupt:
@@ -65,7 +68,7 @@ def _keep_each_finding(runner: Runner, suite: Suite, report: Report, folder: str
     for number, name in enumerate(dict.fromkeys(names), 1):
         plain = "".join(c if c.isalnum() else "-" for c in str(name))[:50]
         keeping = runner._replace(kept={name: os.path.join(folder, f"{number}-{plain}")})
-        check(keeping, suite.cases, replaying(name, suite, report.gate))
+        check(keeping, suite.cases, replaying(name, suite, report.gate), lambda _: None)
 
 
 def _keep_the_start(runner: Runner, folder: str) -> str | None:

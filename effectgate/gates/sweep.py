@@ -23,13 +23,12 @@ CONFIRMATIONS = 6  # so that even a coin toss in the code rarely passes for a fi
 # A retry or a second caller takes time. One slow clean run shows which values measure a duration.
 SLOWED_BY = 0.06
 
+Swept = tuple[History, Baseline]
+Judge = Callable[[History, Baseline], object]  # gets each case as soon as it is swept
+
 
 def sweep(
-    runner: Runner,
-    chosen: Sequence[History],
-    examples: Sequence[History],
-    policy: Policy,
-    when_swept: Callable[[History, Baseline], object],
+    runner: Runner, chosen: Sequence[History], examples: Sequence[History], policy: Policy, judge: Judge
 ) -> dict[str, History]:
     """Add this gate's trials to the chosen cases. The `examples` only show a success or a rejection."""
     kinds, only = [kind for kind in policy.faults if not lacking(kind)], policy.only
@@ -60,9 +59,8 @@ def sweep(
             if len(by_kind) < len(kinds):
                 return None
         history = history._replace(attempts=tuple(attempt for each in kinds for attempt in by_kind[each]))
-        history, learned = _confirmed(runner, slot, history, baseline)
-        when_swept(history, learned)
-        return history
+        judge(*(confirmed := _confirmed(runner, slot, history, baseline, policy)))
+        return confirmed[0]
 
     swept = runner.pool.map(work, [(history, kind) for history in sound for kind in kinds])
     # A clock may have ticked meanwhile, and the other cases' replies are compared with those of every trial.
@@ -71,13 +69,14 @@ def sweep(
     return {history.case.id: history for history in (*histories, *rest, *swept, *others) if history}
 
 
-def _confirmed(runner: Runner, slot: Slot, history: History, baseline: Baseline) -> tuple[History, Baseline]:
+def _confirmed(runner: Runner, slot: Slot, history: History, baseline: Baseline, policy: Policy) -> Swept:
     """Add clean runs before anything is judged, since a clock may have ticked during the sweep."""
     if not (attempts := history.attempts):
         return history, baseline
     history = history.with_repeat(clean_run(runner, slot, history))
     baseline = relearn(baseline, history)
-    if all(fault_trial.judge_trial(attempt, history, baseline).passes for attempt in attempts):
+    judged = map(fault_trial.TrialJudge(history, baseline, policy).judgement, attempts)
+    if not any(each.verdicts or each.hangs_on_the_claim for each in judged):
         return history, baseline
     for number in range(CONFIRMATIONS):
         history = history.with_repeat(clean_run(runner, slot, history, slowly=number == 0))
@@ -89,10 +88,8 @@ def _refuse_if_too_large(chosen: Sequence[History], kinds: Sequence[Kind], repla
     trials = sum(counts.values()) * sum(1 + kind.can_be_held for kind in kinds)
     if (trials > MAX_TRIALS and not replaying) or any(n > MAX_RECORDED_STATEMENTS for n in counts.values()):
         largest = max(counts, key=lambda name: counts[name])
-        raise CannotRun(
-            f"the sweep could take {trials:,} trials, and the limit is {MAX_TRIALS:,}; "
-            f"{largest} runs {counts[largest]:,} statements; shrink it, or use --gate effects"
-        )
+        remedy = f"{largest} runs {counts[largest]:,} statements; shrink it, or use --gate effects"
+        raise CannotRun(f"the sweep could take {trials:,} trials, and the limit is {MAX_TRIALS:,}; {remedy}")
 
 
 def clean_run(runner: Runner, slot: Slot, history: History, slowly: bool = False) -> Trial:

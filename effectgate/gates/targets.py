@@ -12,7 +12,7 @@ from effectgate.model.faults import HELD_FAILURES, Fault, Kind
 from effectgate.model.history import Attempt, History, name_of
 from effectgate.model.outcome import ANSWERS, Ending, Outcome
 from effectgate.model.policy import Policy
-from effectgate.model.state import shortened
+from effectgate.model.state import State, StateKey, shortened
 from effectgate.model.statement import Statement
 from effectgate.model.trial import Faulted, Trial
 from effectgate.runner.runner import Runner
@@ -27,6 +27,7 @@ class FaultRunner:
     def __init__(self, runner: Runner, history: History, claims: Claims, policy: Policy) -> None:
         self.runner, self.case, self.plan, self.claims = runner, history.case, history.plan, claims
         self.policy = policy
+        self.repeats: dict[StateKey, Trial] = {}  # by the new, empty tables that each was made on
         self.planned, self.numbering = history.plan.outcome.by_number, Numbering(history.plan.outcome)
 
     def each(self, slot: Slot, kind: Kind) -> list[Attempt]:
@@ -34,9 +35,10 @@ class FaultRunner:
         attempts: list[Attempt] = []
         passed_over = 0
         for statement in filter(kind.aims_at, self.planned.values()):
-            if sum(_timed_out(attempt.trial) for attempt in attempts) >= MAX_TIMEOUTS:
+            endings = [(attempt.trial.resend or attempt.trial).outcome.ended for attempt in attempts]
+            if endings.count(Ending.TIMED_OUT) >= MAX_TIMEOUTS:
                 break
-            if statement.number <= passed_over:
+            if statement.number <= passed_over or statement.place.route in self.policy.already_swept:
                 continue
             if kind.can_be_held:
                 # A held fault shows the first statement that it fails. Aiming earlier gives the same trial.
@@ -58,23 +60,24 @@ class FaultRunner:
         if name.statement > count:
             raise CannotRun(f"--only: there is no statement {name.statement}; this case runs {count}")
         if not (target := self.planned.get(name.statement)):
-            raise CannotRun(
-                f"--only: statement {name.statement} lies deep in an executemany; try an earlier row"
-            )
+            raise CannotRun(f"--only: statement {name.statement} is deep in an executemany; try another")
         if not kind.can_hit(target):
-            raise CannotRun(
-                f"--only: no {kind.name} is aimed at {shortened(target.sql, 40)}; try another fault"
-            )
+            sql = shortened(target.sql, 40)
+            raise CannotRun(f"--only: no {kind.name} is aimed at {sql}; try another fault")
         return self._attempt(slot, Fault(kind, target, name.held), is_explained=True)
 
     def _attempt(self, slot: Slot, fault: Fault, is_explained: bool = False) -> Attempt:
-        def is_resent(outcome: Outcome) -> bool:
+        def is_resent(outcome: Outcome, left: State) -> bool:
+            may_be_first_use = self.policy.excuses_first_use and left.has_only_new_tables
             is_retried = self.policy.is_retried and self.case.positive
+            is_retried |= may_be_first_use and left.key not in self.repeats
             has_ended = outcome.ended in (*ANSWERS, Ending.KILLED)
             return is_retried and has_ended and not fault_trial.claim_under(fault.kind, outcome, self.claims)
 
         call = Call(self.case.arguments, fault, is_explained=is_explained)
         trial = self.runner.run(slot, name_of(self.case, fault), call, is_resent=is_resent)
+        if trial.resend and not self.policy.is_retried:
+            self.repeats[trial.state.key], trial = trial.resend, trial._replace(resend=None)
         outcome, disturbed = trial.outcome, _disturbed(trial, self.plan)
         hit: int | None = disturbed[0] if disturbed else fault.target.number
         as_if_clean = outcome.fault_fired and trial.outline == self.plan.outline
@@ -85,7 +88,7 @@ class FaultRunner:
         trial = self._numbered(trial, hit)
         if not is_explained:
             trial = self._trimmed(trial, lambda s: hit is not None and s.number >= hit and s.under_fault)
-        return Attempt(fault, trial, hit, spared)
+        return Attempt(fault, trial, hit, spared, self.repeats.get(trial.state.key))
 
     def _numbered(self, trial: Trial, hit: int | None) -> Trial:
         outcome = self.numbering.applied_to(trial.outcome, hit) if hit else trial.outcome
@@ -101,10 +104,6 @@ class FaultRunner:
         shared = tuple(self.planned[s.number] if s == self.planned.get(s.number) else s for s in kept)
         resend = trial.resend and self._trimmed(trial.resend, lambda _: True)
         return trial._replace(outcome=trial.outcome._replace(statements=shared), resend=resend)
-
-
-def _timed_out(trial: Trial) -> bool:
-    return (trial.resend or trial).outcome.ended is Ending.TIMED_OUT
 
 
 def _disturbed(trial: Trial, plan: Trial) -> list[int]:

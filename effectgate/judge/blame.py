@@ -9,20 +9,18 @@ from effectgate.judge.masks.compare import Masks
 from effectgate.model.errors import Cause, Doubt, because
 from effectgate.model.finding import Evidence, Replay
 from effectgate.model.outcome import Ending, Outcome
-from effectgate.model.state import MAX_LISTED_ROWS, Change, Listing, Part, PartKind, Row, State
+from effectgate.model.state import MAX_LISTED_ROWS, SCHEMA_TABLE, Change, Listing, Part, PartKind, Row, State
 from effectgate.model.statement import Statement
 from effectgate.model.trial import Trial, TrialName
-from effectgate.model.verdicts import Verdict
 
 MAX_BLAMED = 5
 CALL_HINT = "Make the call after the commit and catch its error, or commit the intent first."
 FILE_HINT = 'Give a new file a new name, and delete the old one after the commit. Put caches under "ignore".'
 SETUP_HINT = 'Only the schema differs. If the code creates its tables as it goes, create them in "setup".'
+Changes = Mapping[Part, Change]
 
 
-def evidence(
-    trial: Trial, missing: Mapping[Part, Change] | None = None, escaped: Set[str] = frozenset()
-) -> Evidence:
+def evidence(trial: Trial, missing: Changes | None = None, escaped: Set[str] = frozenset()) -> Evidence:
     """`escaped` are the names of outside calls and files."""
     outcome, state = trial.outcome, trial.state
     errors = [statement for statement in outcome.statements if statement.error]
@@ -72,13 +70,19 @@ def commits_to_blame(trial: Trial) -> list[Statement]:
     return commits
 
 
-def call_path(verdict: Verdict, committed: Sequence[Statement], clean: Trial) -> Hashable:
+def kept_writes(trial: Trial) -> list[Statement]:
+    """The statements that wrote to a table whose changes were kept."""
+    names = {part.name for part in trial.state.changes}
+    writes = [s for s in trial.outcome.statements if s.writes & names and s.on_disk and not s.error]
+    return [write for write in writes if write.has_changed_rows or SCHEMA_TABLE in write.writes]
+
+
+def call_path(committed: Sequence[Statement]) -> Hashable:
     """Equal for two trials that blame the same commit, reached through the same lines.
 
     The last commit made the torn state. Each earlier commit gets its own finding, from a kill just after it.
     """
-    commits = committed[-1:] or commits_to_blame(clean)[:1]
-    return verdict, *((c.place.route, c.place.innermost or c.commits) for c in commits)
+    return tuple((commit.place.route, commit.place.innermost or commit.commits) for commit in committed[-1:])
 
 
 def setup_hint(state: State) -> str | None:

@@ -43,9 +43,11 @@ class Claims(NamedTuple):
             return True
         if any(example.matches(value) for example in self.refusals):
             return False
+        clean = [example.value for example in self.successes]
         if marked := set(self._marks(value)):
             return marked.pop() if len(marked) == 1 else None
-        clean = [example.value for example in self.successes]
+        if replies.is_a_rejection(value) and not any(map(replies.is_a_rejection, clean)):
+            return False
         if _has_error(value) and not any(map(_has_error, clean)):
             return False
         return False if _is_empty(value) and not any(map(_is_empty, clean)) else None
@@ -70,7 +72,7 @@ class Claims(NamedTuple):
         marks, unclear, theirs = self._constants(), replies.leaves(value), replies.leaves(clean)
         telling = [path for path in marks if unclear.get(path) != theirs[path]]
         mark = json.dumps(_only(clean, (telling or marks)[0]), ensure_ascii=False) if marks else None
-        return because(Cause.UNCLEAR_REPLY, replies.shown(value), replies.shown(clean), mark, bool(telling))
+        return because(Cause.UNCLEAR_REPLY, *replies.both_shown(value, clean), mark, bool(telling))
 
     def _constants(self) -> list[replies.Path]:
         """The parts that are the same in every success, apart from ids, amounts and echoed arguments."""

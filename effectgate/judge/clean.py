@@ -2,15 +2,16 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from effectgate.judge import escapes, literals
-from effectgate.judge.blame import escape_hint, evidence, setup_hint, unjudgeable
+from effectgate.judge import blame, escapes, literals
 from effectgate.model import errors, history
 from effectgate.model.case import ANY_REPLY, Case, Expected
 from effectgate.model.finding import MEANINGS, Finding, Judgement
 from effectgate.model.outcome import Ending, Outcome, is_http, same
 from effectgate.model.policy import Extent, Policy
+from effectgate.model.state import UNCHANGED
+from effectgate.model.statement import Statement
 from effectgate.model.trial import Clean, Start, Trial
 from effectgate.model.verdicts import Gate, Verdict
 
@@ -22,6 +23,8 @@ SUITE_HINTS = {
 }
 ASKS_FOR_A_LOGIN = (302, 401, 403)
 WRONG_START = 'the setup does not give the suite\'s "start"'
+REJECTED_BUT_KEPT = "a rejected call must change nothing"
+NEVER_COMMITTED = "the reply claims success, and a write was never committed"
 NEGATIVE_HINT = 'A case that must be rejected needs "kind": "negative".'
 UNSTATED_SUCCESS_HINT = 'If that is meant, state its "response", or make the case positive with "state": {}.'
 
@@ -29,9 +32,10 @@ UNSTATED_SUCCESS_HINT = 'If that is meant, state its "response", or make the cas
 def judge_response(case: Case, trial: Trial, policy: Policy, start: Start) -> Judgement:
     """From the expected start, is the reply exactly the expected one?"""
     name, judgement = Clean(case.id), Judgement(Gate.RESPONSE, trials=1, notes=trial.state.notes)
-    if doubt := unjudgeable(trial.outcome, trial.state):
+    if doubt := blame.unjudgeable(trial.outcome, trial.state):
         return judgement._replace(doubts=[doubt.at(Gate.RESPONSE, name)])
-    if wrong := literals.mismatches(policy.start, start.rows, start.tables, {}, trial.clock):
+    before = trial._replace(state=UNCHANGED, reopened=start.rows)
+    if wrong := literals.mismatches(policy.start, before, start.tables):
         finding = Finding(Gate.RESPONSE, Verdict.WRONG_STATE, name, WRONG_START)
         return judgement._replace(findings=[literals.with_mismatches(finding, wrong, start.tables, policy)])
     if _is_expected(trial.outcome, case):
@@ -63,10 +67,14 @@ def judge_effects(case: Case, trial: Trial, policy: Policy, start: Start, work: 
     """Does a new connection find exactly the expected rows, with nothing left open?"""
     if doubt := _doubt_about_late_work(trial.outcome, policy):
         return Judgement(Gate.EFFECTS, doubts=[doubt.at(Gate.EFFECTS, Clean(case.id))])
-    findings = list(_wrong_effects(case, trial, policy, start))
+    found = list(_wrong_effects(case, trial, policy, start))
+    findings = [finding for finding in found if not policy.only_counts(finding.verdict, trial.outcome)]
+    counted = frozenset(str(finding.verdict) for finding in found if finding not in findings)
+    counted |= {"first-use"} if _is_a_first_use(case, trial, policy) else set()
     if escaped := work.escaped(history.Run.of(trial), case, history.Run.of(trial)):
-        finding = _finding(case, trial, Verdict.ESCAPED)._replace(hint=escape_hint(escaped, trial.state))
-        findings.append(finding._replace(evidence=evidence(trial, escaped=escaped), extent=Extent(escaped)))
+        left, hint = blame.evidence(trial, escaped=escaped), blame.escape_hint(escaped, trial.state)
+        finding = _finding(case, trial, Verdict.ESCAPED)
+        findings.append(finding._replace(evidence=left, extent=Extent(escaped), hint=hint))
     if case.positive and not findings and trial.outcome.reading.claims_success is False:
         hint = f'The suite\'s "success" is {json.dumps(policy.success)}.' if policy.success else NEGATIVE_HINT
         findings.append(_finding(case, trial, Verdict.APPLIED)._replace(hint=hint))
@@ -74,7 +82,7 @@ def judge_effects(case: Case, trial: Trial, policy: Policy, start: Start, work: 
     # Under watch, a test client's own threads would put this note on nearly every run.
     notes = [f"still running when {case.id} replied: {running}"] if running and not case.is_watched else []
     dropped = trial.outcome.dropped_a_transaction
-    return Judgement(Gate.EFFECTS, findings=findings, notes=notes, dropped_a_transaction=dropped)
+    return Judgement(Gate.EFFECTS, 0, findings, notes=notes, dropped_a_transaction=dropped, counted=counted)
 
 
 def _doubt_about_late_work(outcome: Outcome, policy: Policy) -> errors.Doubt | None:
@@ -98,18 +106,46 @@ def _wrong_effects(case: Case, trial: Trial, policy: Policy, start: Start) -> It
     elif case.state is not None:
         shapes = {**start.tables, **state.tables}
         unlisted = [str(part) for part in state.changes if part.name_in_a_suite not in case.state]
-        if wrong := literals.mismatches(
-            case.state, trial.reopened, shapes, state.changes, trial.clock, not case.positive
-        ):
+        if wrong := literals.mismatches(case.state, trial, shapes, rejected=not case.positive):
             finding = wrong_state("the reopened rows are not the expected ones")
             yield literals.with_mismatches(finding, wrong, shapes, policy)
         elif unlisted:
             yield wrong_state(f'{", ".join(unlisted)} changed, and "state" does not list it')
-    elif state.changes and not case.positive:
-        yield wrong_state("a negative case must change nothing")
+    elif state.changes and not case.positive and not _is_a_first_use(case, trial, policy):
+        finding = wrong_state("a negative case must change nothing")
+        yield _showing(finding, REJECTED_BUT_KEPT, blame.kept_writes(trial)) if case.is_watched else finding
+    elif case.expects is Expected.EITHER and case.positive and (dropped := _never_committed(trial, policy)):
+        finding = _finding(case, trial, Verdict.LOST)
+        missing = frozenset(table for write in dropped for table in write.writes)
+        yield _showing(finding, NEVER_COMMITTED, dropped)._replace(extent=Extent(state.changed, missing))
     elif case.expects is Expected.ACCEPTED and not state.changes:
         hint = _why_unchanged(trial.outcome)
         yield wrong_state("a positive case must change something")._replace(hint=hint)
+
+
+def _is_a_first_use(case: Case, trial: Trial, policy: Policy) -> bool:
+    return policy.excuses_first_use and not case.positive and trial.state.has_only_new_tables
+
+
+def _never_committed(trial: Trial, policy: Policy) -> list[Statement]:
+    """The rows that were changed after the last commit that kept anything, and dropped without an error."""
+    statements, commits = trial.outcome.statements, blame.commits_to_blame(trial)
+    if any(statement.error for statement in statements):
+        return []
+    dropped: list[Statement] = []
+    for statement in statements:
+        is_late = not commits or statement.number > commits[-1].number
+        if is_late and statement.has_changed_rows and statement.on_disk:
+            dropped += [statement] if statement.writes.difference(policy.ignore) else []
+        dropped = [write for write in dropped if not write.writes & statement.commits]
+    return dropped
+
+
+def _showing(finding: Finding, message: str, writes: Sequence[Statement]) -> Finding:
+    """Add the first write, since a commit that a framework makes has no line of the user's."""
+    assert finding.evidence
+    left = finding.evidence._replace(written=next(iter(writes), None))
+    return finding._replace(message=message, evidence=left)
 
 
 def _why_unchanged(outcome: Outcome) -> str:
@@ -125,5 +161,5 @@ def _why_unchanged(outcome: Outcome) -> str:
 
 def _finding(case: Case, trial: Trial, verdict: Verdict, message: str = "") -> Finding:
     message = message or MEANINGS[verdict]
-    finding = Finding(Gate.EFFECTS, verdict, Clean(case.id), message, evidence(trial))
-    return finding._replace(hint=setup_hint(trial.state), extent=Extent(trial.state.changed))
+    finding = Finding(Gate.EFFECTS, verdict, Clean(case.id), message, blame.evidence(trial))
+    return finding._replace(hint=blame.setup_hint(trial.state), extent=Extent(trial.state.changed))

@@ -1,23 +1,15 @@
 """Judge a sweep: group the trials that failed into findings, and explain each finding."""
 
-import re
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from effectgate.judge import escapes, fault_trial, replies
+from effectgate.judge import blame, escapes, replies
 from effectgate.judge.baseline import Baseline, doubts_about
-from effectgate.judge.blame import (
-    call_path,
-    commits_to_blame,
-    escape_hint,
-    evidence,
-    missing_from,
-    setup_hint,
-)
 from effectgate.judge.claims import Claim, Claims
-from effectgate.judge.masks.compare import Masks
-from effectgate.model import errors, faults, state
-from effectgate.model.finding import MEANINGS, SUCCESS_HINT, Finding, GridRow, Judgement, Mark, Tally
+from effectgate.judge.fault_trial import TrialJudge, as_heard
+from effectgate.model import errors, state
+from effectgate.model.faults import Kind
+from effectgate.model.finding import MEANINGS, SUCCESS_HINT, Finding, GridRow, Judgement, Mark
 from effectgate.model.history import Attempt, History, name_of
 from effectgate.model.outcome import ANSWERS, Ending
 from effectgate.model.policy import Extent, Policy
@@ -40,37 +32,38 @@ class Signature(NamedTuple):
     verdict: Verdict
     extent: Extent
     claim: Claim
+    path: Hashable = None  # to the commit that is to blame, if the policy asks for that
 
 
 def judge_faults(history: History, baseline: Baseline, policy: Policy) -> Judgement:
-    attempts, masks = history.attempts or (), baseline.masks[history.case.id]
-    judgement = Judgement(Gate.FAULTS, len(history.repeats) + len(attempts), masked=masks.columns)
+    attempts, judge = history.attempts or (), TrialJudge(history, baseline, policy)
+    judgement = Judgement(Gate.FAULTS, len(history.repeats) + len(attempts), masked=judge.masks.columns)
     if doubts := doubts_about(history, baseline, policy):
         return judgement._replace(doubts=doubts)
     if history.attempts is None:  # the first clean runs differed, and later ones showed why too late
         return judgement._replace(doubts=[errors.because(errors.Cause.FIRST_RUNS_DIFFERED)])
 
-    groups: dict[Hashable, list[tuple[Signature, Attempt]]] = {}
+    groups: dict[Signature, list[Attempt]] = {}
+    counted: set[str] = set()
     marks: list[Mark] = []
     question = None  # one is enough, since its answer settles every reply
     for attempt in attempts:
-        judged = fault_trial.judge_trial(attempt, history, baseline)
-        attempt = fault_trial.as_heard(attempt, judged.claim)
+        judged = judge.judgement(attempt)
+        counted.update(judged.counted)
+        attempt = as_heard(attempt, judged.claim)
         for verdict in judged.verdicts:
-            extent = masks.extent(*fault_trial.left_and_meant(attempt.trial, history.clean))
-            if verdict is Verdict.ESCAPED:
-                extent = extent._replace(kept=fault_trial.escaped(attempt, history, baseline))
-            signature = Signature(verdict, extent, judged.claim)
-            group = _commit_to_blame(signature, attempt, history) if policy.blames_each_commit else signature
-            groups.setdefault(group, []).append((signature, attempt))
-        doubt = None if judged.verdicts else fault_trial.doubt_about(attempt, history)
+            extent = judge.masks.extent(*judge.left_and_meant(attempt.trial))
+            extent = extent._replace(kept=judge.escaped(attempt)) if verdict is Verdict.ESCAPED else extent
+            path = policy.blames_each_commit and blame.call_path(blame.commits_to_blame(attempt.trial))
+            groups.setdefault(Signature(verdict, extent, judged.claim, path), []).append(attempt)
+        doubt = None if judged.verdicts else judge.doubt_about(attempt)
         if judged.hangs_on_the_claim:
             doubt = question = question or baseline.claims.question(attempt.trial.outcome, history.case)
         if doubt:
             doubts.append(doubt._replace(trial=name_of(history.case, attempt.fault)))
         marks.append(next(iter(judged.verdicts), Status.INCONCLUSIVE if doubt else Status.PASSED))
 
-    findings = [_finding(group, history, baseline) for group in groups.values()]
+    findings = [_finding(signature, group, judge) for signature, group in groups.items()]
     notes = [note for attempt in attempts for note in attempt.trial.state.notes]
     if len(attempts) > 1 and (left_out := history.plan.outcome.inner_rows):
         in_detail = f"{history.case.id}: {OUTER_ROWS_ONLY}, which leaves out {left_out:,}"
@@ -79,20 +72,7 @@ def judge_faults(history: History, baseline: Baseline, policy: Policy) -> Judgem
     dropped = any(attempt.trial.outcome.dropped_a_transaction for attempt in attempts)
     grid = _grid(history, marks, policy.faults) if findings and len(attempts) > 1 else ()
     judgement = judgement._replace(findings=findings, doubts=doubts, notes=notes, grid=grid)
-    return judgement._replace(dropped_a_transaction=dropped)
-
-
-def _commit_to_blame(signature: Signature, attempt: Attempt, history: History) -> Hashable:
-    trial = attempt.trial
-    path = call_path(signature.verdict, commits_to_blame(trial), history.clean)
-    return _is_first_use(trial.state.changes, signature.claim, history.clean), path
-
-
-def _is_first_use(kept: Collection[state.Part], claim: Claim, clean: Trial) -> bool:
-    """Whether a call that claimed no success kept only tables which it creates with IF NOT EXISTS."""
-    made = [s for s in clean.outcome.statements if state.SCHEMA_TABLE in s.writes]
-    is_schema = {part.kind for part in kept} == {state.PartKind.SCHEMA}
-    return is_schema and not claim and all(re.search(r"(?i)\bIF\s+NOT\s+EXISTS\b", s.sql) for s in made)
+    return judgement._replace(dropped_a_transaction=dropped, counted=frozenset(counted))
 
 
 def _notes(history: History, claims: Claims, policy: Policy) -> Iterator[str]:
@@ -113,52 +93,40 @@ def _notes(history: History, claims: Claims, policy: Policy) -> Iterator[str]:
             return
 
 
-def _finding(group: Sequence[tuple[Signature, Attempt]], history: History, baseline: Baseline) -> Finding:
-    signature, (fault, trial, *_) = min(group, key=lambda member: _precedence(member[1]))
-    verdict, extent, claim = signature
-    masks, outcome = baseline.masks[history.case.id], trial.outcome
-    states = fault_trial.left_and_meant(trial, history.clean)
-    missing = missing_from(*states, masks) if verdict in SHOW_THE_MISSING else {}
-    left = evidence(trial, missing, extent.kept if verdict is Verdict.ESCAPED else frozenset())
-    if outcome.ended is Ending.KILLED:
+def _finding(signature: Signature, group: Sequence[Attempt], judge: TrialJudge) -> Finding:
+    (fault, trial, *_), (verdict, extent, claim, _) = min(group, key=_precedence), signature
+    states = judge.left_and_meant(trial)
+    missing = blame.missing_from(*states, judge.masks) if verdict in SHOW_THE_MISSING else {}
+    left = blame.evidence(trial, missing, extent.kept if verdict is Verdict.ESCAPED else frozenset())
+    left = left._replace(is_unheard=fault.kind.loses_the_reply)
+    if trial.outcome.ended is Ending.KILLED:
         left = left._replace(killed=fault.target)
     elif fault.kind.cuts_short:
         left = left._replace(stopped=fault.target)
-    message, hint = _explained(signature, trial, history, masks, bool(missing))
-    return Finding(
-        Gate.FAULTS,
-        verdict,
-        name_of(history.case, fault),
-        message,
-        left._replace(is_unheard=fault.kind.loses_the_reply),
-        tally=Tally(len(group), list(dict.fromkeys(attempt.fault.kind.column for _, attempt in group))),
-        hint=hint,
-        extent=extent,
-        claims_success=claim,
-        question=baseline.claims.question(outcome, history.case) if claim is None else None,
-        is_first_use=verdict is Verdict.TORN and _is_first_use(left.kept, claim, history.clean),
-    )
+    message, hint = _explained(signature, trial, judge, bool(missing))
+    finding = Finding(Gate.FAULTS, verdict, name_of(judge.case, fault), message, left, hint=hint)
+    question = judge.claims.question(trial.outcome, judge.case) if claim is None else None
+    faults = [attempt.fault.kind.column for attempt in group]
+    return finding._replace(extent=extent, faults=faults, claims_success=claim, question=question)
 
 
-def _explained(
-    signature: Signature, trial: Trial, history: History, masks: Masks, misses_rows: bool
-) -> tuple[str, str | None]:
-    """The problem, and a hint."""
-    verdict, (left, meant) = signature.verdict, fault_trial.left_and_meant(trial, history.clean)
-    is_about_a_token = verdict is Verdict.WRONG_RESPONSE and history.case.positive
+def _explained(signature: Signature, trial: Trial, judge: TrialJudge, misses: bool) -> tuple[str, str | None]:
+    """The problem, and a hint. `misses` says whether rows are missing."""
+    verdict, (left, meant) = signature.verdict, judge.left_and_meant(trial)
+    is_about_a_token = verdict is Verdict.WRONG_RESPONSE and judge.case.positive
     message = WRONG_TOKEN if is_about_a_token else MEANINGS[verdict]
     if verdict is Verdict.ESCAPED:
-        hint = escape_hint(signature.extent.kept, left)
-        return message if escapes.is_undone(left, meant, history.case) else MORE_OFTEN, hint
+        hint = blame.escape_hint(signature.extent.kept, left)
+        return message if escapes.is_undone(left, meant, judge.case) else MORE_OFTEN, hint
     if verdict is Verdict.REPEATED:
         return message, REPEAT_HINT
     if verdict is Verdict.TORN and trial.resend:
         return NOT_MENDED, None
     if verdict in ABOUT_THE_CLAIM and trial.outcome.needs_the_table_of_claims and not trial.resend:
         return message, SUCCESS_HINT
-    if verdict is Verdict.TORN and not misses_rows and not missing_from(meant, left, masks):
+    if verdict is Verdict.TORN and not misses and not blame.missing_from(meant, left, judge.masks):
         return message, WRONG_LINKS
-    return message, setup_hint(left)
+    return message, blame.setup_hint(left)
 
 
 def _precedence(attempt: Attempt) -> tuple[int, ...]:
@@ -169,7 +137,7 @@ def _precedence(attempt: Attempt) -> tuple[int, ...]:
     return not is_plain, is_made_up, fault.held, not attempt.has_answered, fault.target.number
 
 
-def _grid(history: History, marks: Sequence[Mark], kinds: Sequence[faults.Kind]) -> list[GridRow]:
+def _grid(history: History, marks: Sequence[Mark], kinds: Sequence[Kind]) -> list[GridRow]:
     """A cell shows the first of its trials that did not pass."""
     attempts = history.attempts or ()
     cells: dict[tuple[int, str], Mark] = {}
@@ -181,7 +149,5 @@ def _grid(history: History, marks: Sequence[Mark], kinds: Sequence[faults.Kind])
             cells[attempt.hit, column] = mark
     hit = {attempt.hit for attempt in attempts}
     statements = [s for s in history.plan.outcome.statements if not s.is_inner_row or s.number in hit]
-    return [
-        GridRow(statement, {kind.column: cells.get((statement.number, kind.column)) for kind in kinds})
-        for statement in statements[: state.MAX_LISTED_ROWS]
-    ]
+    rows = statements[: state.MAX_LISTED_ROWS]
+    return [GridRow(s, {kind.column: cells.get((s.number, kind.column)) for kind in kinds}) for s in rows]

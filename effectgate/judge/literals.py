@@ -8,22 +8,21 @@ from effectgate.model.case import Literals
 from effectgate.model.finding import Finding, Mismatch
 from effectgate.model.policy import Policy
 from effectgate.model.state import Change, Listing, Part, Row, Table
+from effectgate.model.trial import Trial
 from effectgate.model.words import Clock, blurred, words_in
 
 MIN_HINTED_LENGTH = 10  # of a word that may be a time or a token; a shorter one is more often an amount
 
+Rows = Sequence[Row]
+Shapes = Mapping[Part, Table]
+Mismatches = Mapping[str, Mismatch]
 
-def with_mismatches(
-    finding: Finding, wrong: Mapping[str, Mismatch], shapes: Mapping[Part, Table], policy: Policy
-) -> Finding:
+
+def with_mismatches(finding: Finding, wrong: Mismatches, shapes: Shapes, policy: Policy) -> Finding:
     """Add the rows that differ, and a hint if a literal may be a placeholder for a time or a token."""
-    columns = [
-        f"{part}.{name}"
-        for part, table in shapes.items()
-        if str(part) in wrong
-        for n, name in enumerate(table.columns)
-        if n not in table.volatile and _may_vary(wrong[str(part)], n)
-    ]
+    cells = [(str(p), table, n) for p, table in shapes.items() for n in range(len(table.columns))]
+    cells = [(name, table, n) for name, table, n in cells if name in wrong and n not in table.volatile]
+    columns = [f"{name}.{table.columns[n]}" for name, table, n in cells if _may_vary(wrong[name], n)]
     hint = f"If a literal stands for a time or a token, {paste_volatile(policy.volatile, columns)}"
     extent = finding.extent._replace(missing=frozenset(wrong))
     return finding._replace(tables=wrong, extent=extent, hint=hint if columns else finding.hint)
@@ -34,20 +33,13 @@ def _may_vary(mismatch: Mismatch, n: int) -> bool:
     return any(len(word) >= MIN_HINTED_LENGTH and not word.isalpha() for word in words_in(found - expected))
 
 
-def mismatches(
-    literals: Literals,
-    found: Mapping[str, Listing],
-    shapes: Mapping[Part, Table],
-    changes: Mapping[Part, Change],
-    clock: Clock,
-    rejected: bool = False,
-) -> dict[str, Mismatch]:
-    parts = {str(part): part for part in shapes}
+def mismatches(literals: Literals, trial: Trial, shapes: Shapes, rejected: bool = False) -> Mismatches:
+    parts, found, clock = {str(part): part for part in shapes}, trial.reopened, trial.clock
 
     def is_as_listed(name: str) -> bool:
         if name not in parts or name not in found:
             return False
-        change = changes.get(parts[name])
+        change = trial.state.changes.get(parts[name])
         # No mask may hide what a rejection changed, such as one password hash for another.
         if change and rejected and _changes_only_masked_values(change, clock):
             return False
@@ -58,9 +50,7 @@ def mismatches(
     return {name: Mismatch(Listing(len(literals[name]), literals[name]), found.get(name)) for name in wrong}
 
 
-def _has_exactly(
-    expected: Sequence[Row], found: Listing, table: Table, removed: Sequence[Row], clock: Clock
-) -> bool:
+def _has_exactly(expected: Rows, found: Listing, table: Table, removed: Rows, clock: Clock) -> bool:
     """Whether a table has just these rows. Any value of the right type stands for a masked one."""
     wanted, present = Counter(expected), Counter(found.rows)
     absent, surplus = wanted - present, present - wanted

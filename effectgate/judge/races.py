@@ -3,14 +3,16 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
+from itertools import islice
 from typing import NamedTuple
 
-from effectgate.judge import blame, escapes, known, replies
+from effectgate.judge import escapes, known, replies
+from effectgate.judge.blame import instability, unjudgeable
 from effectgate.judge.claims import Claim, Claims
 from effectgate.judge.masks.compare import Leaves, Masks, learn_masks, stored_in
 from effectgate.model.errors import Cause, Doubt, because
 from effectgate.model.finding import MEANINGS, SUCCESS_HINT, Finding, FindingKey, Judgement, Overlap
-from effectgate.model.history import Pair, Play, RaceHistory, Run
+from effectgate.model.history import Play, RaceHistory, Run
 from effectgate.model.outcome import Outcome
 from effectgate.model.policy import Extent, Policy
 from effectgate.model.state import UNCHANGED
@@ -48,11 +50,9 @@ class SerialRuns:
         self.pair, self.claims = history.pair, claims
         a, b = (each.clean_runs for each in self.pair.alone)
         # Keyed by the callers that took part, in their order. Each has a list of repeated runs.
-        self.runs = {
-            "": [Run((None, None), UNCHANGED)],
-            "A": [Run((trial.outcome, None), trial.state) for trial in a],
-            "B": [Run((None, trial.outcome), trial.state) for trial in b],
-        }
+        self.runs = {"": [Run((None, None), UNCHANGED)]}
+        self.runs["A"] = [Run((trial.outcome, None), trial.state) for trial in a]
+        self.runs["B"] = [Run((None, trial.outcome), trial.state) for trial in b]
         for play in history.serial:
             self.runs.setdefault(BOTH_ORDERS[play.schedule.first], []).append(play.run)
             if len(self.pair.orders) == 1:
@@ -68,11 +68,8 @@ class SerialRuns:
         may_lose = self.pair.cases[caller].positive and bool(alone.state.changes)
         clean = self._unlinked(alone, caller)
         # The second caller did its work too, and got the next id or a lower balance.
-        seconds = [
-            self._unlinked(run, caller)
-            for run in self.runs.get(BOTH_ORDERS[1 - caller], ())
-            if may_lose and self.masks.key(run.state) != self.masks.key(other_alone.state)
-        ]
+        as_second, undone = self.runs.get(BOTH_ORDERS[1 - caller], ()), self.masks.key(other_alone.state)
+        seconds = [self._unlinked(run, caller) for run in as_second if self.masks.key(run.state) != undone]
         groups = [[run for run in runs if run.outcomes[caller]] for runs in self.runs.values()]
         by_group = [[self.masks.reply_in(run, caller) for run in runs] for runs in groups]
         by_chance = {path for examples in by_group for path in _varying(examples)}
@@ -155,92 +152,85 @@ def _without_numbers(leaves: Leaves) -> str:
     return re.sub(r"-?\d+", "1", repr(leaves))
 
 
-def doubts_about_serial(history: RaceHistory, serial_runs: SerialRuns, policy: Policy) -> list[Doubt]:
-    """Why no schedule can be compared with the serial runs, if that is so."""
-    pair, masks = history.pair, serial_runs.masks
-    for play in history.serial:
-        if play.trouble:
-            return [_in_a_race(play.trouble, pair, play.schedule)]
-    for trial in (*pair.alone[0].clean_runs, *pair.alone[1].clean_runs):
-        if doubt := blame.unjudgeable(trial.outcome, trial.state):
-            return [_in_a_race(doubt, pair)]
-    for each, usual in zip(pair.alone, pair.unpaired):
-        clean = each.clean
-        if clean.outcome.manner != usual.outcome.manner or clean.state.changed != usual.state.changed:
-            return [_in_a_race(because(Cause.SPOILED_BY_BEFORE, each.case.id), pair)]
-    for first, *repeats in serial_runs.runs.values():
-        for again in repeats:
-            if doubts := list(blame.instability(first.state, again.state, masks, policy.volatile)):
-                return [_in_a_race(doubt, pair) for doubt in doubts]
-    return []
+class RaceJudge:
+    """Judges the search for one pair, as far as it has got. The findings belong to the pair's first case."""
 
+    def __init__(self, history: RaceHistory, serial_runs: SerialRuns, policy: Policy) -> None:
+        self.history, self.pair, self.serial, self.policy = history, history.pair, serial_runs, policy
 
-def findings_in(
-    history: RaceHistory, serial_runs: SerialRuns, policy: Policy
-) -> Iterator[tuple[Finding, bool]]:
-    """Yield findings, the shortest first, each with whether it is known. Stop after the first new one."""
-    seen = set()
-    for play in sorted(history.plays, key=lambda play: (len(play.schedule.preemptions), len(play.order))):
-        if play.trouble or serial_runs.fit(play) is not Fit.NO:
-            continue
-        verdict, extent = Verdict.RACE, serial_runs.extent(play)
-        if any(outcome.left_open for outcome in play.outcomes):
-            verdict = Verdict.LEFT_OPEN
-        elif escaped := serial_runs.escaped(play):
-            verdict, extent = Verdict.ESCAPED, extent._replace(kept=escaped)
-        if (key := FindingKey(verdict, extent)) not in seen:
-            seen.add(key)
-            is_listed = bool(known.entries_for(history.pair.cases[0].id, key, policy))
-            yield _finding(verdict, extent, play, serial_runs), is_listed
-            if not is_listed:
-                return
+    def judgement(self) -> Judgement:
+        judgement = Judgement(Gate.RACES, self.history.trials, masked=self.serial.masks.columns)
+        if doubts := self.doubts_about_serial():
+            return judgement._replace(doubts=doubts)
+        found = list(self.findings())
+        doubts = list(islice(self._doubts(), 1)) if all(is_listed for _, is_listed in found) else []
+        return judgement._replace(findings=[finding for finding, _ in found], doubts=doubts)
 
+    def doubts_about_serial(self) -> list[Doubt]:
+        """Why no schedule can be compared with the serial runs, if that is so."""
+        pair = self.pair
+        for play in self.history.serial:
+            if play.trouble:
+                return [self._in_this_race(play.trouble, play.schedule)]
+        for trial in (*pair.alone[0].clean_runs, *pair.alone[1].clean_runs):
+            if doubt := unjudgeable(trial.outcome, trial.state):
+                return [self._in_this_race(doubt)]
+        for each, usual in zip(pair.alone, pair.unpaired):
+            clean = each.clean
+            if clean.outcome.manner != usual.outcome.manner or clean.state.changed != usual.state.changed:
+                return [self._in_this_race(because(Cause.SPOILED_BY_BEFORE, each.case.id))]
+        for first, again in ((runs[0], run) for runs in self.serial.runs.values() for run in runs[1:]):
+            if doubts := list(instability(first.state, again.state, self.serial.masks, self.policy.volatile)):
+                return list(map(self._in_this_race, doubts))
+        return []
 
-def judge_race(history: RaceHistory, serial_runs: SerialRuns, policy: Policy) -> Judgement:
-    """The findings belong to the first case of the pair."""
-    judgement = Judgement(Gate.RACES, history.trials, masked=serial_runs.masks.columns)
-    if doubts := doubts_about_serial(history, serial_runs, policy):
-        return judgement._replace(doubts=doubts)
-    found = list(findings_in(history, serial_runs, policy))
-    judgement = judgement._replace(findings=[finding for finding, _ in found])
-    if all(is_listed for _, is_listed in found) and (doubt := next(_doubts(history, serial_runs), None)):
-        return judgement._replace(doubts=[doubt])
-    return judgement
+    def findings(self) -> Iterator[tuple[Finding, bool]]:
+        """Yield findings, the shortest first, each with whether it is known. Stop after the first new one."""
+        seen = set()
+        for play in sorted(self.history.plays, key=lambda p: (len(p.schedule.preemptions), len(p.order))):
+            if play.trouble or self.serial.fit(play) is not Fit.NO:
+                continue
+            verdict, extent = Verdict.RACE, self.serial.extent(play)
+            if any(outcome.left_open for outcome in play.outcomes):
+                verdict = Verdict.LEFT_OPEN
+            elif escaped := self.serial.escaped(play):
+                verdict, extent = Verdict.ESCAPED, extent._replace(kept=escaped)
+            if (key := FindingKey(verdict, extent)) not in seen:
+                seen.add(key)
+                is_listed = bool(known.entries_for(self.pair.cases[0], key, self.policy))
+                yield self._finding(verdict, extent, play), is_listed
+                if not is_listed:
+                    return
 
+    def _doubts(self) -> Iterator[Doubt]:
+        for play in self.history.plays:
+            if play.trouble:
+                yield self._in_this_race(play.trouble, play.schedule)
+            elif self.serial.fit(play) is Fit.UNCLEAR:
+                runs = [play.run, *(self.serial.runs[order][0] for order in BOTH_ORDERS)]
+                for run, caller in ((run, caller) for run in runs for caller in (0, 1)):
+                    if (outcome := run.outcomes[caller]) and self.serial.claim(run, caller) is None:
+                        question = self.serial.claims.question(outcome, self.pair.cases[caller])
+                        yield self._in_this_race(question, play.schedule)
+        if self.history.stopped_at is not None:
+            yield self._in_this_race(because(Cause.TOO_MANY_SCHEDULES, self.history.stopped_at))
 
-def _doubts(history: RaceHistory, serial_runs: SerialRuns) -> Iterator[Doubt]:
-    pair = history.pair
-    for play in history.plays:
-        if play.trouble:
-            yield _in_a_race(play.trouble, pair, play.schedule)
-        elif serial_runs.fit(play) is Fit.UNCLEAR:
-            runs = [play.run, *(serial_runs.runs[order][0] for order in BOTH_ORDERS)]
-            for run, caller in ((run, caller) for run in runs for caller in (0, 1)):
-                if (outcome := run.outcomes[caller]) and serial_runs.claim(run, caller) is None:
-                    question = serial_runs.claims.question(outcome, pair.cases[caller])
-                    yield _in_a_race(question, pair, play.schedule)
-    if history.stopped_at is not None:
-        yield _in_a_race(because(Cause.TOO_MANY_SCHEDULES, history.stopped_at), pair)
+    def _finding(self, verdict: Verdict, extent: Extent, play: Play) -> Finding:
+        serial, message, hint = self.serial, MEANINGS[verdict], None
+        if verdict is Verdict.ESCAPED:
+            message = "an outside call was made more often than in the serial run that gives this state"
+            hint = "Let only the caller whose write changed a row make the call, after its commit."
+        elif not play.schedule.preemptions:
+            hint = "This needs no overlap: it happens when one call follows the other."
+        elif serial.masks.key(play.state) in {serial.masks.key(r[0].state) for r in serial.runs.values()}:
+            if not all(about.may_lose for about in serial.callers):
+                hint = "A read or a refusal that meets no lock must give the reply that a serial run gives."
+            elif any(outcome.needs_the_table_of_claims for outcome in play.outcomes):
+                hint = SUCCESS_HINT
+        name = self.pair.name_of(play.schedule)
+        overlap = Overlap(name, play, [(order, serial.runs[order][0]) for order in BOTH_ORDERS])
+        return Finding(Gate.RACES, verdict, name, message, overlap=overlap, hint=hint, extent=extent)
 
-
-def _finding(verdict: Verdict, extent: Extent, play: Play, serial_runs: SerialRuns) -> Finding:
-    serial_states = {serial_runs.masks.key(runs[0].state) for runs in serial_runs.runs.values()}
-    message, hint = MEANINGS[verdict], None
-    if verdict is Verdict.ESCAPED:
-        message = "an outside call was made more often than in the serial run that gives this state"
-        hint = "Let only the caller whose write changed a row make the call, after its commit."
-    elif not play.schedule.preemptions:
-        hint = "This needs no overlap: it happens when one call follows the other."
-    elif serial_runs.masks.key(play.state) in serial_states:
-        if not all(about.may_lose for about in serial_runs.callers):
-            hint = "A read or a refusal that meets no lock must give the reply that a serial run gives."
-        elif any(outcome.needs_the_table_of_claims for outcome in play.outcomes):
-            hint = SUCCESS_HINT
-    name = serial_runs.pair.name_of(play.schedule)
-    overlap = Overlap(name, play, [(order, serial_runs.runs[order][0]) for order in BOTH_ORDERS])
-    return Finding(Gate.RACES, verdict, name, message, overlap=overlap, hint=hint, extent=extent)
-
-
-def _in_a_race(doubt: Doubt, pair: Pair, schedule: Schedule | None = None) -> Doubt:
-    trial = pair.name_of(schedule) if schedule else None
-    return doubt._replace(gate=Gate.RACES, trial=trial, partner=pair.cases[1].id)
+    def _in_this_race(self, doubt: Doubt, schedule: Schedule | None = None) -> Doubt:
+        trial = self.pair.name_of(schedule) if schedule else None
+        return doubt._replace(gate=Gate.RACES, trial=trial, partner=self.pair.cases[1].id)

@@ -5,6 +5,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from effectgate.model.state import Row
+from effectgate.model.statement import Frame
 
 Json = Any  # for what only the user knows the shape of: requests and replies
 Literals = Mapping[str, tuple[Row, ...]]  # all the rows of each table that is listed
@@ -21,6 +22,8 @@ class Origin(NamedTuple):
     call: str = ""  # what is called: a suite's function, or a request such as "POST /orders"
     test: str = ""  # under watch: the test that made the call
     command: Sequence[str] = ()  # under watch: the words that check that test again
+    endpoint: str = ""  # under watch: a route such as "POST /orders/<id>", a command's name or a function
+    holders: Sequence[Frame] = ()  # under watch: the functions that hold all its writes, innermost first
 
 
 class Case(NamedTuple):
@@ -37,6 +40,11 @@ class Case(NamedTuple):
     @property
     def is_watched(self) -> bool:
         return bool(self.origin.test)
+
+    @property
+    def known_as(self) -> str:
+        """Its name in an entry for known findings and in JUnit, which must be the same in each run."""
+        return self.origin.endpoint or self.id
 
     @property
     def positive(self) -> bool:

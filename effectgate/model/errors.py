@@ -1,6 +1,6 @@
 """Why a check has no answer. A doubt makes one case inconclusive, and an error ends the run with exit 2."""
 
-from enum import Enum, auto
+from enum import Enum
 from traceback import format_exception, walk_tb
 from typing import NamedTuple
 
@@ -8,48 +8,34 @@ from effectgate.launch import PACKAGE
 from effectgate.model.trial import TrialName
 from effectgate.model.verdicts import Gate
 
-WATCH_NEEDS = "watch needs Linux, and Python 3.11 or later"
-
-
-class Cause(Enum):
+Cause = Enum(
+    "Cause",
     # One trial can't be judged.
-    TIMED_OUT = auto()
-    DIED = auto()
-    UNREADABLE = auto()
-    MISSED_STATEMENT = auto()
-    UNCLEAR_REPLY = auto()
-    NOTHING_TO_COMPARE = auto()
+    "TIMED_OUT DIED UNREADABLE MISSED_STATEMENT UNCLEAR_REPLY NOTHING_TO_COMPARE "
     # The clean runs give nothing to compare a trial with.
-    LATE_WRITE = auto()
-    LATE_CALL = auto()
-    VALUES_VARY = auto()
-    ROWS_VARY = auto()
-    ENDINGS_VARY = auto()
-    STATEMENTS_VARY = auto()
-    FIRST_RUNS_DIFFERED = auto()
-    OTHER_DRIVER = auto()
-    NO_STATEMENT = auto()
-    UNSEEN_CHANGE = auto()
-    NO_SUCCESS = auto()
-    REJECTION_LOOKS_ACCEPTED = auto()
+    "LATE_WRITE LATE_CALL VALUES_VARY ROWS_VARY ENDINGS_VARY STATEMENTS_VARY FIRST_RUNS_DIFFERED "
+    "OTHER_DRIVER NO_STATEMENT UNSEEN_CHANGE NO_SUCCESS REJECTION_LOOKS_ACCEPTED "
     # In a race.
-    NO_PARTNER = auto()
-    IMPORT_WRITES = auto()
-    SPOILED_BY_BEFORE = auto()
-    ENDLESS_RETRIES = auto()
-    TOO_MANY_SCHEDULES = auto()
+    "NO_PARTNER IMPORT_WRITES SPOILED_BY_BEFORE ENDLESS_RETRIES TOO_MANY_SCHEDULES "
     # Under watch, a trial can't do what the test's real call does.
-    GUARD = auto()
-    TEMP_OR_ATTACHED = auto()
-    CANNOT_REDIRECT = auto()
-    CONNECTION_IN_USE = auto()
-    LOST_THREAD = auto()
-    PERHAPS_LOST_THREAD = auto()
-    BACKGROUND_WRITE = auto()
-    OVERLAPPING_CALL = auto()
-    HIDDEN_COMMITS = auto()
-    UNLIKE_THE_REAL_CALL = auto()
-    COULD_NOT_RUN = auto()
+    "GUARD TEMP_OR_ATTACHED CANNOT_REDIRECT CONNECTION_IN_USE LOST_THREAD PERHAPS_LOST_THREAD "
+    "BACKGROUND_WRITE OVERLAPPING_CALL HIDDEN_COMMITS UNLIKE_THE_REAL_CALL SERVER_DRIVER COULD_NOT_RUN",
+)
+
+
+# The word by which watch reports a cause, and by which a known file accepts it. The rest are "other".
+WORDS = {
+    "unclear": [Cause.UNCLEAR_REPLY],
+    "guard": [Cause.GUARD],
+    "temp-or-attach": [Cause.TEMP_OR_ATTACHED],
+    "fixture": [Cause.HIDDEN_COMMITS],
+    "differs": [Cause.UNLIKE_THE_REAL_CALL],
+    "driver": [Cause.OTHER_DRIVER, Cause.CANNOT_REDIRECT, Cause.SERVER_DRIVER],
+    "thread": [Cause.LATE_WRITE, Cause.LATE_CALL, Cause.CONNECTION_IN_USE, Cause.LOST_THREAD],
+}
+WORDS["thread"] += [Cause.PERHAPS_LOST_THREAD, Cause.BACKGROUND_WRITE, Cause.OVERLAPPING_CALL]
+
+WATCH_NEEDS = "watch needs Linux, and Python 3.11 or later"
 
 
 class Doubt(NamedTuple):
@@ -59,6 +45,11 @@ class Doubt(NamedTuple):
     trial: TrialName | None = None  # that shows it
     partner: str = ""  # in a race: the other caller's case
     is_of_the_repeat: bool = False  # with "retried": the second call has the problem
+    known: str | None = None  # under watch: the reason why it is accepted
+
+    @property
+    def word(self) -> str:
+        return next((word for word, causes in WORDS.items() if self.cause in causes), "other")
 
     def at(self, gate: Gate, trial: TrialName | None) -> "Doubt":
         return self._replace(gate=gate, trial=trial)

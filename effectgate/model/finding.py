@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from effectgate.model import errors, history, policy
-from effectgate.model.case import Case, Json
+from effectgate.model import errors, history
+from effectgate.model.case import Case
 from effectgate.model.outcome import Outcome
+from effectgate.model.policy import Extent, Known
 from effectgate.model.state import Change, Listing, Part
 from effectgate.model.statement import Statement
 from effectgate.model.trial import Raced, Trial, TrialName
@@ -40,6 +41,7 @@ class Evidence(NamedTuple):
     killed: Statement | None = None
     stopped: Statement | None = None  # by an interrupt
     is_unheard: bool = False  # the reply was lost
+    written: Statement | None = None  # under watch, with no fault: the first write that is to blame
     resend: "Evidence | None" = None  # with "retried": the second call. `kept` is what both left.
 
     @property
@@ -70,18 +72,11 @@ class Mismatch(NamedTuple):
     found: Listing | None  # None if there is no such table
 
 
-class Tally(NamedTuple):
-    """The trials that are one finding."""
-
-    trials: int
-    columns: Sequence[str]  # of their faults
-
-
 class FindingKey(NamedTuple):
     """What a finding is known by. It holds no line number and no value, so it is the same in each run."""
 
     verdict: Verdict
-    extent: policy.Extent
+    extent: Extent
     function: str = ""  # that made the last commit, as file:name
 
 
@@ -92,17 +87,16 @@ class Finding(NamedTuple):
     message: str
     evidence: Evidence | None = None
     overlap: Overlap | None = None
-    tally: Tally | None = None
+    faults: Sequence[str] = ()  # for each trial that shows it, its fault's column in the grid
     expected_by: Case | None = None  # if the reply is not the one that this case expects
     tables: Mapping[str, Mismatch] | None = None
     hint: str | None = None
-    extent: policy.Extent = policy.Extent()
+    extent: Extent = Extent()
     claims_success: bool | None = False  # None if that is unclear
     question: errors.Doubt | None = None  # what would make it clear
     known: str | None = None  # the reason why it is accepted
-    entry: Json = None  # the entry for "known" that would accept it
+    entry: Known | None = None  # the entry that would accept it, if none does yet
     also: Sequence[str] = ()  # under watch: the other calls that show it
-    is_first_use: bool = False  # it is a tear that keeps only tables made with IF NOT EXISTS
 
     @property
     def key(self) -> FindingKey:
@@ -149,18 +143,12 @@ class Judgement(NamedTuple):
         doubts: dict[errors.Doubt, errors.Doubt] = {}
         for doubt in (*self.doubts, *later.doubts):
             doubts.setdefault(doubt.at(later.gate, None), doubt)
-        return Judgement(
-            later.gate,
-            self.trials + later.trials,
-            sorted((*self.findings, *later.findings), key=lambda finding: finding.rank),
-            tuple(doubts.values()),
-            (*self.notes, *later.notes),
-            later.grid or self.grid,
-            later.replay or self.replay,
-            (*self.masked, *later.masked),
-            self.dropped_a_transaction or later.dropped_a_transaction,
-            self.counted | later.counted,
-        )
+        findings = sorted((*self.findings, *later.findings), key=lambda finding: finding.rank)
+        joined = Judgement(later.gate, self.trials + later.trials, findings, tuple(doubts.values()))
+        joined = joined._replace(notes=(*self.notes, *later.notes), masked=(*self.masked, *later.masked))
+        joined = joined._replace(grid=later.grid or self.grid, replay=later.replay or self.replay)
+        dropped = self.dropped_a_transaction or later.dropped_a_transaction
+        return joined._replace(dropped_a_transaction=dropped, counted=self.counted | later.counted)
 
 
 class Result(NamedTuple):
@@ -175,7 +163,7 @@ class Result(NamedTuple):
 
     @property
     def goes_on(self) -> bool:
-        return self.status is Status.PASSED
+        return self.status is Status.PASSED and not self.judgement.doubts
 
     @property
     def has_the_right_reply(self) -> bool:
@@ -187,7 +175,8 @@ class Result(NamedTuple):
     def status(self) -> Status:
         if any(finding.known is None for finding in self.judgement.findings):
             return Status.FAILED
-        return Status.INCONCLUSIVE if self.judgement.doubts else Status.PASSED
+        is_doubtful = any(doubt.known is None for doubt in self.judgement.doubts)
+        return Status.INCONCLUSIVE if is_doubtful else Status.PASSED
 
     @property
     def explanation(self) -> tuple[str, str]:
@@ -207,6 +196,8 @@ class CallCounts(NamedTuple):
     wrote_nothing: int
     trials: int
     unjudged: Mapping[str, int]  # calls with something that is only counted, by its word
+    counted: Mapping[str, Sequence[str]]  # the endpoints of those calls
+    writers: Sequence[str] = ()  # the project's functions that wrote outside any call, as for --function
     doubt: str | None = None  # about the run as a whole
     error: str | None = None  # such as a command that failed
 
@@ -219,10 +210,19 @@ class Report(NamedTuple):
     ignored: Sequence[str]
     notes: Sequence[str]
     calls: CallCounts | None = None
+    known: Sequence[Known] = ()  # under watch: the entries that --accept would write
 
     @property
     def trials(self) -> int:
         return self.calls.trials if self.calls else sum(result.judgement.trials for result in self.results)
+
+    @property
+    def tests(self) -> dict[str, list[Result]]:
+        """The results by the name that JUnit gives them: each case's id, or under watch each endpoint."""
+        grouped: dict[str, list[Result]] = {}
+        for result in self.results:
+            grouped.setdefault(result.case.known_as, []).append(result)
+        return grouped
 
     def cases_that(self, status: Status) -> int:
         return sum(result.status is status for result in self.results)

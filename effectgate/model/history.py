@@ -31,6 +31,7 @@ class Attempt(NamedTuple):
     trial: Trial
     hit: int | None  # the statement that it disturbed
     spared: tuple[int, ...] = ()  # earlier statements that ran under the fault, and did not fail
+    repeat: Trial | None = None  # if it kept only new, empty tables: the same call again, on those
 
     @property
     def has_answered(self) -> bool:

@@ -56,15 +56,20 @@ class Observation(NamedTuple):
 class CallSummary(NamedTuple):
     """What watch sees of a call without disturbing it. A trial's must match the real call's."""
 
-    ending: str
+    ending: str  # such as "HTTP 201"; empty if it raised
     tables: frozenset[str]  # that it tried to write to
+    endpoint: str = ""
+    exception: str = ""  # the name of what it raised; in a trial also of what its server answered with a 500
+    server_driver: str = ""  # of the real call: a driver such as psycopg, if the tests have connected with it
+    log: str = ""  # in a trial: the table that a logging handler wrote to, which is left out of the state
+    used_a_socket: bool = False  # in a trial: one that was open before the call
     is_unfinished: bool = False  # in a trial: it left writes for someone else to commit
 
 
 class Outcome(NamedTuple):
     ended: Ending
     reply: Json = None
-    raised: Raised | None = None  # also for sys.exit(0), which ends as a return
+    raised: Raised | None = None  # also beside a return: sys.exit(0), or an error that a server caught
     reading: Reading = Reading()
     statements: tuple[Statement, ...] = ()
     statement_count: int = 0
@@ -109,11 +114,6 @@ class Outcome(NamedTuple):
     def manner(self) -> tuple[object, ...]:
         """How it ended, leaving out the reply's value and the exception's text."""
         return self.ended, self.raised and self.raised.names, self.reading.claims_success
-
-    @property
-    def is_accepted(self) -> bool:
-        """Whether it ends without an exception, an HTTP status from 400 or a failing exit code."""
-        return self.ended is Ending.RETURNED and self.reading.claims_success is not False
 
     @property
     def needs_the_table_of_claims(self) -> bool:

@@ -1,6 +1,7 @@
 """A state as values: its parts, their rows, and how they differ from the start."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Mapping, Set
 from enum import Enum, auto
 from typing import NamedTuple
@@ -16,6 +17,12 @@ Value = int | float | str | bytes | None
 
 def shortened(text: str, width: int = 300) -> str:
     return text if len(text) <= width else text[: width - len(CUT)].rstrip() + CUT
+
+
+def steady(table: str) -> str:
+    """A table's name under watch, without what may differ between runs: its file, and a random suffix."""
+    bare = re.sub(r"^.*~[0-9a-f]{8}:", "", table)
+    return re.sub(r"[0-9a-f]{8,}|(?<=_)[0-9a-f]*\d[0-9a-f]*(?![a-z0-9])", "#", bare)
 
 
 class Long(NamedTuple):
@@ -112,6 +119,18 @@ class Change(NamedTuple):
         """Whether every row was kept. If not, only the digest can be compared."""
         return max(self.removed.total, self.added.total) <= MAX_LISTED_ROWS
 
+    @property
+    def updates(self) -> list[tuple[Row, Row]]:
+        """The old and the new values of each row that was removed and added under one primary key."""
+        olds = {key: row for row in self.removed.rows if (key := self.table.key_of(row))}
+        return [(old, new) for new in self.added.rows if (old := olds.pop(self.table.key_of(new), None))]
+
+    @property
+    def updated_columns(self) -> frozenset[str]:
+        """With no primary key to go by, the rows are paired in their order."""
+        pairs = self.updates if self.table.primary_key else zip(self.removed.rows, self.added.rows)
+        return frozenset(name for pair in pairs for name, a, b in zip(self.table.columns, *pair) if a != b)
+
 
 StateKey = frozenset[tuple[Part, int]]
 
@@ -136,6 +155,14 @@ class State(NamedTuple):
     def key(self) -> StateKey:
         """Equal for equal states, and empty for the start. `Masks.key` allows for values that vary."""
         return frozenset((part, change.digest) for part, change in self.changes.items())
+
+    @property
+    def has_only_new_tables(self) -> bool:
+        """Whether tables were made, with no row in them, and nothing else changed but `user_version`."""
+        schemas = [change for part, change in self.changes.items() if part.kind is PartKind.SCHEMA]
+        is_rowless = all(part.name == SCHEMA_TABLE for part in self.changes)
+        kinds = {row[0].value for change in schemas for row in change.added.rows}
+        return is_rowless and "table" in kinds and not any(change.removed.total for change in schemas)
 
     def without(self, parts: Set[Part]) -> "State":
         return self._replace(changes={p: change for p, change in self.changes.items() if p not in parts})

@@ -12,6 +12,18 @@ MAX_LINES = 4  # of a place
 ENDINGS = ("COMMIT", "END", "RELEASE", "ROLLBACK")
 
 
+class Frame(NamedTuple):
+    """One run of a function, at one of its lines."""
+
+    number: int  # equal for two statements only if the same run of the function made both
+    function: str
+    line: str
+
+    @property
+    def definition(self) -> tuple[str, str]:
+        return self.line.rpartition(":")[0], self.function
+
+
 class Place(NamedTuple):
     """Where something happened, as file:line."""
 
@@ -19,6 +31,7 @@ class Place(NamedTuple):
     application: tuple[str, ...] = ()  # the lines of an installed application that the user's code called
     stack: tuple[str, ...] = ()  # every frame, if the call was asked for that
     function: str = ""  # the function that holds the innermost line, as file:name
+    frames: tuple[Frame, ...] = ()  # in a first trial under watch: those of `lines`, or else of `application`
 
     @property
     def route(self) -> tuple[tuple[str, ...], ...]:
@@ -45,6 +58,7 @@ class Statement(NamedTuple):
     has_the_write_lock: bool = False  # as it starts, its connection holds the only database's write lock
     reads: frozenset[str] = frozenset()  # tables
     writes: frozenset[str] = frozenset()  # tables that it may write to
+    has_changed_rows: bool = False  # whether or not they were committed
     commits: frozenset[str] = frozenset()  # tables whose changes it made durable
     is_inner_row: bool = False  # a row of an executemany in a transaction, other than the two at each end
     is_last: bool = False

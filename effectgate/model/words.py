@@ -71,10 +71,8 @@ class Clock(NamedTuple):
     def is_current(self, word: str) -> bool:
         """Whether this is a time within the run, in UTC or in local time."""
         moment = self.moment_of(word)
-        return moment is not None and any(
-            self.began - moment.resolution - 1 <= moment.seconds - offset <= self.now + 1
-            for offset in (0, self.utc_offset)
-        )
+        times = [moment.seconds - offset for offset in (0, self.utc_offset)] if moment else []
+        return any(moment and self.began - moment.resolution - 1 <= time <= self.now + 1 for time in times)
 
 
 def blurred(row: Row, table: Table, clock: Clock) -> Row:

@@ -1,5 +1,4 @@
 """Find passwords and tokens by the names that they stand under. report/secrets.py then hides them.
 
-Runs in every process.
-May import: model.
+Runs in every process. May import: model.
 """

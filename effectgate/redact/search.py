@@ -18,6 +18,7 @@ MIN_LENGTH = 8
 MAX_SEARCHED_LENGTH, MAX_ITEMS_OF_ONE, MAX_ITEMS_IN_ALL = 2**20, 1000, 100_000
 A_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T][\d:.+Z-]+)?")  # as in a column password_changed
 A_SCHEME = re.compile(r"(?i)^(bearer|token|basic) ")
+Member = tuple[str, str, Any]  # its name, the name of what holds it, and its value
 
 
 def secrets_in(value: object, columns: Columns | None = None, objects: int = 0) -> set[str]:
@@ -61,9 +62,7 @@ def _texts(root: object, columns: Columns, objects: int) -> Iterator[Named]:
                     queue.append((name, within, object.__getattribute__(value, "__dict__"), depth - 1))
 
 
-def _members(
-    name: str, within: str, value: Any, columns: Columns, most: int | None
-) -> list[tuple[str, str, Any]]:
+def _members(name: str, within: str, value: Any, columns: Columns, most: int | None) -> list[Member]:
     if isinstance(value, dict):
         members = [(_as_text(key), name, item) for key, item in islice(dict.items(value), most)]
         if "name" in dict.keys(value) and "value" in dict.keys(value):  # such as a field of a form

@@ -1,5 +1,4 @@
 """Put a finished run into words: as text, JSON or JUnit XML.
 
-Runs in the main process.
-May import: judge, model, redact.
+Runs in the main process. May import: judge, model, redact.
 """

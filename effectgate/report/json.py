@@ -25,19 +25,12 @@ Object = dict[str, Json]
 
 
 def as_json(report: Report) -> str:
-    document = {
-        "format": FORMAT,
-        "implementation": report.implementation,
-        "gate": str(report.gate),
-        **{str(status): report.cases_that(status) for status in Status},
-        "trials": report.trials,
-        "masked": list(report.masked),
-        "ignored": list(report.ignored),
-        "notes": list(report.notes),
-        **({"watch": report.calls._asdict() | {"causes": advice.causes_in(report)}} if report.calls else {}),
-        "cases": [_case(result) for result in report.results],
-    }
-    return _laid_out(document)
+    document: Object = {"format": FORMAT, "implementation": report.implementation, "gate": str(report.gate)}
+    document |= {str(status): report.cases_that(status) for status in Status} | {"trials": report.trials}
+    document |= {"masked": list(report.masked), "ignored": list(report.ignored), "notes": list(report.notes)}
+    if report.calls:
+        document["watch"] = report.calls._asdict() | {"causes": advice.causes_in(report)}
+    return _laid_out(document | {"cases": list(map(_case, report.results))})
 
 
 def is_a_report(path: str) -> bool:
@@ -73,100 +66,64 @@ def _present(facts: Object) -> Object:
 
 def _case(result: Result) -> Object:
     case, clean, judgement = result
-    seen, replay = clean.outcome.observation, judgement.replay
-    traceback, printed = result.explanation
-    return {
-        "id": case.id,
-        "kind": case.kind,
-        "status": str(result.status),
-        "gate": str(judgement.gate),
-        "trials": judgement.trials,
-        "request": case.request,
-        "seam": case.seam,
-        "reply": _reply(clean.outcome),
-        "connection": seen and seen.settings,
-        "same_connection": seen and _tables(seen.rows),
-        "in_transaction": seen.in_transaction if seen else clean.outcome.left_open,
-        "reopened": _tables(clean.reopened),
-        "changes": _changes(clean.state.changes),
-        "statements": clean.outcome.sql_count,
-        "trace": _trace(clean.outcome),
-        "findings": [_finding(finding) for finding in judgement.findings],
-        "inconclusive": [_doubt(doubt, case) for doubt in judgement.doubts],
-        **_present(
-            {
-                "test": case.origin.test,
-                "command": list(case.origin.command),
-                "dropped_a_transaction": judgement.dropped_a_transaction,
-                "traceback": traceback,
-                "printed": "\n".join(phrases.end_of(printed)),
-                "replay": replay and _replay(replay),
-                "grid": [_grid_row(row) for row in judgement.grid],
-            }
-        ),
-    }
+    seen, replay, (traceback, printed) = clean.outcome.observation, judgement.replay, result.explanation
+    facts: Object = {"id": case.id, "kind": case.kind, "status": str(result.status)}
+    facts |= {"gate": str(judgement.gate), "trials": judgement.trials, "request": case.request}
+    facts |= {"seam": case.seam, "reply": _reply(clean.outcome), "connection": seen and seen.settings}
+    facts["same_connection"] = seen and _tables(seen.rows)
+    facts["in_transaction"] = seen.in_transaction if seen else clean.outcome.left_open
+    facts |= {"reopened": _tables(clean.reopened), "changes": _changes(clean.state.changes)}
+    facts |= {"statements": clean.outcome.sql_count, "trace": _trace(clean.outcome)}
+    facts["findings"] = [_finding(finding, result) for finding in judgement.findings]
+    facts["inconclusive"] = [_doubt(doubt, case) for doubt in judgement.doubts]
+    more: Object = {"test": case.origin.test, "endpoint": case.origin.endpoint}
+    more["command"] = list(case.origin.command)
+    more |= {"dropped_a_transaction": judgement.dropped_a_transaction, "traceback": traceback}
+    more |= {"printed": "\n".join(phrases.end_of(printed)), "replay": replay and _replay(replay)}
+    return facts | _present(more | {"grid": list(map(_grid_row, judgement.grid))})
 
 
 def _doubt(doubt: errors.Doubt, case: Case) -> Object:
     trial = doubt.trial and str(doubt.trial)
     facts = {"gate": str(doubt.gate), "reason": advice.reason_for(doubt, case), "trial": trial}
     has_a_word = case.is_watched or doubt.cause is errors.Cause.UNCLEAR_REPLY
-    return facts | _present({"cause": has_a_word and advice.ADVICE[doubt.cause].word})
+    return facts | _present({"cause": has_a_word and doubt.word, "known": doubt.known})
 
 
-def _finding(finding: Finding) -> Object:
-    left, tables = finding.evidence, finding.tables or {}
-    facts = {
-        "gate": str(finding.gate),
-        "verdict": str(finding.verdict),
-        "trial": str(finding.trial),
-        "message": finding.message,
-        "trials": finding.tally and finding.tally.trials,
-        "faults": finding.tally and finding.tally.columns,
-        **(_evidence(left) if left else {}),
-        **(_overlap(finding.overlap) if finding.overlap else {}),
-        "hint": finding.hint,
-        "killed": left and left.killed and _statement(left.killed),
-        "stopped": left and left.stopped and _statement(left.stopped),
-        "expected": finding.expected_by and _expected_reply(finding.expected_by),
-        "tables": {
-            name: {"expected": _rows(expected), "found": found and _rows(found)}
-            for name, (expected, found) in tables.items()
-        },
-        "known": finding.known,
-        "accept": finding.entry,
-        "also": list(finding.also),
-    }
-    return _present(facts)
+def _finding(finding: Finding, result: Result) -> Object:
+    left, tables, is_watched = finding.evidence, finding.tables or {}, result.case.is_watched
+    facts: Object = {key: str(getattr(finding, key)) for key in ("gate", "verdict", "trial", "message")}
+    facts |= {"trials": len(finding.faults), "faults": list(dict.fromkeys(finding.faults))}
+    facts |= (_evidence(left) if left else {}) | (_overlap(finding.overlap) if finding.overlap else {})
+    facts |= {"hint": finding.hint, **(_steps(killed=left.killed, stopped=left.stopped) if left else {})}
+    facts["expected"] = finding.expected_by and _expected_reply(finding.expected_by)
+    facts["tables"] = {n: {"expected": _rows(e), "found": f and _rows(f)} for n, (e, f) in tables.items()}
+    accept = finding.entry and finding.entry.as_written("endpoint" if is_watched else "case")
+    fix = is_watched and "  ".join(advice.fix_for(finding, [result])).strip()
+    return _present(facts | {"known": finding.known, "accept": accept, "fix": fix, "also": [*finding.also]})
+
+
+def _steps(**steps: Statement | None) -> Object:
+    return {label: step and _statement(step) for label, step in steps.items()}
 
 
 def _evidence(left: Evidence) -> Object:
-    opened = left.outcome.opened_by
-    return {
-        "committed_at": next(iter(left.committed[0].place.lines), None) if left.committed else None,
-        "committed": [_statement(statement) for statement in left.committed],
-        "opened": opened and _statement(opened),
-        "failed": left.failed and _statement(left.failed),
-        "reply": _reply(left.outcome),
-        "kept": _changes(left.kept),
-        "missing": _changes(left.missing),
-        "damage": list(left.damage),
-        "escaped": [_statement(step) for step in left.escaped],
-        "reply_was_lost": left.is_unheard,
-        "repeat": left.resend and _present(_evidence(left.resend) | {"kept": None}),
-        "steps": [_statement(step) for _, step in left.steps] if left.escaped else None,
-    }
+    first = next(iter(left.committed[0].place.lines), None) if left.committed else None
+    facts: Object = {"committed_at": first, "committed": list(map(_statement, left.committed))}
+    facts |= _steps(written=left.written, opened=left.outcome.opened_by, failed=left.failed)
+    facts |= {"reply": _reply(left.outcome), "kept": _changes(left.kept), "missing": _changes(left.missing)}
+    facts |= {"damage": list(left.damage), "escaped": list(map(_statement, left.escaped))}
+    facts["reply_was_lost"] = left.is_unheard
+    facts["repeat"] = left.resend and _present(_evidence(left.resend) | {"kept": None})
+    return facts | {"steps": [_statement(step) for _, step in left.steps] if left.escaped else None}
 
 
 def _overlap(overlap: Overlap) -> Object:
-    name, play = overlap.name, overlap.play
-    return {
-        "callers": dict(zip(CALLERS, (name.case, name.partner))),
-        "preemptions": len(play.schedule.preemptions),
-        "schedule": [{"caller": CALLERS[caller], **_statement(s)} for caller, s in play.steps if s],
-        **_run(play.run),
-        **_present({"serial": [{"order": order, **_run(run)} for order, run in overlap.serial]}),
-    }
+    name, play, serial = overlap
+    facts: Object = {"callers": dict(zip(CALLERS, (name.case, name.partner)))}
+    facts["preemptions"] = len(play.schedule.preemptions)
+    facts["schedule"] = [{"caller": CALLERS[caller], **_statement(s)} for caller, s in play.steps if s]
+    return facts | _run(play.run) | _present({"serial": [{"order": o, **_run(run)} for o, run in serial]})
 
 
 def _run(run: history.Run) -> Object:
@@ -196,27 +153,24 @@ def _trace(outcome: Outcome) -> list[Object]:
 
 
 def _statement(statement: Statement) -> Object:
-    rows = _tables(statement.rows or {})
-    return {
-        "number": statement.number or None,
-        "sql": statement.sql,
-        **_present({"outside": statement.outside, "file": statement.file}),
-        "at": list(statement.place.lines),
-        **_present({"application": list(statement.place.application)}),
-        "in_transaction": statement.in_transaction,
-        **_present({"commits": sorted(statement.commits), "error": statement.error, "rows": rows}),
-    }
+    facts: Object = {"number": statement.number or None, "sql": statement.sql}
+    facts |= _present({"outside": statement.outside, "file": statement.file})
+    facts |= {"at": list(statement.place.lines), **_present({"application": [*statement.place.application]})}
+    more = {"commits": sorted(statement.commits), "error": statement.error}
+    facts |= {"in_transaction": statement.in_transaction, **_present(more)}
+    return facts | _present({"rows": _tables(statement.rows or {})})
 
 
 def _reply(outcome: Outcome) -> Object:
+    facts: Object = {}
     if raised := outcome.raised:
-        where = {"at": next(iter(raised.place.lines), None)}
-        where |= _present({"application": next(iter(raised.place.application), None)})
-        return {"raised": raised.names[0], "message": raised.text, **where}
-    if outcome.ended is Ending.RETURNED:
+        line = next(iter(raised.place.lines), None)
+        facts = {"raised": raised.names[0], "message": raised.text, "at": line}
+        facts |= _present({"application": next(iter(raised.place.application), None)})
+    if outcome.ended is Ending.RETURNED and (not raised or outcome.reply):
         read = outcome.reading.value
-        return {"returned": outcome.reply} | ({} if same(read, outcome.reply) else {"read_as": read})
-    return {"ended": str(outcome.ended), "exit_status": outcome.exit_status}
+        facts |= {"returned": outcome.reply} | ({} if same(read, outcome.reply) else {"read_as": read})
+    return facts or {"ended": str(outcome.ended), "exit_status": outcome.exit_status}
 
 
 def _expected_reply(case: Case) -> Object:

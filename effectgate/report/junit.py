@@ -9,7 +9,8 @@ from xml.etree.ElementTree import SubElement
 
 from effectgate.model.finding import Report, Result
 from effectgate.report.advice import reason_for
-from effectgate.report.phrases import printable
+from effectgate.report.endpoints import blocks
+from effectgate.report.phrases import printable, spaced
 from effectgate.report.text import Command, case_lines, footnotes
 
 
@@ -31,13 +32,15 @@ def is_a_report(path: str) -> bool:
 def write_junit(path: str, report: Report, command: Command, seconds: Sequence[float]) -> None:
     """`seconds` has the time of each case."""
     tests, notes = [], list(footnotes(report))
-    for result, its_seconds in zip(report.results, seconds):
+    times = {result.case.id: its_seconds for result, its_seconds in zip(report.results, seconds)}
+    for name, results in report.tests.items():
+        lines = spaced(blocks(results, is_verbose=True)) if report.calls else case_lines(results[0], command)
         # Backslashes are doubled, so that an id with a control character can't collide with its own escape.
-        name = result.case.id.replace("\\", "\\\\")
-        tests.append(JunitCase(name, *_element(result), [*case_lines(result, command), *notes], its_seconds))
+        test = JunitCase(name.replace("\\", "\\\\"), *_element(results), [*lines, *notes])
+        tests.append(test._replace(seconds=sum(times[result.case.id] for result in results)))
     # Without this, a watch that checked nothing would be green.
     if report.calls and (problem := report.calls.error or report.calls.doubt):
-        tests.append(JunitCase("run", "error", problem, [problem, *footnotes(report)]))
+        tests.append(JunitCase("run", "error", problem, [problem, *notes]))
     package = f"effectgate.{report.gate}"
     # Jenkins takes what follows the last dot for the class.
     classname = f"{package}.{report.implementation.replace('.', '_')}"
@@ -51,13 +54,14 @@ def write_junit_error(path: str, lines: Sequence[str]) -> None:
         _write(path, "effectgate", "effectgate.run", [test])
 
 
-def _element(result: Result) -> tuple[str | None, str]:
-    judgement = result.judgement
-    if new := [finding for finding in judgement.findings if finding.known is None]:
+def _element(results: Sequence[Result]) -> tuple[str | None, str]:
+    findings = [finding for result in results for finding in result.judgement.findings]
+    doubts = [doubt for result in results for doubt in result.judgement.doubts]
+    if new := [finding for finding in findings if finding.known is None]:
         return "failure", f"{new[0].verdict}: {new[0].message}"
-    if judgement.doubts:  # an error, because most viewers show a skip as green
-        return "error", f"inconclusive: {reason_for(judgement.doubts[0], result.case)}"
-    return ("skipped", f"known: {judgement.findings[0].known}") if judgement.findings else (None, "")
+    if open_doubts := [doubt for doubt in doubts if doubt.known is None]:  # most viewers show a skip as green
+        return "error", f"inconclusive: {reason_for(open_doubts[0], results[0].case)}"
+    return ("skipped", f"known: {(findings or doubts)[0].known}") if findings or doubts else (None, "")
 
 
 def _write(path: str, suite: str, classname: str, tests: Sequence[JunitCase]) -> None:

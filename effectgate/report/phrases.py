@@ -9,7 +9,9 @@ from effectgate.model.state import MAX_LISTED_ROWS, Cell, Change, Listing, Long,
 
 MAX_ROWS = 8
 MAX_CELL = 80
+MAX_NAMED_CELLS = 3
 MAX_PRINTED_LINES = 30
+HEARD = ("error_messages", "form_errors", "messages")  # under watch
 
 
 def printable(text: str) -> str:
@@ -30,6 +32,14 @@ def block(label: str, lines: Iterable[str]) -> Iterator[str]:
         yield field("" if index else label, line).rstrip()
 
 
+def spaced(blocks: Iterable[list[str]]) -> list[str]:
+    """Join the blocks, with an empty line around each that has several lines."""
+    lines: list[str] = []
+    for own in blocks:
+        lines += [*([""] if lines and lines[-1] else []), *own, ""] if len(own) > 1 else own
+    return lines
+
+
 def explanation(traceback: str, printed: str, is_whole: bool) -> Iterator[str]:
     yield from block("traceback", traceback.expandtabs().splitlines())
     yield from block("printed", printed.expandtabs().splitlines() if is_whole else end_of(printed))
@@ -45,9 +55,9 @@ def end_of(printed: str) -> list[str]:
 
 def reply(outcome: Outcome) -> str:
     if raised := outcome.raised:
-        message = " ".join(raised.text.split())
-        where = raised.place.shown()
-        return f"raises {raised.names[0]}{': ' * bool(message)}{shortened(message)}  {where}".rstrip()
+        error = ": ".join(filter(None, [raised.names[0], shortened(" ".join(raised.text.split()))]))
+        how = f"{brief_reply(outcome)}, from" if outcome.reply else "raises"
+        return f"{how} {error}  {raised.place.shown()}".rstrip()
     if outcome.ended is Ending.RETURNED:
         return _as_read(outcome.reading.value) or _returned(outcome.reply)
     status = "" if outcome.exit_status is None else f" with status {outcome.exit_status}"
@@ -56,14 +66,17 @@ def reply(outcome: Outcome) -> str:
 
 def brief_reply(outcome: Outcome) -> str:
     value = outcome.reading.value
-    if raised := outcome.raised:
+    if (raised := outcome.raised) and not outcome.reply:
         is_an_exit = "SystemExit" in raised.names
         text = f"exits with {raised.text or 0}" if is_an_exit else f"raises {raised.names[0]}"
         return shortened(text, MAX_CELL)
     if is_http(value):
-        body = _returned(value["json"]) if "json" in value else ""
+        body = _returned(value["json"]) if "json" in value and not raised else ""
         where = f"to {value['location']}" if value["location"] else ""
-        return shortened(f"HTTP {value['status_code']} {where or body}".rstrip(), MAX_CELL)
+        heard = [f", with {key} {_returned(value[key])}" for key in HEARD if key in value][:1]
+        return shortened(f"HTTP {value['status_code']} {where or body}".rstrip(), MAX_CELL) + "".join(heard)
+    if raised:
+        return f"exit code {value['exit_code']}"
     return shortened(f"replies {reply(outcome)}", MAX_CELL)
 
 
@@ -87,32 +100,36 @@ def _returned(value: Json) -> str:
     return shortened(json.dumps(value, ensure_ascii=False))
 
 
-def changes(changed: Mapping[Part, Change]) -> Iterator[str]:
+def changes(changed: Mapping[Part, Change], in_brief: bool = False) -> Iterator[str]:
     for part, change in changed.items():
         updates, removed, added = _updates(change)
         phrases = [_some(updates, "; ")] if updates else []
-        phrases += [
-            f"{how} {rows(some)}" for how, some in {"deleted": removed, "added": added}.items() if some.total
-        ]
+        for how, some in {"deleted": removed, "added": added}.items():
+            if some.total:
+                phrases.append(f"{how} {_first_row(some, change.table.columns) if in_brief else rows(some)}")
         yield f"{part}  {'; '.join(phrases)}"
 
 
 def _updates(change: Change) -> tuple[list[str], Listing, Listing]:
-    """A phrase for each row that was removed and added under one primary key, and the other rows."""
-    table = change.table
+    """A phrase for each row that was updated, and the other rows."""
     if not change.is_listed:
         return [], change.removed, change.added
-    olds = {key: row for row in change.removed.rows if (key := table.key_of(row))}
-    updates, removed, added = [], list(change.removed.rows), []
-    for new in change.added.rows:
-        if old := olds.pop(key := table.key_of(new), None):
-            cells = zip(table.columns, old, new)
-            moves = [f"{column} {_cell(a)} -> {_cell(b)}" for column, a, b in cells if a != b]
-            updates.append(f"{', '.join(map(_cell, key))}: {', '.join(moves)}")
-            removed.remove(old)
-        else:
-            added.append(new)
+    updates, removed, added = [], list(change.removed.rows), list(change.added.rows)
+    for old, new in change.updates:
+        cells = zip(change.table.columns, old, new)
+        moves = [f"{column} {_cell(a)} -> {_cell(b)}" for column, a, b in cells if a != b]
+        updates.append(f"{', '.join(map(_cell, change.table.key_of(new)))}: {', '.join(moves)}")
+        removed.remove(old)
+        added.remove(new)
     return updates, Listing(len(removed), tuple(removed)), Listing(len(added), tuple(added))
+
+
+def _first_row(listing: Listing, columns: Sequence[str]) -> str:
+    """A wide row would fill the line, so only its first values are shown, by name."""
+    cells = [f"{name}={_cell(cell)}" for name, cell in zip(columns, listing.rows[0])][:MAX_NAMED_CELLS]
+    more = [counted(len(columns) - len(cells), "more column")] if len(columns) > len(cells) else []
+    first = ", ".join([*cells, *(f"and {each}" for each in more)])
+    return first if listing.total == 1 else f"{counted(listing.total, 'row')}, such as {first}"
 
 
 def rows(listing: Listing, beside: Listing | None = None) -> str:

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import quote, quote_plus
 
-from effectgate.model import errors, finding, outcome, statement
+from effectgate.model import errors, finding, outcome
 from effectgate.model.state import CUT, Change, Part, State, decode
+from effectgate.model.statement import Frame, Place
 from effectgate.redact.search import MIN_LENGTH, secrets_in
 
 # A report needs these as they are, even if a test uses one as its password.
@@ -20,13 +21,15 @@ HALF_A_CHARACTER = re.compile("[\ud800-\udc7f\udd00-\udfff]")  # JSON allows the
 
 def hidden_in_report(report: finding.Report, remarks: outcome.Remarks) -> finding.Report:
     columns, names = dict(remarks.columns), [report.implementation]
+    names += report.calls.writers if report.calls else ()
     for each in _inside(report, set()):
         if isinstance(each, State):
             columns |= {str(part): table.columns for part, table in each.tables.items()}
-        elif isinstance(each, statement.Place):
+        elif isinstance(each, Place):
             names += [*each.lines, *each.application]
     for result in report.results:  # under watch, an id also has the test's parameters and the request's path
         names.append(result.case.origin.test.partition("[")[0] or result.case.id)
+        names.append(result.case.origin.endpoint)
     names += [name for table, its_columns in columns.items() for name in (table, *its_columns)]
     secrets = remarks.secrets | secrets_in(report, columns)
     return Hider(secrets, names).value(report) if secrets else report
@@ -76,7 +79,7 @@ class Hider:
             return hidden
         if isinstance(value, dict):
             return {self.value(key): self.value(item) for key, item in value.items()}
-        if isinstance(value, (tuple, list, frozenset)) and not isinstance(value, (Part, statement.Place)):
+        if isinstance(value, (tuple, list, frozenset)) and not isinstance(value, (Part, Place, Frame)):
             return getattr(value, "_make", type(value))(map(self.value, value))
         return value
 

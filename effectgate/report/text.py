@@ -1,58 +1,41 @@
-"""The report as text."""
+"""A suite's report as text. endpoints.py has that of watch."""
 
 import json
 import re
 import shlex
 import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from effectgate.judge import blame, escapes
 from effectgate.model import errors, history
-from effectgate.model.finding import CallCounts, Evidence, Finding, GridRow, Overlap, Replay, Report, Result
+from effectgate.model.finding import Evidence, Finding, GridRow, Overlap, Replay, Report, Result
 from effectgate.model.state import MAX_LISTED_ROWS, shortened
 from effectgate.model.statement import MAX_LINES, Statement
 from effectgate.model.trial import CALLERS
 from effectgate.model.verdicts import Gate, Status, Verdict
 from effectgate.report import advice, phrases
-from effectgate.report.phrases import block, counted, field, printable
+from effectgate.report.phrases import block, counted, field
 
 SQL_WIDTH = 76
 GRID_SQL_WIDTH = 48
 MAX_FINDINGS = 3
 MAX_GRID_ROWS = 40
-COLOURS = {"pass": 32, "FAIL": 31, "KNOWN": 33, "INCONCLUSIVE": 33}
 MARKS: dict[object, str] = {None: "-", Status.PASSED: ".", Status.INCONCLUSIVE: "?"}
 
 Lines = Iterator[str]
 Command = Sequence[str]  # the words that start this run again, without the choice of trials
 
 
-def as_text(report: Report, command: Command, colour: bool) -> str:
-    lines: list[str] = []
-    causes = Counter[str]()
-    for result in report.results:
-        if result.status is Status.INCONCLUSIVE and report.calls:
-            causes[cause := advice.ADVICE[result.judgement.doubts[0].cause].word] += 1
-            if causes[cause] > MAX_FINDINGS:
-                continue
-        own = list(case_lines(result, command))
-        if len(own) > 1:
-            own = [*([""] if lines and lines[-1] else []), *own, ""]
-        lines += own
-    lines += footnotes(report)
+def report_lines(report: Report, command: Command) -> Lines:
+    yield from phrases.spaced(list(case_lines(result, command)) for result in report.results)
+    yield from footnotes(report)
     counts = ", ".join(f"{report.cases_that(status)} {status}" for status in Status)
-    lines.append(f"{report.implementation}, {report.gate} gate: {counts} ({counted(report.trials, 'trial')})")
-    return "\n".join(_coloured(line) if colour else line for line in map(printable, lines))
+    yield f"{report.implementation}, {report.gate} gate: {counts} ({counted(report.trials, 'trial')})"
 
 
 def flag(name: str, value: str) -> list[str]:
     return [f"--{name}={value}"] if value.startswith("-") else [f"--{name}", value]
-
-
-def _coloured(line: str) -> str:
-    word, space, rest = line.partition(" ")
-    return f"\033[{COLOURS[word]}m{word}\033[0m{space}{rest}" if word in COLOURS else line
 
 
 def footnotes(report: Report) -> Lines:
@@ -60,25 +43,6 @@ def footnotes(report: Report) -> Lines:
         if names:
             yield f"{label}: {', '.join(names)}"
     yield from (f"note: {note}" for note in report.notes)
-    if report.calls:
-        yield from _counts_of_calls(report.calls, advice.causes_in(report))
-
-
-def _counts_of_calls(calls: CallCounts, causes: Mapping[str, int]) -> Lines:
-    def tally(counts: Mapping[str, int]) -> str:
-        return ", ".join(f"{count:,} {name}" for name, count in counts.items())
-
-    fates = {"swept": calls.swept, "skipped as repeats": calls.repeats, "wrote nothing": calls.wrote_nothing}
-    if unswept := calls.calls - sum(fates.values()):
-        fates["could not be swept"] = unswept
-    yield f"{counted(calls.calls, 'call')}: {tally(fates)}"
-    if calls.doubt:
-        yield f"INCONCLUSIVE  {calls.doubt}"
-    if calls.unjudged:
-        yield f"only counted: {tally(calls.unjudged)}; a suite judges them"
-    if causes:
-        more = "; --json lists them all" * (max(causes.values()) > MAX_FINDINGS)
-        yield f"inconclusive, by cause: {tally(causes)}{more}"
 
 
 def case_lines(result: Result, command: Command) -> Lines:
@@ -86,8 +50,7 @@ def case_lines(result: Result, command: Command) -> Lines:
     # New findings come first, the worst at the top. At least one finding of each verdict is shown.
     ranked = sorted(findings, key=lambda finding: finding.known is not None)
     firsts = {finding.verdict: finding for finding in reversed(ranked)}
-    most = len(ranked) if result.case.is_watched else MAX_FINDINGS
-    shown = [finding for n, finding in enumerate(ranked) if n < most or finding is firsts[finding.verdict]]
+    shown = [each for n, each in enumerate(ranked) if n < MAX_FINDINGS or each is firsts[each.verdict]]
     for index, finding in enumerate(shown):
         if index:
             yield ""
@@ -99,17 +62,17 @@ def case_lines(result: Result, command: Command) -> Lines:
         yield from _grid(judgement.grid)
     for doubt in judgement.doubts:
         yield f"INCONCLUSIVE  {result.case.id}: {advice.reason_for(doubt, result.case)}"
-        if doubt.trial or result.case.is_watched:
-            yield _replay_line(result, command, doubt)
+        if doubt.trial:
+            yield _replay_line(command, doubt)
     if not findings and not judgement.doubts:
-        yield f"pass  {result.case.id}  {_covered(result)}"
+        yield f"pass  {result.case.id}  {covered(result)}"
     if judgement.replay:
         yield from _replay(judgement.replay, has_findings=bool(findings))
     else:
         yield from phrases.explanation(*result.explanation, is_whole=False)
 
 
-def _covered(result: Result) -> str:
+def covered(result: Result) -> str:
     """Say what a passing call did. It may only have been redirected to a login page, say."""
     outcome, changed = result.clean.outcome, ", ".join(sorted(result.clean.state.changed))
     facts = [phrases.brief_reply(outcome), counted(outcome.sql_count, "statement")]
@@ -123,8 +86,9 @@ def _covered(result: Result) -> str:
 
 def _finding(result: Result, finding: Finding, command: Command) -> Lines:
     heading = f"{'KNOWN' if finding.known else 'FAIL'}  {result.case.id}: {finding.verdict}"
-    if (tally := finding.tally) and not result.judgement.replay:
-        heading += f", in {tally.trials} of {result.judgement.trials} trials ({', '.join(tally.columns)})"
+    if (faults := finding.faults) and not result.judgement.replay:
+        columns = ", ".join(dict.fromkeys(faults))
+        heading += f", in {len(faults)} of {result.judgement.trials} trials ({columns})"
     yield heading
     if finding.known:
         yield field("accepted", finding.known)
@@ -142,14 +106,12 @@ def _finding(result: Result, finding: Finding, command: Command) -> Lines:
     if finding.overlap:
         yield from _overlap(finding.overlap)
     yield field("problem", finding.message)
-    if finding.also:
-        yield field("also", f"in {counted(len(finding.also), 'more call')}, such as {finding.also[0]}")
     if finding.hint:
         yield field("hint", finding.hint)
     if finding.verdict is not Verdict.STALE_KNOWN:
-        yield _replay_line(result, command, finding)
+        yield _replay_line(command, finding)
     if finding.entry:
-        yield field("accept", json.dumps(finding.entry, ensure_ascii=False))
+        yield field("accept", json.dumps(finding.entry.as_written("case"), ensure_ascii=False))
 
 
 def _blame(left: Evidence) -> Lines:
@@ -203,9 +165,12 @@ def _transcript(replay: Replay, has_findings: bool) -> Lines:
     yield from phrases.explanation(outcome.traceback, outcome.printed, is_whole=True)
 
 
-def _replay_line(result: Result, command: Command, about: Finding | errors.Doubt) -> str:
+def _replay_line(command: Command, about: Finding | errors.Doubt) -> str:
     gate = flag("gate", str(about.gate)) if about.gate is Gate.RESPONSE else []
-    words = result.case.origin.command or [*command, *gate, *flag("only", str(about.trial))]
+    return replay_line([*command, *gate, *flag("only", str(about.trial))])
+
+
+def replay_line(words: Command) -> str:
     return field("replay", " ".join(map(_quote_for_cmd if sys.platform == "win32" else shlex.quote, words)))
 
 

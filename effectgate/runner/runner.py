@@ -18,6 +18,7 @@ from effectgate.worker.protocol import Call, Go, Leave
 
 RESTARTED = 2  # the number of the worker that imports anew for each call. A race has workers 0 and 1.
 TWICE_IN_A_RACE = '; in a race "before" runs twice, once for each caller'
+Resends = Callable[[Outcome, State], bool]  # whether a call that ended so is made again
 
 
 class ReadyWorkers(NamedTuple):
@@ -34,14 +35,7 @@ class Runner(NamedTuple):
     kept: Mapping[TrialName, str] = {}  # for --keep: where to save each of these trials' folders
     caller: int | None = None  # in a race: the caller that runs alone, once both are ready
 
-    def run(
-        self,
-        slot: Slot,
-        name: TrialName,
-        call: Call,
-        listed: Mapping[str, int] | None = None,
-        is_resent: Callable[[Outcome], bool] = lambda _: False,
-    ) -> Trial:
+    def run(self, slot: Slot, name: TrialName, call: Call, is_resent: Resends | None = None) -> Trial:
         # The call must wait if an import or "before" runs first, so that we can see what they wrote.
         call = call._replace(waits=bool(self.program.before) or not self.start.imports_once)
         ready = self.get_ready_for(slot, [call] if self.caller is None else [call, call])
@@ -54,8 +48,10 @@ class Runner(NamedTuple):
             if other is not worker:
                 other.ask(Leave(), self.workspace.timeout)
         state = self.look(slot, ready)
-        reopened = self.reader.listings(slot.folder, listed or {})
-        resend = self._resend(slot, name, call, ready, state) if is_resent(outcome) else None
+        state = state.without({p for p in state.changes if outcome.summary and p.name == outcome.summary.log})
+        reopened = self.reader.listings(slot.folder, call.observed_tables or {})
+        is_repeated = is_resent and is_resent(outcome, state)
+        resend = self._resend(slot, name, call, ready, state) if is_repeated else None
         self.finish(name, slot)
         return Trial(outcome, state, reopened, slot.index, self.reader.clock(), resend)
 
@@ -108,7 +104,7 @@ class Runner(NamedTuple):
         """The same request in a new process, with no fault, on the folder as it was left."""
         caller = RESTARTED if self.start.restarts else 0
         worker, left_out = slot.worker(caller), frozenset[Part]()
-        call = first._replace(fault=None, waits=first.waits or not worker.imported)
+        call = first._replace(fault=None, is_a_repeat=True, waits=first.waits or not worker.imported)
         if call.waits:
             self._get_ready(slot, call, caller, f'; with "retried" it runs again, on what {name} left')
         if ready.before != self.start.folder:

@@ -17,15 +17,11 @@ from effectgate.worker.protocol import Import, Order, Waiting, WorkerSettings
 
 Item = TypeVar("Item")
 Done = TypeVar("Done")
+Until = Callable[[Done], bool]
 
 
 class Stopped(Exception):
     """Another thread has ended the run."""
-
-
-def may_fork() -> bool:
-    """Forking is unsafe on macOS, absent on Windows, and some C libraries do not survive it."""
-    return sys.platform == "linux" and not os.environ.get("EFFECTGATE_NO_FORK")
 
 
 class Slot:
@@ -45,7 +41,9 @@ class Slot:
         if caller not in self.workers or self.workers[caller].closed.is_set():
             for folder in (self.folder, self.temporary):
                 os.makedirs(folder, exist_ok=True)
-            settings = WorkerSettings(self.program, self.folder, self.temporary, may_fork())
+            # Forking is unsafe on macOS, absent on Windows, and some C libraries do not survive it.
+            may_fork = sys.platform == "linux" and not os.environ.get("EFFECTGATE_NO_FORK")
+            settings = WorkerSettings(self.program, self.folder, self.temporary, may_fork)
             self.workers[caller] = WorkerHandle(settings, self.workspace, self.launch)
         if self.is_stopped:
             raise Stopped
@@ -105,10 +103,7 @@ class Pool:
             slot.close()
 
     def map(
-        self,
-        work: Callable[[Slot, Item], Done],
-        items: Sequence[Item],
-        until: Callable[[Done], bool] = lambda _: False,
+        self, work: Callable[[Slot, Item], Done], items: Sequence[Item], until: Until[Done] = lambda _: False
     ) -> list[Done]:
         """Results in the items' order, ending with the first for which `until` holds."""
         done: dict[int, Done] = {}

@@ -4,12 +4,12 @@ import math
 import os
 import pickle
 import queue
-import subprocess
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import IO, NamedTuple
+from subprocess import PIPE, Popen
+from typing import IO, Any, NamedTuple
 
 from effectgate.launch import command_for
 from effectgate.model import errors, statement
@@ -43,20 +43,15 @@ class Fork(NamedTuple):
 
 
 # Starts a worker. It gets the descriptor for stderr, and the supervisor's socket if there is one.
-Launch = Callable[[int, Sequence[int]], subprocess.Popen[bytes] | Fork]
+Launch = Callable[[int, Sequence[int]], Popen[bytes] | Fork]
 
 
-def new_interpreter(stderr: int, lines: Sequence[int]) -> subprocess.Popen[bytes]:
-    return subprocess.Popen(
-        [*command_for("effectgate.worker.main"), *map(str, lines)],
-        pass_fds=lines,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=stderr,
-        env={k: v for k, v in os.environ.items() if k not in (*STARTS_COVERAGE, WATCH)}
-        | {"PYTHONHASHSEED": "0"},
-        start_new_session=True,
-    )
+def new_interpreter(stderr: int, lines: Sequence[int]) -> Popen[bytes]:
+    command = [*command_for("effectgate.worker.main"), *map(str, lines)]
+    env = {name: value for name, value in os.environ.items() if name not in (*STARTS_COVERAGE, WATCH)}
+    env["PYTHONHASHSEED"] = "0"
+    pipes: dict[str, Any] = {"stdin": PIPE, "stdout": PIPE, "stderr": stderr, "pass_fds": lines}
+    return Popen(command, env=env, start_new_session=True, **pipes)
 
 
 class WorkerHandle:

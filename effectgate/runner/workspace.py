@@ -1,10 +1,10 @@
 """The run's temporary folder, and all else that its workers share. No process and no folder outlives it."""
 
 import os
-import subprocess
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from subprocess import DEVNULL, PIPE, Popen
 
 from effectgate.launch import command_for
 from effectgate.model.errors import no_room
@@ -16,7 +16,7 @@ SPARE_BYTES = 2**18
 
 
 class Workspace:
-    def __init__(self, timeout: float, progress: Callable[[TrialName], None], remarks: Remarks) -> None:
+    def __init__(self, timeout: float, progress: Callable[[TrialName | None], None], remarks: Remarks):
         self.timeout, self.progress, self.remarks = timeout, progress, remarks
         self.at_the_end: list[Callable[[], object]] = []  # called before the folder is removed
         # tempfile would pass over a TMPDIR that is full or read-only, and copy the database somewhere else.
@@ -27,14 +27,8 @@ class Workspace:
             raise no_room(error) from None
         self.folder = os.path.realpath(made)
         python, *words = command_for(cleanup.__name__)
-        self.cleaner = subprocess.Popen(
-            [python, "-S", *words, self.folder],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            bufsize=0,
-            start_new_session=True,
-        )
+        command = [python, "-S", *words, self.folder]
+        self.cleaner = Popen(command, 0, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True)
 
     def __enter__(self) -> "Workspace":
         return self

@@ -6,26 +6,16 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from effectgate.model.state import (
-    MAX_LISTED_ROWS,
-    MAX_VALUE_LENGTH,
-    Cell,
-    Change,
-    Listing,
-    Long,
-    Row,
-    decode,
-    row_of,
-)
+from effectgate.model import state
+from effectgate.model.state import MAX_LISTED_ROWS, Cell, Change, Listing, Long, Row
 from effectgate.model.words import Clock, blurred
 from effectgate.snapshot.tables import TableQuery, quote
 
 DIGEST = os.urandom(16)  # no stored blob starts with this
+Version = TableQuery | None  # of a table: None if that database lacks it
 
 
-def change_between(
-    database: sqlite3.Connection, old: TableQuery | None, new: TableQuery | None, clock: Clock
-) -> Change:
+def change_between(database: sqlite3.Connection, old: Version, new: Version, clock: Clock) -> Change:
     table = next(source.table for source in (new, old) if source)
     database.create_function("effectgate_digest", 2, _digest)
     totals, digest, blurred_digest = [0, 0], 0, 0
@@ -53,11 +43,12 @@ def _short(value: str) -> str:
     """SQL that gives a digest for a long value. Sorting would hold ten copies of the value itself."""
     is_readable = f"(typeof({value}) = 'blob' OR CAST('a' AS BLOB) = x'61')"  # a text only in UTF-8
     digest = f"effectgate_digest(typeof({value}), CAST({value} AS BLOB))"
-    return f"CASE WHEN length({value}) > {MAX_VALUE_LENGTH} AND {is_readable} THEN {digest} ELSE {value} END"
+    is_long = f"length({value}) > {state.MAX_VALUE_LENGTH}"
+    return f"CASE WHEN {is_long} AND {is_readable} THEN {digest} ELSE {value} END"
 
 
 def _digest(kind: str, data: bytes) -> bytes:
-    length, sha256 = Long.of(decode(data) if kind == "text" else data)
+    length, sha256 = Long.of(state.decode(data) if kind == "text" else data)
     return DIGEST + f"{kind} {length} {sha256}".encode()
 
 
@@ -68,12 +59,10 @@ def _row(values: Sequence[Any]) -> Row:
         kind, length, sha256 = plain.value.removeprefix(DIGEST).decode().split()
         return Cell(kind, Long(int(length), sha256))
 
-    return tuple(map(cell, row_of(values)))
+    return tuple(map(cell, state.row_of(values)))
 
 
-def _unchanged(
-    database: sqlite3.Connection, old: TableQuery | None, new: TableQuery | None, column: str
-) -> int:
+def _unchanged(database: sqlite3.Connection, old: Version, new: Version, column: str) -> int:
     if not old or not new or not new.identity or (old.identity, old.table) != (new.identity, new.table):
         return 0
     same = " AND ".join(f"a.{name} IS b.{name}" for name in map(quote, (*new.identity, column)))
@@ -86,9 +75,7 @@ def _shared(row: Row) -> Row:
     return row
 
 
-def _differences(
-    database: sqlite3.Connection, old: TableQuery | None, new: TableQuery | None
-) -> Iterator[Sequence[Any]]:
+def _differences(database: sqlite3.Connection, old: Version, new: Version) -> Iterator[Sequence[Any]]:
     """Each row that differs. Its first value says how many more copies the new table has than the old."""
 
     def rows(sign: int, source: TableQuery) -> str:

@@ -129,7 +129,7 @@ class StateReader:
         return None if file == self.database else file
 
     def _sources(self, database: sqlite3.Connection, schema: str, file: str) -> dict[Part, tables.TableQuery]:
-        return tables.sources(database, schema, self._other(file), self.volatile, self.ignore)
+        return tables.Schema(database, schema, self.volatile, self.ignore).sources(self._other(file))
 
     def _compare(self, file: str, new: str, old: str) -> State:
         try:

@@ -1,5 +1,4 @@
-"""Read and check what the user wrote: a suite file, and the names given to --cases and --only.
+"""Read and check what the user wrote: a suite, a known file, and the names given to --cases and --only.
 
-Runs in the main process.
-May import: model, snapshot.
+Runs in the main process. May import: model, snapshot.
 """

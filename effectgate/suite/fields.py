@@ -9,12 +9,14 @@ from effectgate.model.case import Json
 from effectgate.model.errors import CannotRun
 from effectgate.model.state import shortened
 
+FORMAT = 1  # of a suite, and of a known file
 MAX_BYTES = 64 * 2**20
 MAX_DEPTH = 100
+Keys = Collection[str]
 
 
 class Field:
-    """A value in the suite, and the words that point the user to it."""
+    """A value in the file, and the words that point the user to it."""
 
     def __init__(self, value: Json, file: str, path: str = "") -> None:
         self.value, self.file, self.path = value, file, path
@@ -33,9 +35,7 @@ class Field:
         path = f"{self.path}.{key}" if self.path else key
         return Field(self.value.get(key, default), self.file, path)
 
-    def mapping(
-        self, allowed: Collection[str] | None = None, required: Collection[str] = ()
-    ) -> dict[str, Json]:
+    def mapping(self, allowed: Keys | None = None, required: Keys = ()) -> dict[str, Json]:
         self.expect(isinstance(self.value, dict), "an object in { }")
         for key in self.value:
             if allowed is not None and key not in allowed:
@@ -44,6 +44,12 @@ class Field:
             if key not in self.value:
                 self.refuse(f"the key {key!r} is missing; add it")
         return dict(self.value)
+
+    def check_format(self) -> None:
+        version = self.get("format", FORMAT)
+        version.expect(type(version.value) is int and version.value >= 1, f"the number {FORMAT}")
+        if version.value > FORMAT:
+            version.refuse(f"format {version.value} is newer than format {FORMAT}; upgrade effectgate")
 
     def array(self) -> list["Field"]:
         self.expect(isinstance(self.value, list), "an array in [ ]")
@@ -102,14 +108,16 @@ def read_json(path: str, label: str) -> Json:
         value = json.loads(data, object_pairs_hook=unique, parse_constant=not_a_number)
         level = [value]
         for _ in range(MAX_DEPTH):
-            level = [inner for outer in level for inner in _members(outer)]
+            holders = [each for each in level if isinstance(each, (dict, list))]
+            level = [item for h in holders for item in (h.values() if isinstance(h, dict) else h)]
         if any(isinstance(item, (dict, list)) for item in level):
             raise RecursionError
     except json.JSONDecodeError as error:
-        raise CannotRun(
-            f"{label}: line {error.lineno}, column {error.colno}: {error.msg}; "
-            "JSON takes straight double quotes, and no comments or trailing commas"
-        ) from None
+        place = f"line {error.lineno}, column {error.colno}"
+        remedy = "JSON takes straight double quotes, and no comments or trailing commas"
+        if error.doc[error.pos :].startswith(("<<<<<<<", "=======")) or not error.doc.strip():
+            remedy = "finish the merge" if error.doc.strip() else "the file is empty, so restore or delete it"
+        raise CannotRun(f"{label}: {place}: {error.msg}; {remedy}") from None
     except UnicodeDecodeError as error:
         raise not_unicode(label, error) from None
     except RecursionError:
@@ -117,10 +125,6 @@ def read_json(path: str, label: str) -> Json:
     except ValueError as error:
         raise CannotRun(f"{label}: {error}") from None
     return value
-
-
-def _members(value: Json) -> Collection[Json]:
-    return value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
 
 
 def not_unicode(label: str, error: UnicodeDecodeError) -> CannotRun:

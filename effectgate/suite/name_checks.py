@@ -55,10 +55,8 @@ def misnamed(suite: reader.Suite, shapes: Shapes, files: Collection[str] = ()) -
             shown = [c for c in tables[name].columns if tables[name].ordinary or c != "rowid"]
             for n, row in enumerate(rows):
                 if len(row) != len(shown):
-                    return (
-                        f"{suite.label}: {key}.{name}[{n}]: has {len(row)} values; "
-                        f"give one for each column: {', '.join(shown)}"
-                    )
+                    remedy = f"give one for each column: {', '.join(shown)}"
+                    return f"{suite.label}: {key}.{name}[{n}]: has {len(row)} values; {remedy}"
     return None
 
 

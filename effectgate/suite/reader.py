@@ -13,15 +13,14 @@ from typing import NamedTuple, cast
 from effectgate.launch import KIT
 from effectgate.model.case import ANY_REPLY, Case, Expected, Json, Literals, Origin
 from effectgate.model.faults import KINDS
-from effectgate.model.policy import Extent, Known, Policy
+from effectgate.model.policy import Known, Policy
 from effectgate.model.program import Existing, Function, Program, Settings, Setup
 from effectgate.model.state import Value, row_of
-from effectgate.model.verdicts import VERDICT_GATES, Gate, Verdict
 from effectgate.snapshot import files
 from effectgate.suite.fields import Field, not_unicode, read_bytes, read_json, suggest
+from effectgate.suite.known import FINDING_KEYS, entry_in
 from effectgate.suite.sql_script import script_of, split
 
-FORMAT = 1
 DEFAULT_SUITE = os.path.join(KIT, "cases.json")
 BUILT_IN = ("baseline", "corrected", "reject-all")
 SUITE_KEYS = (
@@ -29,7 +28,6 @@ SUITE_KEYS = (
     *("success", "volatile", "ignore", "allow", "outside", "interrupts", "retried", "known", "cases"),
 )
 CASE_KEYS = ("id", "request", "seam", "response", "raises", "kind", "state")
-KNOWN_KEYS = ("case", "verdict", "kept", "missing", "claims", "reason", "gate")
 # SQLite passes over a value that it does not know, so a typo would go unseen.
 PRAGMA_VALUES = {
     "foreign_keys": ("ON", "OFF", "TRUE", "FALSE", "YES", "NO", "1", "0"),
@@ -51,10 +49,7 @@ def load(path: str | None, implementation: str | None) -> Suite:
     label, path = ("cases.json", DEFAULT_SUITE) if path is None else (path, path)
     top = Field(read_json(path, label), label)
     top.mapping()
-    version = top.get("format", FORMAT)
-    version.expect(type(version.value) is int and version.value >= 1, f"the number {FORMAT}")
-    if version.value > FORMAT:
-        version.refuse(f"format {version.value} is newer than format {FORMAT}; upgrade effectgate")
+    top.check_format()
     top.mapping(SUITE_KEYS, required=["cases"])
     folder = os.path.dirname(os.path.abspath(path))
 
@@ -80,10 +75,8 @@ def _program(top: Field, folder: str, implementation: str | None) -> Program:
     elif "implementation" in top.value:
         function = _implementation(top.get("implementation"), folder)
     else:
-        top.refuse(
-            f"names no implementation; pass --implementation with {', '.join(BUILT_IN)} "
-            'or FILE.py:FUNCTION, or add the key "implementation"'
-        )
+        remedy = f"pass --implementation with {', '.join(BUILT_IN)} or FILE.py:FUNCTION"
+        top.refuse(f'names no implementation; {remedy}, or add the key "implementation"')
     receives = top.get("receives", "connection").choice("connection", "path", "nothing")
     before = _function(top.get("before"), folder) if "before" in top.value else None
     if before and "receives" not in top.value:
@@ -199,10 +192,8 @@ def _sql(item: Field, folder: str) -> str:
     text = item.name()
     looks_like_a_file = re.fullmatch(r"[^\s;]+\.(sql|db|sqlite3?|py:[\w.]+)", text)
     if looks_like_a_file or os.path.isfile(os.path.join(folder, text)):
-        item.refuse(
-            f'{text!r} names a file, and a list holds only SQL; write "setup": {json.dumps(text)}, '
-            "and join several files into one"
-        )
+        remedy = f'write "setup": {json.dumps(text)}, and join several files into one'
+        item.refuse(f"{text!r} names a file, and a list holds only SQL; {remedy}")
     return text
 
 
@@ -257,16 +248,8 @@ def _value(field: Field) -> Value:
 
 
 def _known(field: Field, cases: Collection[Case]) -> Known:
-    given = field.mapping(KNOWN_KEYS, required=("case", "verdict"))
+    field.mapping(("case", *FINDING_KEYS), required=("case", "verdict"))
     ids, case = [case.id for case in cases], field.get("case").text()
     if case not in ids:
         field.get("case").refuse(f"there is no case {case!r}; {suggest(case, ids)}")
-    verdict = Verdict(field.get("verdict").choice(*map(str, VERDICT_GATES)))
-    gate = Gate(field.get("gate", str(VERDICT_GATES[verdict])).choice(*map(str, Gate)))
-    extent = None
-    if given.keys() & {"kept", "missing"}:
-        field.mapping(required=Extent._fields)
-        extent = Extent(*(frozenset(map(Field.text, field.get(key).array())) for key in Extent._fields))
-    field.get("claims", "success").choice("success")
-    reason = field.get("reason", "the suite lists it as known").text()
-    return Known(case, verdict, reason, gate, extent, claims_success="claims" in given)
+    return entry_in(field, case, field.get("reason", "the suite lists it as known").text())

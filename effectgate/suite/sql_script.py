@@ -22,10 +22,9 @@ def script_of(statements: Iterable[tuple[str, str]]) -> program.Script:
     statements = list(statements)
     for place, sql in statements:
         if sql.startswith("."):
-            raise errors.CannotRun(
-                f"{place}: {sql.split()[0][:40]} is a command of the sqlite3 shell, not SQL; "
-                'remove it, or build the database with the shell and name that file as "setup"'
-            )
+            remedy = 'remove it, or build the database with the shell and name that file as "setup"'
+            word = sql.split()[0][:40]
+            raise errors.CannotRun(f"{place}: {word} is a command of the sqlite3 shell, not SQL; {remedy}")
     shadows = {name for _, sql in statements if sql.startswith("CREATE VIRTUAL") for name in _shadows(sql)}
 
     def is_made_by_sqlite(sql: str) -> bool:

@@ -1,19 +1,20 @@
 """Decide whether a watched call needs a sweep, and whether its trials behave as the real call does."""
 
-import re
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable
-from typing import NamedTuple
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
 
+from effectgate.judge.blame import kept_writes
+from effectgate.judge.replies import is_accepted
 from effectgate.model.case import Case
 from effectgate.model.errors import Cause, Doubt, because
 from effectgate.model.finding import Judgement, Result
 from effectgate.model.outcome import CallSummary, Ending, Outcome
-from effectgate.model.state import SCHEMA_TABLE, UNCHANGED
-from effectgate.model.statement import ENDINGS, Statement, verb
+from effectgate.model.state import SCHEMA_TABLE, UNCHANGED, steady
+from effectgate.model.statement import ENDINGS, Frame, Statement, verb
 from effectgate.model.trial import Trial
 from effectgate.model.verdicts import Gate
-from effectgate.watch.protocol import Unswept, ending_with
+from effectgate.watch.protocol import Unswept
 
 MANY = 2  # a loop that runs twice can tear wherever a longer one can
 
@@ -26,10 +27,18 @@ class WatchedCall(NamedTuple):
     pattern: Hashable = None  # None if it writes nothing
     result: Result | None = None  # None if it needed no sweep
     real: CallSummary | None = None
+    routes: frozenset[Hashable] = frozenset()  # of its statements
+    calling_function: str = ""  # the project's own function, if one has made the call and not a test
 
     @property
-    def is_swept(self) -> bool:
-        return self.result is not None and self.result.judgement.trials > 1
+    def is_part_of_its_caller(self) -> bool:
+        """Whether its writes are left to a transaction of the application's, which no trial of it can end."""
+        causes = [doubt.cause for doubt in self.result.judgement.doubts] if self.result else []
+        return bool(self.calling_function) and Cause.HIDDEN_COMMITS in causes
+
+    def from_origin(self, **facts: Any) -> "WatchedCall":
+        case = self.case._replace(origin=self.case.origin._replace(**facts))
+        return self._replace(case=case, result=self.result and self.result._replace(case=case))
 
     def with_doubt(self, doubt: Doubt, first: Outcome | None = None) -> "WatchedCall":
         """The doubt replaces any findings, since they would rest on trials that can't be trusted."""
@@ -46,9 +55,11 @@ def after_the_first_run(call: WatchedCall, first: Outcome, lost_threads: int) ->
         timed_out = f"timed out after {first.timeout:g} s (see --timeout)"
         how = timed_out if first.ended is Ending.TIMED_OUT else "ended with no reply"
         return call.with_doubt(because(Cause.UNLIKE_THE_REAL_CALL, how), first)
-    if first.raised:
-        tried = tried._replace(ending=ending_with(first.raised.names[0]))
-    call = call._replace(tried=tried)
+    ending = tried.ending if first.ended is Ending.RETURNED else ""  # reading the reply may have raised
+    tried = tried._replace(ending=ending, exception=first.raised.names[0] if first.raised else "")
+    case = call.case._replace(was_accepted=is_accepted(first))
+    call = call._replace(case=case, tried=tried, routes=frozenset(s.place.route for s in first.statements))
+    call = call.from_origin(endpoint=tried.endpoint)
     return call.with_doubt(because(Cause.HIDDEN_COMMITS), first) if tried.is_unfinished else call
 
 
@@ -64,24 +75,43 @@ def pattern_of(first: Trial, ignore: Collection[str]) -> Hashable:
 
     The lines count too: one caller of a transaction may swallow the error that another passes on.
     """
-    statements = [statement for statement in first.outcome.statements if statement.on_disk]
+    outcome, changes = first.outcome, first.state.changes
+    statements = [s for s in (*outcome.statements, *outcome.late_statements) if s.on_disk]
     tables = {table for statement in statements if not statement.error for table in statement.writes}
-    if not first.state.changes and not tables.difference(ignore, [SCHEMA_TABLE]):
+    if not changes and not tables.difference(ignore, [SCHEMA_TABLE]):
         return None
     steps = Counter(_step_of(s) for s in statements if s.writes or verb(s.sql) in ENDINGS)
-    changes = first.state.changes
-    rows = {(part.name, *(min(side.total, MANY) for side in changes[part].sides)) for part in changes}
-    return tuple((s, min(n, MANY)) for s, n in steps.items()), frozenset(rows), first.outcome.is_accepted
+    rows = {(p.name, c.updated_columns, *(min(s.total, MANY) for s in c.sides)) for p, c in changes.items()}
+    ending = outcome.summary and (outcome.summary.endpoint, outcome.summary.ending), is_accepted(outcome)
+    return tuple((s, min(n, MANY)) for s, n in steps.items()), frozenset(rows), ending
+
+
+def holders_of(first: Trial) -> Sequence[Frame]:
+    """The project's functions within one run of which the call did all its work, innermost first."""
+    kept = {part.name for part in first.state.changes}
+    commits = [statement for statement in first.outcome.statements if statement.commits & kept]
+    writes = kept_writes(first) or [s for s in first.outcome.statements if s.has_changed_rows]
+    stacks = [statement.place.frames for statement in (*writes, *commits) if statement.place.frames]
+    numbers = [{frame.number for frame in stack} for stack in stacks]
+    shared = [frame for stack in stacks[:1] for frame in stack if all(frame.number in n for n in numbers)]
+    return shared or [stack[-1] for stack in stacks[:1]]
 
 
 def after_the_real_call(call: WatchedCall, real: CallSummary, ignore: Collection[str]) -> WatchedCall:
-    call, tables = call._replace(real=real), real.tables.difference(ignore)
-    if not (tried := call.tried):  # no trial could be run, which is no loss if there was nothing to sweep
+    call, tried, tables = call._replace(real=real), call.tried, real.tables.difference(ignore)
+    if not tried and real.endpoint:
+        call = call.from_origin(endpoint=real.endpoint)
+    # Where the test's client raises, a trial has the server's reply as well as the exception.
+    ends_alike = tried and (real.exception or real.ending) in (tried.exception or None, tried.ending)
+    if real.server_driver and not (tried and ends_alike and not tried.used_a_socket):
+        return call.with_doubt(because(Cause.SERVER_DRIVER, real.server_driver))._replace(pattern=None)
+    if not tried:  # no trial could be run, which is no loss if there was nothing to sweep
         return call if tables else call._replace(result=None)
     if not tables and call.pattern is None and not call.result:
         return call
-    if tried.ending != real.ending:
-        difference = f"ends with {tried.ending}, and the real call with {real.ending}"
+    if not ends_alike:
+        ours, theirs = (each.ending or f"the exception {each.exception}" for each in (tried, real))
+        difference = f"ends with {ours}, and the real call with {theirs}"
     elif unseen := sorted(_shapes(tables) - _shapes(tried.tables)):
         difference = f"does not write to {', '.join(unseen)}, and the real call does"
     else:
@@ -101,5 +131,4 @@ def _step_of(s: Statement) -> Hashable:
 
 
 def _shapes(tables: Iterable[str]) -> frozenset[str]:
-    """Table names with their numbers left out, since a table that is rebuilt may get a random name."""
-    return frozenset(re.sub(r"[0-9a-f]*\d[0-9a-f]*", "#", table) for table in tables)
+    return frozenset(map(steady, tables))

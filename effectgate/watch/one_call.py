@@ -1,32 +1,36 @@
 """Try one call of a watched test. If it writes, and no call like it was checked, send it to the pipeline."""
 
 import os
-from collections.abc import Container, Hashable
-from contextlib import closing
+from collections.abc import Hashable, Mapping, Set
+from contextlib import closing, suppress
 from typing import NamedTuple
 
-from effectgate.gates.pipeline import check
-from effectgate.model import finding, verdicts
+from effectgate.gates.pipeline import LINGER, check
 from effectgate.model.case import Case
 from effectgate.model.errors import CannotRun, inconclusive
+from effectgate.model.finding import Judgement, Result
 from effectgate.model.outcome import Outcome
 from effectgate.model.policy import Policy
 from effectgate.model.program import Function, Program
+from effectgate.model.state import Part
 from effectgate.model.trial import Trial
-from effectgate.runner import cleanup, folders
+from effectgate.model.verdicts import Gate
+from effectgate.runner import cleanup, folders, worker_handle
 from effectgate.runner.runner import Runner
 from effectgate.runner.slots import Pool, Slot
 from effectgate.runner.start import start_in
-from effectgate.runner.worker_handle import Launch
 from effectgate.runner.workspace import Workspace
 from effectgate.snapshot import files
 from effectgate.snapshot.reader import StateReader
 from effectgate.watch import calls
 from effectgate.watch.calls import WatchedCall
+from effectgate.watch.policy import bookkeeping_in, may_have_bookkeeping
 from effectgate.watch.protocol import CallBegins, DatabaseName, private_name
 from effectgate.worker.protocol import Call, Go, Waiting
 
 MAX_STATEMENTS = 500  # the tests wait meanwhile, and a sweep's time grows with the square of this
+
+Swept = Mapping[Hashable, Set[Hashable]]  # by the pattern of like calls: the routes that have had faults
 
 
 class CallChecker(NamedTuple):
@@ -34,18 +38,18 @@ class CallChecker(NamedTuple):
     policy: Policy
     jobs: int
 
-    def check(self, case: Case, begun: CallBegins, launch: Launch, swept: Container[Hashable]) -> WatchedCall:
-        """`swept` are the patterns of the calls that need no second sweep."""
-        workspace, call = self.workspace, WatchedCall(case)
+    def check(self, case: Case, begun: CallBegins, launch: worker_handle.Launch, swept: Swept) -> WatchedCall:
+        workspace, call = self.workspace, WatchedCall(case, calling_function=begun.calling_function)
         home = os.path.join(workspace.folder, "call")
         program = Program(Function("", begun.label, begun.label), (os.getcwd(),))
         slots = [Slot(n, home, program, workspace, launch) for n in range(max(2, self.jobs))]
         try:
             with closing(Pool(slots, self.jobs)) as pool:
-                start = os.path.join(home, "start")
-                first = self._first_trial(begun, slots[0], start)
+                start = _start_from(begun, home)
+                first = self._explore(slots[0], start)
                 call = calls.after_the_first_run(call, first, begun.other_threads)
-                if not call.result and not any(each.writes and each.on_disk for each in first.statements):
+                statements = (*first.statements, *first.late_statements)
+                if not call.result and not any(each.writes and each.on_disk for each in statements):
                     return call
                 reader = self._reader(slots[0].folder, start)
                 if call.result:
@@ -53,25 +57,29 @@ class CallChecker(NamedTuple):
                     return call
                 trial = Trial(first, reader.state(slots[0].folder, start), {})
                 call = call._replace(pattern=calls.pattern_of(trial, self.policy.ignore))
-                if call.pattern is None or call.pattern in swept:
+                if call.pattern is None or (call.pattern in swept and call.routes <= swept[call.pattern]):
                     return call
+                is_probed = begun.is_a_request and may_have_bookkeeping(trial)
+                parts = self._probe(case, trial, slots[0], start, reader) if is_probed else []
+                reader = StateReader(reader.database, (), [*reader.ignore, *map(str, parts)])
+                trial = trial._replace(state=trial.state.without(set(parts)))
+                call = call.from_origin(holders=calls.holders_of(trial))
                 runner = Runner(workspace, program, start_in(start, reader, workspace.remarks), pool, reader)
-                return call._replace(result=self._through_the_gates(runner, case, first))
+                policy = self.policy._replace(already_swept=swept.get(call.pattern, ()))
+                result = _through_the_gates(runner, call.case, first, policy)
+                counted = frozenset(["bookkeeping"] if parts else [])
+                return call._replace(result=result.then(Judgement(result.judgement.gate, 1, counted=counted)))
         except CannotRun as error:
             workspace.check_room()  # a full disk would be the real cause of the error
             return call.with_doubt(error.doubt)
         finally:
             cleanup.remove_patiently(home)
 
-    def _first_trial(self, begun: CallBegins, slot: Slot, start: str) -> Outcome:
+    def _explore(self, slot: Slot, start: str, method: str = "") -> Outcome:
         """A clean run that also builds the start: each database is copied there as the call opens it."""
-        os.makedirs(start)
-        for source, image in begun.images.items():
-            with open(os.path.join(start, private_name(source)), "wb") as file:
-                file.write(image)
         worker = slot.worker()
         folders.refill(slot.folder, start)
-        answer = worker.ask(Call({}, explores=True), self.workspace.timeout)
+        answer = worker.ask(Call({}, lingers=LINGER, explores=True, method=method), self.workspace.timeout)
         while isinstance(answer, Waiting):
             name = private_name(DatabaseName(answer.database))
             if os.path.isfile(real := os.path.realpath(answer.database)):
@@ -90,16 +98,39 @@ class CallChecker(NamedTuple):
         ignore = [*ignore, *(f"{name}:{table}" for name in names for table in ignore)]
         return StateReader(next(iter(changed or names), ""), (), ignore)
 
-    def _through_the_gates(self, runner: Runner, case: Case, first: Outcome) -> finding.Result:
-        if (count := first.targets) > MAX_STATEMENTS:
+    def _probe(self, case: Case, first: Trial, slot: Slot, start: str, reader: StateReader) -> list[Part]:
+        """Send the same request with a method that only reads, and see what that writes too."""
+        for method in [each for each in ("GET", "OPTIONS") if not case.origin.call.startswith(each)]:
+            with suppress(CannotRun):  # such as a guard; the test never made this request
+                read = Trial(self._explore(slot, start, method), reader.state(slot.folder, start), {})
+                if parts := bookkeeping_in(first, read):
+                    return parts
+        return []
+
+
+def _start_from(begun: CallBegins, home: str) -> str:
+    os.makedirs(start := os.path.join(home, "start"))
+    for source, image in begun.images.items():
+        with open(os.path.join(start, private_name(source)), "wb") as file:
+            file.write(image)
+    return start
+
+
+def _through_the_gates(runner: Runner, case: Case, first: Outcome, policy: Policy) -> Result:
+    so_far: list[Result] = []
+
+    def reached(result: Result) -> None:
+        gate = result.judgement.gate
+        if not gate.includes(Gate.FAULTS) and (doubt := calls.doubt_before_the_sweep(first, result)):
+            raise inconclusive(doubt)
+        so_far.append(result)
+        if gate is Gate.EFFECTS and result.goes_on and (count := first.targets) > MAX_STATEMENTS:
             raise CannotRun(f"it runs {count:,} statements, and the limit is {MAX_STATEMENTS}; use less data")
 
-        def reached(result: finding.Result) -> None:
-            is_clean_gate = not result.judgement.gate.includes(verdicts.Gate.FAULTS)
-            if is_clean_gate and (doubt := calls.doubt_before_the_sweep(first, result)):
-                raise inconclusive(doubt)
-
-        report = check(runner, [case], self.policy, reached)
-        (result,) = report.results
-        trials = result.judgement.trials + 1  # with the first one
-        return result._replace(judgement=result.judgement._replace(trials=trials, notes=report.notes))
+    try:
+        report = check(runner, [case], policy, reached)
+    except CannotRun as error:
+        if not so_far or not so_far[-1].judgement.findings:
+            raise
+        return so_far[-1].then(Judgement(Gate.FAULTS, doubts=[error.doubt]))  # its known finding stands
+    return report.results[0].then(Judgement(so_far[-1].judgement.gate, notes=report.notes))

@@ -44,9 +44,11 @@ class CallBegins(NamedTuple):
     server: int
     test: RunningTest
     label: str
+    is_a_request: bool
+    calling_function: str  # the project's own function, if one is making the call and not a test
     images: Mapping[DatabaseName, bytes]  # of each database that is in memory or has uncommitted writes
+    ignore: tuple[str, ...]  # tables and columns that a framework keeps for itself
     other_threads: int
-    ignore: tuple[str, ...]  # tables that a framework keeps for itself
 
 
 class CallEnded(NamedTuple):
@@ -75,11 +77,6 @@ class Hooked(NamedTuple):
 
 
 AgentMessage = CallBegins | CallEnded | Writer | Unswept | Hooked
-
-
-def ending_with(exception: str) -> str:
-    """How a CallSummary says that the call raised, in the same words for a trial and for the real call."""
-    return f"the exception {exception}"
 
 
 def with_address(folder: str, act: Callable[[str], object]) -> None:

@@ -6,39 +6,24 @@ from collections.abc import Hashable, Iterator, Sequence
 from socket import socket
 
 from effectgate.gates.pipeline import Interrupted
-from effectgate.model import finding, outcome, verdicts
+from effectgate.model import finding, outcome
 from effectgate.model.case import Case, Expected, Origin
 from effectgate.model.errors import WATCH_NEEDS, CannotRun, Cause, because
-from effectgate.model.policy import Policy
+from effectgate.watch import protocol
 from effectgate.watch.calls import WatchedCall, after_the_real_call, doubt_about
 from effectgate.watch.command import ForkServer, WatchedCommand
 from effectgate.watch.one_call import CallChecker
-from effectgate.watch.protocol import (
-    NOT_FORKED,
-    AgentMessage,
-    CallBegins,
-    CallEnded,
-    Hooked,
-    RunningTest,
-    Unswept,
-    Writer,
-)
+from effectgate.watch.protocol import AgentMessage, CallBegins, RunningTest
 from effectgate.watch.summary import report_on
 
-REMEDY = "put one transaction around each such call; --ignore TABLE leaves out a table such as a log"
 UNSEEN = (
     "no Python was seen to use a database; the tests' Python must be 3.11 or later, and get "
     "PYTHONPATH and EFFECTGATE_WATCH (under tox, list both in pass_env) and no -I, -E or -S"
 )
-MAX_SUGGESTED = 10
+Words = Sequence[str]
 
 
-POLICY = Policy(failing=finding.WORST, counts_first_use=True, counts_unclear=True, blames_each_commit=True)
-
-
-def check_tests(
-    words: Sequence[str], functions: Sequence[str], again: Sequence[str], checker: CallChecker
-) -> finding.Report:
+def check_tests(words: Words, functions: Words, again: Words, checker: CallChecker) -> finding.Report:
     """`words` are the test command. `again` are the words that start this run again, up to that command."""
     command = WatchedCommand(words, functions, checker.workspace)
     session = Session(command, again, checker)
@@ -70,35 +55,35 @@ class Session:
         self.users_ignore = checker.policy.ignore  # a framework's own tables are added later
         self.calls: list[WatchedCall] = []
         self.running: dict[int, int] = {}  # by process: the index of the call that it is really making
-        self.swept: set[Hashable] = set()
+        self.swept: dict[Hashable, frozenset[Hashable]] = {}
         self.unswept: set[str] = set()
         self.names = Counter[str]()
-        self.writers: dict[str, None] = {}
+        self.writers: set[str] = set()
         self.hooked: dict[str, str | None] = {}
 
     def hear(self, message: AgentMessage, channel: socket) -> None:
         match message:
             case CallBegins():
                 self._check(message, ForkServer(message.server, channel, self.checker.workspace.timeout))
-            case CallEnded(caller, summary, failure):
+            case protocol.CallEnded(caller, summary, failure):
                 if caller not in self.running:  # the fork failed, such as for want of memory
                     unseen = WatchedCall(self._case(RunningTest("a test"), "call"))
-                    not_forked = because(Cause.COULD_NOT_RUN, f"{NOT_FORKED}: {failure}")
+                    not_forked = because(Cause.COULD_NOT_RUN, f"{protocol.NOT_FORKED}: {failure}")
                     self._add(caller, unseen.with_doubt(not_forked))
                 self.hear_of_the_end(caller, summary)
-            case Unswept(test, label):
+            case protocol.Unswept(test, label):
                 if label not in self.unswept and (doubt := doubt_about(message, self.checker.policy.ignore)):
                     self.unswept.add(label)
                     # It counts as a call of its own, since nothing shows which call has caused it.
                     self.calls.append(WatchedCall(self._case(test, label)).with_doubt(doubt))
-            case Writer(function):
-                self.writers[function] = None
-            case Hooked(function, problem):
+            case protocol.Writer(function):
+                self.writers.add(function)
+            case protocol.Hooked(function, problem):
                 self.hooked[function] = problem
 
     def _case(self, test: RunningTest, label: str) -> Case:
         self.names[name := f"{test.name} {label}"] += 1
-        origin = Origin(label, test.name, [*self.again, "--", *narrowed(self.command.words, test)])
+        origin = Origin(label, test.name, [*self.again, "--", *narrowed(self.command.words, test)], label)
         return Case(name if self.names[name] == 1 else f"{name} #{self.names[name]}", Expected.EITHER, origin)
 
     def _check(self, begun: CallBegins, server: ForkServer) -> None:
@@ -111,43 +96,46 @@ class Session:
             self.command.interrupt()  # now, since in the real call a callback of SQLite's could swallow it
             raise
         finally:
+            self.checker.workspace.progress(None)
             server.dismiss()
         self._add(begun.caller, call)
 
     def _add(self, caller: int, call: WatchedCall) -> None:
         self.running[caller] = len(self.calls)
         self.calls.append(call)
-        self.swept.add(call.pattern)
+        if call.result and call.pattern is not None:
+            self.swept[call.pattern] = self.swept.get(call.pattern, frozenset()) | call.routes
 
     def hear_of_the_end(self, caller: int, real: outcome.CallSummary) -> None:
         index = self.running.pop(caller)
         before = self.calls[index]
         self.calls[index] = after = after_the_real_call(before, real, self.checker.policy.ignore)
         if before.result and after.pattern is None:  # its sweep does not count, so a like call gets one
-            self.swept.discard(before.pattern)
+            self.swept.pop(before.pattern, None)
+        if after.is_part_of_its_caller:
+            self.calls[index] = after._replace(result=None)
+            self.writers.add(after.calling_function)
 
     def notes(self) -> Iterator[str]:
         if not (self.calls or self.writers or self.hooked):  # a Python may have started, such as tox itself
             yield UNSEEN
             return
         for function in self.command.functions:
-            is_called = any(call.case.origin.call == function.partition(":")[2] for call in self.calls)
+            is_called = any(call.case.known_as == function for call in self.calls)
             if function in self.hooked and not self.hooked[function] and not is_called:
                 yield f"--function {function}: no test called it, outside another call"
         tables = {t for call in self.calls for seen in (call.tried, call.real) if seen for t in seen.tables}
-        yield from (f"--ignore {t}: no call wrote to it" for t in self.users_ignore if t not in tables)
-        if self.writers and not any(call.is_swept for call in self.calls):
-            flags = " ".join(f"--function {name}" for name in list(self.writers)[:MAX_SUGGESTED])
-            yield f"these functions wrote to a database; to sweep their calls, add: {flags}"
+        unused = [name for name in self.users_ignore if tables.isdisjoint([name, name.rpartition(".")[0]])]
+        yield from (f"--ignore {name}: no call wrote to it" for name in unused)
 
     def report(self, notes: Sequence[str], error: str | None) -> finding.Report:
         report = report_on(self.calls, self.checker.policy)
         assert report.calls
-        notes = [*report.notes, *notes, *[REMEDY] * bool(report.cases_that(verdicts.Status.FAILED))]
-        doubt = None if report.calls.swept else "no call was swept, so nothing is known"
+        doubt = None if report.results else "no call was swept, so nothing is known"
         if unseen := [function for function in self.command.functions if function not in self.hooked]:
             doubt = f"--function {unseen[0]}: no test imported that module; spell it as your imports do"
-        return report._replace(notes=notes, calls=report.calls._replace(doubt=doubt, error=error))
+        counts = report.calls._replace(writers=sorted(self.writers), doubt=doubt, error=error)
+        return report._replace(notes=[*report.notes, *notes], calls=counts)
 
 
 def narrowed(command: Sequence[str], test: RunningTest) -> list[str]:

@@ -5,13 +5,15 @@ import gc
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
-from effectgate.worker import replies
+from effectgate.model.case import Json
+from effectgate.worker.patch.functions import AnyFunction
 from effectgate.worker.places import Places
+from effectgate.worker.replies import Received, receive
 from effectgate.worker.sql.log import Log
 from effectgate.worker.sql.recorder import Recorder
 
@@ -19,14 +21,16 @@ from effectgate.worker.sql.recorder import Recorder
 class Background:
     """Waits for the daemon threads and tasks that outlive a reply, and records their statements."""
 
-    def __init__(self, recorder: Recorder, seconds: float = 0) -> None:
-        self.recorder, self.seconds = recorder, seconds
+    def __init__(self, recorder: Recorder, seconds: float = 0, timers_only: bool = False) -> None:
+        self.recorder, self.seconds, self.timers_only = recorder, seconds, timers_only
+        self.earlier = threading.enumerate()
         self.names: list[str] = []
         self.log = Log()
 
     async def wait_for_tasks(self) -> None:
         asyncio = sys.modules["asyncio"]
-        if self.seconds and (tasks := asyncio.all_tasks() - {asyncio.current_task()}):
+        tasks = asyncio.all_tasks() - {asyncio.current_task()}
+        if self.seconds and tasks and not self.timers_only:
             self.names += sorted(getattr(task.get_coro(), "__qualname__", "a task") for task in tasks)
             began = time.monotonic()
             with self.recorder.recording_into(self.log):
@@ -42,11 +46,16 @@ class Background:
         if self.seconds:
             # A thread that C code started is listed too, and can't be joined.
             daemons = [t for t in threading.enumerate() if t.daemon and type(t).__name__ != "_DummyThread"]
-            self.names += [thread.name for thread in daemons]
+            timers = [t for t in daemons if isinstance(t, threading.Timer) and t not in self.earlier]
+            awaited = timers if self.timers_only else daemons
+            self.names += [thread.name for thread in awaited]
             deadline = time.monotonic() + self.seconds
             with self.recorder.recording_into(self.log):
-                for thread in daemons:
-                    thread.join(max(deadline - time.monotonic(), 0))
+                while (alive := [t for t in awaited if t.is_alive()]) and time.monotonic() < deadline:
+                    for timer in timers:  # waking it without setting its event ends its wait, so it fires
+                        with (condition := vars(timer.finished)["_cond"]):
+                            condition.notify_all()
+                    alive[0].join(0.05)
 
 
 class Caller:
@@ -70,17 +79,11 @@ class Caller:
         self.prepared += [made, result]
         return result
 
-    def call(
-        self,
-        function: Callable[..., Any],
-        first: list[Any],
-        arguments: Mapping[str, Any],
-        background: Background,
-    ) -> replies.Received:
+    def call(self, function: AnyFunction, first: list[Any], named: Json, background: Background) -> Received:
         self.places.enter(function)
-        reply = function(*first, **arguments)
+        reply = function(*first, **named)
         if not needs_a_loop(reply):
-            return replies.receive(reply)
+            return receive(reply)
         import asyncio
 
         async def awaited() -> Any:
@@ -95,7 +98,7 @@ class Caller:
                 await asyncio.gather(*left, return_exceptions=True)
 
         run = self.loop.run_until_complete if self.loop else asyncio.run
-        return replies.receive(run(awaited()))
+        return receive(run(awaited()))
 
     def _await_on_a_lasting_loop(self, made: Any) -> Any:
         import asyncio

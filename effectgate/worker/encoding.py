@@ -36,10 +36,7 @@ def encode(value: Any, within: tuple[int, ...] = (), objects: int = 0, *, as_rea
     if issubclass(type(value), (list, tuple)) and not (as_read and hasattr(value, "_fields")):
         return list(map(inner, value))
     if issubclass(type(value), dict):
-        return {
-            str.__str__(key) if isinstance(key, str) else f"<{_repr(key)}>": inner(item)
-            for key, item in value.items()
-        }
+        return {str.__str__(k) if isinstance(k, str) else f"<{_repr(k)}>": inner(v) for k, v in value.items()}
     fields = _attributes(value) if objects < MAX_OBJECT_DEPTH else {}
     encoded = {TYPE: type(value).__qualname__} | ({} if as_read and fields else {REPR: _repr(value)})
     if as_read:
@@ -58,14 +55,10 @@ def _repr(value: object) -> str:
     return state.shortened(re.sub(r" at 0x[0-9a-fA-F]+", "", safely(repr, value)), MAX_REPR_LENGTH)
 
 
-def _is_a_row(value: object) -> bool:
-    """sqlite3.Row, or a drop-in driver's."""
-    return any(cls.__name__ == "Row" and "keys" in vars(cls) for cls in type(value).__mro__)
-
-
 def _attributes(value: Any) -> dict[str, object]:
     try:
-        if isinstance(value, Mapping) or _is_a_row(value):
+        is_a_row = any(cls.__name__ == "Row" and "keys" in vars(cls) for cls in type(value).__mro__)
+        if isinstance(value, Mapping) or is_a_row:  # sqlite3's, or a drop-in driver's
             found = dict(value)
         else:
             slots = [name for cls in type(value).__mro__ for name in vars(cls).get("__slots__", ())]

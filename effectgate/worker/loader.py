@@ -11,21 +11,19 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from effectgate.launch import KIT
-from effectgate.model import case, errors
+from effectgate.model import case, errors, state
 from effectgate.model.program import Function, Program
-from effectgate.model.state import shortened
 from effectgate.snapshot.files import is_within
-from effectgate.worker import output, stacks
-from effectgate.worker.encoding import safely
+from effectgate.worker import encoding, output, stacks
 from effectgate.worker.patch import shadowing
 from effectgate.worker.places import Places, library_root
 
 
 class Loaded(NamedTuple):
     function: Callable[..., Any]
-    before: Callable[[str], Any] | None
-    connect: Callable[..., Any] | None
-    success: Callable[[Any], bool] | Mapping[str, case.Json] | None
+    before: Callable[[str], Any] | None = None
+    connect: Callable[..., Any] | None = None
+    success: Callable[[Any], bool] | Mapping[str, case.Json] | None = None
 
 
 class Loader:
@@ -46,13 +44,10 @@ class Loader:
         shadowing.set_aside(self.taken, is_a_library_importing)
 
     def load_all(self, program: Program) -> Loaded:
-        connection, success = program.connection, program.success
-        return Loaded(
-            self.load(program.function),
-            self.load(program.before) if program.before else None,
-            self.load(connection) if type(connection) is Function else None,
-            self._load_success(success) if isinstance(success, Function) else success,
-        )
+        function, before = self.load(program.function), self.load(program.before) if program.before else None
+        connect = self.load(program.connection) if type(program.connection) is Function else None
+        success = self._load_success(given) if isinstance(given := program.success, Function) else given
+        return Loaded(function, before, connect, success)
 
     def load(self, function: Function) -> Callable[..., Any]:
         try:
@@ -65,10 +60,8 @@ class Loader:
         if not callable(found):
             callables = {name: value for name, value in vars(module).items() if callable(value)}
             names = [n for n in callables if getattr(callables[n], "__module__", None) == module.__name__]
-            raise errors.CannotRun(
-                f"{function.label}: there is no function {function.name!r}; "
-                f"the module defines: {', '.join(names[:20]) or 'none'}"
-            )
+            defined = f"the module defines: {', '.join(names[:20]) or 'none'}"
+            raise errors.CannotRun(f"{function.label}: there is no function {function.name!r}; {defined}")
         return found  # type: ignore[no-any-return]
 
     def _load_success(self, named: Function) -> Callable[[Any], bool]:
@@ -80,12 +73,12 @@ class Loader:
                 answer = function(reply)
                 if answer is None or isinstance(answer, bool):
                     return bool(answer)
-                problem = f"returned {shortened(safely(repr, answer), 80)}"
+                problem = f"returned {state.shortened(encoding.safely(repr, answer), 80)}"
             except BaseException as error:
                 problem = f"raised {self.explain(error)}"
+            problem += f" for the reply {state.shortened(encoding.safely(repr, reply), 80)}"
             raise errors.CannotRun(
-                f'{named.label}: "success" {problem} for the reply {shortened(safely(repr, reply), 80)}; '
-                "it must return True or False for every reply"
+                f'{named.label}: "success" {problem}; it must return True or False for every reply'
             )
 
         return is_success

@@ -20,7 +20,7 @@ from effectgate.model import program, state
 from effectgate.model.errors import CannotRun, no_room, own_fault
 from effectgate.model.outcome import Ending, Outcome, Raised, Reading, Remarks
 from effectgate.redact.search import secrets_in
-from effectgate.worker import encoding, output, replies, stacks
+from effectgate.worker import encoding, output, protocol, replies, stacks
 from effectgate.worker.call import Background, Caller
 from effectgate.worker.faults import injections, sleeps
 from effectgate.worker.faults.hooks import Hooks, Pauses, Turns
@@ -29,18 +29,7 @@ from effectgate.worker.guards.kernel import LANDLOCK_ALONE, confine
 from effectgate.worker.loader import LazyImports, Loaded, Loader
 from effectgate.worker.patch import no_warnings, outside_calls
 from effectgate.worker.places import Places
-from effectgate.worker.protocol import (
-    BEGINNING,
-    Call,
-    DeniedAt,
-    Exited,
-    Go,
-    Import,
-    Leave,
-    Message,
-    Waiting,
-    WorkerSettings,
-)
+from effectgate.worker.protocol import Call, Go, Leave, Message, Waiting
 from effectgate.worker.setup import Setups, observer
 from effectgate.worker.sql import connections, disk_space, drivers
 from effectgate.worker.sql.recorder import Recorder
@@ -52,7 +41,7 @@ class Worker:
     def __init__(self, orders: BinaryIO, messages: BinaryIO, line: int | None) -> None:
         """`line` is a socket to the supervisor of its system calls, on a Linux that can have one."""
         self.orders, self.messages, self.sending = orders, messages, threading.RLock()
-        settings: WorkerSettings = pickle.load(orders)
+        settings: protocol.WorkerSettings = pickle.load(orders)
         self.program, folder, temporary, self.forks, is_supervised = settings
         self.path = os.path.join(folder, self.program.database)
         self.loaded: Loaded | None = None
@@ -96,7 +85,7 @@ class Worker:
     def serve(self) -> None:
         while True:
             order = pickle.load(self.orders)
-            if isinstance(order, Import):
+            if isinstance(order, protocol.Import):
                 can_fork = self.import_for_forking(order.libraries)
                 self.tell_of_secrets()  # once, and not in each fork
                 self.send(Waiting(can_fork=can_fork, has_opened_a_database=bool(self.recorder.databases)))
@@ -129,7 +118,7 @@ class Worker:
         return order.statements
 
     def say_where(self) -> NoReturn:
-        self.end_with(DeniedAt(self.places.current()))
+        self.end_with(protocol.DeniedAt(self.places.current()))
 
     def end_with(self, message: Message) -> NoReturn:
         try:
@@ -148,7 +137,7 @@ class Worker:
             child = no_warnings.fork()
             self.guard.worker_is_forking = False
             if child:
-                self.send(Exited(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])))
+                self.send(protocol.Exited(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])))
                 return
         if sys.platform != "win32":
             os.register_at_fork(after_in_child=self.detach)
@@ -204,10 +193,10 @@ class Worker:
                 hooks = Turns(length, self.wait)
         observe = None
         if call.observed_tables is not None and first and connections.is_traced(first[0]):
-            observe = observer(first[0], call.observed_tables)
+            observe = observer(first[0], tuple(call.observed_tables))
 
         received, raised, traceback = None, None, ""
-        background = Background(self.recorder, call.lingers)
+        background = Background(self.recorder, call.lingers, timers_only=call.explores)
         self.places.keeps_stacks = call.is_explained
         if not call.is_explained:
             output.stop()
@@ -216,8 +205,8 @@ class Worker:
             received = self.caller.call(loaded.function, first, call.arguments, background)
         except BaseException as error:
             raised = self.describe(error, loaded.function)
-            if replies.is_exit_zero(error):  # a new one, since the old one keeps the call's connections alive
-                received = replies.receive(SystemExit(0))
+            if isinstance(error, SystemExit) and error.code in (None, 0):
+                received = replies.receive(SystemExit(0))  # the old one keeps the call's connections alive
             elif call.is_explained:
                 traceback = output.traceback_of(error)
         background.end_threads()
@@ -226,27 +215,20 @@ class Worker:
         observation = observe() if observe else None
         ended = Ending.RETURNED if received else Ending.RAISED
         reply = encoding.encode(received.reply) if received and not raised else None
+        raised = raised or (received.raised if received else None)
         read = received.read(loaded.success) if received else Reading()
         del received
         left_open = self.recorder.lasting_transactions()
-        opened_by = left_open[0] if left_open else None
-        outcome = self.outcome(ended, hooks)._replace(
-            reply=reply,
-            raised=raised,
-            libraries=lazy.libraries(),
-            traceback=traceback,
-            reading=read,
-            left_open=bool(left_open),
-            other_driver=self.recorder.other_drivers.driver,
-            opened_by=opened_by.frozen() if opened_by else None,
-            dropped_a_transaction=self.recorder.has_dropped_a_transaction(),
-            observation=observation,
-            still_running=tuple(background.names),
-            late_statements=background.log.frozen(),
-        )
+        opened_by = left_open[0].frozen() if left_open and left_open[0] else None
+        outcome = self.outcome(ended, hooks)._replace(reply=reply, raised=raised, reading=read)
+        outcome = outcome._replace(libraries=lazy.libraries(), traceback=traceback, observation=observation)
+        outcome = outcome._replace(left_open=bool(left_open), opened_by=opened_by)
+        dropped, driver = self.recorder.has_dropped_a_transaction(), self.recorder.other_drivers.driver
+        outcome = outcome._replace(dropped_a_transaction=dropped, other_driver=driver)
+        running, late = tuple(background.names), background.log.frozen()
         if is_the_first:
             self.tell_of_secrets()
-        self.send(outcome)
+        self.send(outcome._replace(still_running=running, late_statements=late))
 
     def describe(self, error: BaseException, function: Callable[..., Any]) -> Raised:
         text = state.shortened(encoding.safely(str, error), MAX_ERROR_LENGTH)
@@ -267,14 +249,9 @@ class Worker:
         return Raised(tuple(names), text, self.places.of(error))
 
     def outcome(self, ended: Ending, hooks: Hooks) -> Outcome:
-        return Outcome(
-            ended,
-            statements=self.recorder.log.frozen(),
-            statement_count=self.recorder.log.count,
-            inner_rows=self.recorder.log.inner_rows,
-            fault_fired=hooks.fired,
-            file_changes=dict(self.recorder.log.file_changes),
-        )
+        log = self.recorder.log
+        outcome = Outcome(ended, statements=log.frozen(), statement_count=log.count, fault_fired=hooks.fired)
+        return outcome._replace(inner_rows=log.inner_rows, file_changes=dict(log.file_changes))
 
     def die(self) -> NoReturn:
         with self.sending:
@@ -291,7 +268,7 @@ def main() -> NoReturn:
 def serve(messages: BinaryIO, new_worker: Callable[[], Worker]) -> NoReturn:
     """Serve until the main process hangs up."""
     try:
-        messages.write(b"\n" + BEGINNING)
+        messages.write(b"\n" + protocol.BEGINNING)
         try:
             output.install()
             worker = new_worker()

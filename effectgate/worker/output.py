@@ -15,6 +15,8 @@ from effectgate.worker.patch.imports import wrap_in
 NEW_CALL = b"\0effectgate: a new call\0"
 HIDDEN_FILES = (os.path.join(PACKAGE, "worker", ""), importlib.__file__, "<frozen importlib.")
 
+_open = os.open  # before a test can mock it
+
 
 class _Stderr(io.FileIO):
     writes = 0
@@ -45,13 +47,13 @@ def stop() -> None:
 
 def silence(*descriptors: int) -> None:
     for descriptor in descriptors:
-        os.dup2(_null(), descriptor)
+        os.dup2(null(), descriptor)
 
 
 @functools.cache
-def _null() -> int:
+def null() -> int:
     """Opened once, since the guards would check its path in every trial."""
-    return os.open(os.devnull, os.O_RDWR)
+    return _open(os.devnull, os.O_RDWR)
 
 
 def show(text: str, error: BaseException | None = None) -> None:

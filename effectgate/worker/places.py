@@ -7,7 +7,7 @@ from enum import Enum, auto
 from typing import Any
 
 from effectgate.launch import PACKAGE, SHIPPED_KIT
-from effectgate.model.statement import MAX_LINES, Place
+from effectgate.model.statement import MAX_LINES, Frame, Place
 from effectgate.snapshot.files import is_within, relative
 from effectgate.worker import stacks
 from effectgate.worker.guards.audit import STANDARD_LIBRARY
@@ -18,6 +18,7 @@ PLUMBING = {
     *("django", "sqlalchemy", "sqlmodel", "flask_sqlalchemy", "peewee", "playhouse", "sqlite_utils"),
     *("aiosqlite", "asgiref", "anyio", "typing_extensions"),
     *("flask", "werkzeug", "fastapi", "starlette", "httpx", "httpx2", "click", "typer"),
+    *("rest_framework", "ninja", "falcon", "webtest", "webob", "django_webtest"),
 }
 
 
@@ -48,7 +49,7 @@ class Places:
         while hasattr(function, "__wrapped__"):
             function = function.__wrapped__
         code = getattr(function, "__code__", None)
-        self.entry = self._on([(code.co_filename, code.co_firstlineno, code.co_name)] if code else [])
+        self.entry = self._on([(code.co_filename, code.co_firstlineno, code.co_name, 0)] if code else [])
 
     def current(self) -> Place:
         place = self._on(stack := stacks.current())
@@ -68,8 +69,9 @@ class Places:
 
     def _on(self, stack: stacks.Stack) -> Place:
         lines: list[str] = []
-        frames, application, innermost = [], [], ""
-        for file, number, function in stack:
+        whole, application, innermost = [], [], ""
+        frames: dict[Owner, list[Frame]] = {}
+        for file, number, function, frame in stack:
             owner, name = self.files.get(file) or self.files.setdefault(file, self._identify(file))
             if owner is Owner.USER:
                 lines.append(f"{name}:{number}")
@@ -78,9 +80,11 @@ class Places:
             if not innermost and (lines or application):
                 innermost = f"{name}:{function}"
             if self.keeps_stacks and owner is not Owner.TOOL:
-                frames.append(f"{name}:{number} in {function}")
-        most = self.max_lines
-        return Place(tuple(lines[:most]), tuple(application[:most]), tuple(frames), innermost)
+                whole.append(f"{name}:{number} in {function}")
+            if frame:
+                frames.setdefault(owner, []).append(Frame(frame, function, f"{name}:{number}"))
+        most, own = self.max_lines, frames.get(Owner.USER) or frames.get(Owner.APPLICATION, [])
+        return Place(tuple(lines[:most]), tuple(application[:most]), tuple(whole), innermost, tuple(own))
 
     def _identify(self, file: str) -> tuple[Owner, str]:
         """Who owns a source file, and its short name."""

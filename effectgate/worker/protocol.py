@@ -31,12 +31,14 @@ class Call(NamedTuple):
     fault: Fault | None = None
     takes_turns: bool = False
     waits: bool = False  # once it is ready, it waits for Go
-    observed_tables: tuple[str, ...] | None = None  # if given, record what the connection sees of them
+    observed_tables: Mapping[str, int] | None = None  # to list after the call, each with a limit on its rows
     pause: float = 0  # seconds before each statement
     lingers: float = 0  # seconds to wait for what is still running after the reply
     is_explained: bool = False  # keep its traceback, its whole stacks and what it prints
     lifts_no_guard: bool = False  # keep every guard on, whatever the suite allows
     explores: bool = False  # under watch: it may ask for a copy of each database that it opens
+    method: str = ""  # under watch: send the request with this HTTP method in place of its own
+    is_a_repeat: bool = False  # an earlier call has left its changes in the folder
 
 
 class Go(NamedTuple):

@@ -7,7 +7,7 @@ from types import GeneratorType
 from typing import Any, NamedTuple
 
 from effectgate.model.case import Json
-from effectgate.model.outcome import EXIT, HTTP, REPR, TYPE, Reading, same
+from effectgate.model.outcome import EXIT, HTTP, REPR, TYPE, Raised, Reading, same
 from effectgate.worker import output
 from effectgate.worker.encoding import encode
 
@@ -19,6 +19,7 @@ class Received(NamedTuple):
 
     reply: Any
     summary: dict[str, Json] | None = None  # all that counts of an HTTP response or an exit
+    raised: Raised | None = None  # under watch: the error that the server answered with this reply
 
     def read(self, success: Callable[[Any], bool] | Mapping[str, Json] | None) -> Reading:
         summary = self.summary or {}
@@ -48,10 +49,6 @@ def receive(reply: Any) -> Received:
     if all(name in own or hasattr(type(reply), name) for name in ("status_code", "headers")):
         return Received(reply, _http_summary(reply))
     return Received(reply)
-
-
-def is_exit_zero(error: BaseException) -> bool:
-    return isinstance(error, SystemExit) and error.code in (None, 0)
 
 
 def _own_attributes(value: object) -> Mapping[str, Any]:

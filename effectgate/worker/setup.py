@@ -100,10 +100,8 @@ def observer(connection: sqlite3.Connection, tables: tuple[str, ...]) -> Callabl
                 found[table] = listing(driver.Cursor(connection), table)
         return found
 
-    settings: dict[str, Any] = {
-        "isolation_level": connection.isolation_level,
-        "autocommit": tracer.autocommit if isinstance(tracer.autocommit, bool) else "legacy",
-    }
+    autocommit = tracer.autocommit if isinstance(tracer.autocommit, bool) else "legacy"
+    settings: dict[str, Any] = {"isolation_level": connection.isolation_level, "autocommit": autocommit}
     for name in ("foreign_keys", "journal_mode", "synchronous"):
         with tracer.unseen(), suppress(driver.Error):
             settings[name] = encode(driver.Cursor(connection).execute(f"PRAGMA {name}").fetchone()[0])

@@ -12,12 +12,13 @@ from effectgate.worker.patch.imports import replace_in, wrap_in
 MAX_INHERITED = 300  # a task that starts its successor would add frames without end
 EVENT_LOOP = "_run_once"  # the function that runs a task
 
-Stack = list[tuple[str, int, str]]  # file, line and function, innermost first
+Stack = list[tuple[str, int, str, int]]  # file, line, function and the frame's number, innermost first
 Note = TypeVar("Note")
 
 _creators: "weakref.WeakKeyDictionary[object, Stack]" = weakref.WeakKeyDictionary()  # by task
 _driver_thread = threading.local()
 floor: FrameType | None = None  # under watch, stacks end here, since the test's own frames lie below
+numbers: Iterator[int] | None = None  # if it is set, each frame gets one of these; otherwise they are 0
 
 
 def install() -> None:
@@ -32,7 +33,7 @@ def current() -> Stack:
     stack = _from(sys._getframe())
     if _creators and (task := current_task()) and (creator := _creators.get(task)):
         # Below the task lies only the event loop.
-        end = next((n for n, (_, _, function) in enumerate(stack) if function == EVENT_LOOP), len(stack))
+        end = next((n for n, (_, _, function, _) in enumerate(stack) if function == EVENT_LOOP), len(stack))
         return stack[:end] + creator
     return stack
 
@@ -54,7 +55,7 @@ def of_a_coroutine(coroutine: Any) -> Stack:
 def of_an_error(error: BaseException) -> Stack:
     stack, link = [], error.__traceback__
     while link:
-        stack.append((link.tb_frame.f_code.co_filename, link.tb_lineno, link.tb_frame.f_code.co_name))
+        stack.append((link.tb_frame.f_code.co_filename, link.tb_lineno, link.tb_frame.f_code.co_name, 0))
         link = link.tb_next
     return stack[::-1]
 
@@ -67,7 +68,15 @@ def current_task() -> object:
 
 
 def _from(frame: FrameType | None) -> Stack:
-    return [(each.f_code.co_filename, each.f_lineno, each.f_code.co_name) for each in outwards(frame)]
+    outer = outwards(frame)
+    return [(f.f_code.co_filename, f.f_lineno, f.f_code.co_name, _number(f) if numbers else 0) for f in outer]
+
+
+def _number(frame: Any) -> int:
+    """`id` won't do, since a later frame may get the same one. `f_trace` is free while nothing traces."""
+    if numbers and type(frame.f_trace) is not int:
+        frame.f_trace = next(numbers)
+    return int(frame.f_trace)
 
 
 def outwards(frame: FrameType | None) -> Iterator[FrameType]:
@@ -78,6 +87,10 @@ def outwards(frame: FrameType | None) -> Iterator[FrameType]:
 
 def module_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
+
+
+def is_logging() -> bool:
+    return any(module_of(frame) == "logging" for frame in outwards(sys._getframe()))
 
 
 def note_each_task(notes: MutableMapping[object, Note], ask: Callable[[], Note]) -> None:

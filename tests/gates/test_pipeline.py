@@ -23,7 +23,7 @@ class ConfirmationTest(unittest.TestCase):
         """A torn trial, and then clean runs that leave these states."""
         runs, swept = (trial(OK, each) for each in states), history((RAISES, BETWEEN))
         runner = SimpleNamespace(run=lambda *_: next(runs))
-        return judged(sweep._confirmed(runner, None, swept, learn([swept]))[0])
+        return judged(sweep._confirmed(runner, None, swept, learn([swept]), Policy())[0])
 
     def test_a_finding_stands_only_if_six_more_clean_runs_agree(self):
         self.assertEqual(words(self.confirmed(*[AFTER] * 7)), ["torn"])
@@ -38,7 +38,9 @@ class PipelineTest(ProjectTest):
         suite = load(str(self.folder / "suite.json"), None)
         with Workspace(10, lambda _: None, Remarks.of()) as workspace:
             case = Case("one", Expected.EITHER)
-            (result,) = check(runner_for(suite, workspace, 2, 2), [case], Policy(**policy)).results
+            (result,) = check(
+                runner_for(suite, workspace, 2, 2), [case], Policy(**policy), lambda _: None
+            ).results
         return result
 
     def test_a_case_with_no_expectation_may_be_rejected_but_must_then_keep_nothing(self):
@@ -52,9 +54,13 @@ class PipelineTest(ProjectTest):
         self.assertEqual((result.case.kind, result.status), ("positive", Status.PASSED))
 
     def test_a_verdict_that_is_only_counted_lets_the_case_go_on(self):
-        result = self.check(TORN + "    raise KeyError", faults=[kind_named("kill")], failing=[Verdict.TORN])
+        policy = {
+            "faults": [kind_named("kill")],
+            "only_counts": lambda verdict, _: verdict is not Verdict.TORN,
+        }
+        result = self.check(TORN + "    raise KeyError", **policy)
         (finding,) = result.judgement.findings
-        self.assertEqual((finding.tally.columns, result.judgement.counted), (["kill"], {"wrong-state"}))
+        self.assertEqual((set(finding.faults), result.judgement.counted), ({"kill"}, {"wrong-state"}))
 
     def test_a_findings_key_stays_when_lines_move_and_values_change(self):
         extent = Extent(frozenset(["stock"]), frozenset(["orders"]))

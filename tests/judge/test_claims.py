@@ -69,8 +69,12 @@ class TableTest(unittest.TestCase):
 
     def test_an_empty_reply_is_a_failure_only_where_the_clean_one_was_not_empty(self):
         self.assertEqual(claims([None, False, 0, "", [], {}], 7), [False] * 6)
-        self.assertEqual(claims([1, None, False], 0), [None] * 3)
+        self.assertEqual(claims([1, None, False], 0), [None, None, False])
         self.assertEqual(claims([None], SystemExit(0)), [None])
+
+    def test_a_rejection_is_a_failure_unless_a_success_looks_like_one_too(self):
+        self.assertEqual(claims([{"ok": False}, {"status": "Rejected"}], "saved"), [False, False])
+        self.assertEqual(claims([{"id": 2, "error": "none"}], {"id": 1, "error": "none"}), [None])
 
     def test_an_object_that_differs_only_in_private_is_no_success(self):
         class Result:

@@ -62,7 +62,7 @@ class SweepTest(unittest.TestCase):
         other = state(1, part=Part(None, "u"))
         attempts = [(RAISES, BETWEEN), (KILLED, state(3)), (OK, BETWEEN), (RAISES, other), (RAISES, BEFORE)]
         found = [
-            (sorted(f.extent.kept), sorted(f.extent.missing), f.claims_success, f.tally.trials)
+            (sorted(f.extent.kept), sorted(f.extent.missing), f.claims_success, len(f.faults))
             for f in judged(history(*attempts)).findings
         ]
         self.assertEqual(

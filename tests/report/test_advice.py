@@ -24,7 +24,8 @@ class AdviceTest(unittest.TestCase):
         problem = "clean runs differ in the rows of log"
         self.assertEqual(reasons[0], [problem, 'make the code repeatable, or use "ignore"'])
         self.assertEqual(
-            reasons[1], [problem, "leave its table out with --ignore, or check this call with a suite"]
+            reasons[1],
+            [problem, "leave its table or column out with --ignore, or check this call with a suite"],
         )
 
     def test_a_fact_stays_text(self):

@@ -5,6 +5,7 @@ import unittest
 from effectgate.model.errors import Cause, because
 from effectgate.model.finding import Judgement, Result
 from effectgate.model.outcome import Ending, Outcome, Reading
+from effectgate.model.state import Table
 from effectgate.model.verdicts import Gate
 from effectgate.report.advice import causes_in
 from effectgate.watch.calls import (
@@ -13,7 +14,7 @@ from effectgate.watch.calls import (
     doubt_before_the_sweep,
     pattern_of,
 )
-from effectgate.watch.session import POLICY
+from effectgate.watch.policy import POLICY
 from effectgate.watch.summary import report_on
 from tests.values import (
     AFTER,
@@ -56,6 +57,32 @@ class CallsTest(unittest.TestCase):
         endings = OK, RAISES._replace(statements=OK.statements), OK._replace(reading=Reading("no", False))
         success, *rejections = (pattern_of(trial(outcome, AFTER), ()) for outcome in endings)
         self.assertNotIn(success, rejections)
+
+    def test_nor_do_calls_that_differ_in_a_column_a_status_or_an_endpoint(self):
+        def pattern(row=(1, 0), **summary):
+            left = state(row, removed=[(0, 0)], table=Table(("plan", "seats")))
+            return pattern_of(trial(OK._replace(summary=WROTE._replace(**summary)), left), ())
+
+        self.assertEqual(pattern(), pattern((2, 0)))
+        self.assertNotIn(pattern(), [pattern((1, 1)), pattern(ending="HTTP 302"), pattern(endpoint="PUT /a")])
+
+    def test_the_real_call_may_raise_what_a_trials_server_answered(self):
+        call = CALL._replace(tried=WROTE._replace(ending="HTTP 500", exception="KeyError"))
+        raised = [WROTE._replace(ending="", exception=name) for name in ("KeyError", "OSError")]
+        self.assertEqual(
+            [after_the_real_call(call, real, ()).result is None for real in raised], [True, False]
+        )
+
+    def test_a_reply_that_raises_only_as_a_trial_reads_it_is_not_the_real_one(self):
+        call = after_the_first_run(CALL, RAISES._replace(summary=WROTE), 0)
+        self.assertEqual(causes_in(report_on([after_the_real_call(call, WROTE, ())], POLICY)), {"differs": 1})
+
+    def test_a_call_that_uses_a_database_server_is_no_pass_though_it_wrote_nothing_here(self):
+        read = WROTE._replace(tables=frozenset())
+        tried = read, read._replace(used_a_socket=True), read._replace(ending="HTTP 500"), None
+        real = read._replace(server_driver="psycopg")
+        after = [after_the_real_call(CALL._replace(tried=each), real, ()) for each in tried]
+        self.assertEqual((after[0].result, causes_in(report_on(after, POLICY))), (None, {"driver": 3}))
 
     def test_a_loop_counts_as_one_round_or_as_many(self):
         once, twice, often = (self.pattern(*[WRITE] * times) for times in (1, 2, 9))

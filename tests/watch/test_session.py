@@ -20,7 +20,7 @@ class CommandTest(ProjectTest):
     def test_the_example_is_torn(self):
         done = self.watch()
         self.assertEqual(done.returncode, 1, done.stderr)
-        self.assertRegex(done.stdout, r"in_two_steps: torn, .*\n  committed .* shop.py:17\n")
+        self.assertRegex(done.stdout, r"two_steps: torn\n  fix .* shop.py:18\n  committed .* shop.py:17\n")
 
     @unittest.skipIf(sys.platform == "linux" and sys.version_info >= (3, 11), "watch works here")
     def test_elsewhere_it_says_what_it_needs(self):

@@ -13,6 +13,7 @@ from effectgate.model.words import Clock
 
 MaskedRow = tuple[Cell | Masked, ...]
 Leaves = Mapping[replies.Path, Cell | Masked]
+Group = Sequence[Run]  # runs that should be equal
 Links = Mapping[str, int]  # for each token, a hash of the places where the state holds it
 
 
@@ -90,13 +91,9 @@ class Masks:
         return self.remembered[key]
 
     def _compare(self, state: State) -> tuple[StateKey, Links]:
-        rows = [
-            (part, side, self._masked(part, change, row))
-            for part, change in state.changes.items()
-            if part in self.parts and change.is_listed
-            for side, listing in enumerate(change.sides)
-            for row in listing.rows
-        ]
+        changes = [(part, c) for part, c in state.changes.items() if part in self.parts and c.is_listed]
+        sides = [(part, change, side) for part, change in changes for side in (0, 1)]
+        rows = [(part, n, self._masked(part, c, row)) for part, c, n in sides for row in c.sides[n].rows]
         places: dict[str, list[int]] = defaultdict(list)
         for part, side, row in rows:
             digest = hash(repr((part, side, list(map(unlinked, row)))))
@@ -110,10 +107,8 @@ class Masks:
         return frozenset((dict(state.key) | digests).items()), links
 
 
-def learn_masks(
-    groups: Sequence[Sequence[Run]], held: Set[str], clock: Clock, others: Sequence[Run] = ()
-) -> Masks:
-    """Each group has runs that should be equal. `others` ran under faults. `held` are the start's words."""
+def learn_masks(groups: Sequence[Group], held: Set[str], clock: Clock, others: Sequence[Run] = ()) -> Masks:
+    """`others` ran under faults. `held` are the start's words."""
     seen = [[_cells(run) for run in runs] for runs in groups]
     columns = _columns(groups)
     faulted: list[Mapping[Site, set[Cell]]] = []
@@ -125,7 +120,7 @@ def learn_masks(
         if column.is_volatile or column.is_clocked or differs:
             faulted = faulted or list(map(_cells, others))
             variation = Variation(column, values, held, [c.get(site, set()) for c in faulted], clock)
-            if variation.masks_anything:
+            if variation.spans or variation.shape or column.is_volatile or column.is_clocked:
                 variations[site] = variation
     return Masks(variations)
 
@@ -173,11 +168,9 @@ def _names(cells: Iterable[Cell | Masked]) -> Iterator[str]:
 def _relinked(cell: Cell | Masked, link: Callable[[str], object]) -> Cell | Masked:
     if not isinstance(cell, Masked):
         return cell
-    words = (
-        Token(w.stems, link(str(w.identity))) if isinstance(w, Token) and w.identity else w
-        for w in cell.words
-    )
-    return Masked(cell.type, tuple(words))
+    tokens = [word for word in cell.words if isinstance(word, Token) and word.identity]
+    relinked: dict[object, Token] = {token: Token(token.stems, link(str(token.identity))) for token in tokens}
+    return Masked(cell.type, tuple(relinked.get(word, word) for word in cell.words))
 
 
 def stored_in(leaf: Cell | Masked | None) -> list[str]:

@@ -23,6 +23,7 @@ MAX_TOKENS_FOR_SHORT_STEMS = 4  # with more tokens, two runs may share a short s
 
 Item = TypeVar("Item")
 Cells = Set[Cell]  # of one column, in one run
+Runs = Sequence[Cells]
 Stem = tuple[int, str]  # a part of a token, and its place from the left or, if negative, from the right
 Span = tuple[float, float]  # of seconds since 1970
 
@@ -95,14 +96,7 @@ class Lesson(NamedTuple):
 
 
 class Variation:
-    def __init__(
-        self,
-        column: Column,
-        groups: Sequence[Sequence[Cells]],
-        held: Set[str],
-        others: Iterable[Cells],
-        clock: Clock,
-    ) -> None:
+    def __init__(self, column: Column, groups: Sequence[Runs], held: Set[str], others: Runs, clock: Clock):
         """Learn from this column's cells. The other arguments are those of `learn_masks`."""
         self.column, self.clock, self.held, self.replaced = column, clock, held, words_in(column.unchanged)
         self.holds_blobs = any(cell.type == "blob" for runs in groups for cells in runs for cell in cells)
@@ -168,10 +162,6 @@ class Variation:
             return len(word) >= MIN_TOKEN_LENGTH and not any(map(is_number, self.replaced))
         return len(word) >= MIN_TOKEN_LENGTH and not self.clock.moment_of(word)
 
-    @property
-    def masks_anything(self) -> bool:
-        return bool(self.spans or self.shape or self.column.is_volatile or self.column.is_clocked)
-
     def mask(self, cell: Cell) -> Cell | Masked:
         if cell in self.column.unchanged:
             return cell
@@ -216,11 +206,8 @@ def _stems(word: str) -> set[Stem]:
     if len(parts) == 1 or is_number(word):
         return set()
     ends = (zip(count(), parts), zip(count(-1, -1), reversed(parts)))
-    return {stem for end in ends for stem in takewhile(_is_tidy, end) if stem[1]}
-
-
-def _is_tidy(stem: Stem) -> bool:
-    return stem[1].isalpha() or stem[1].isdigit() or not stem[1]
+    tidy = (takewhile(lambda s: s[1].isalpha() or s[1].isdigit() or not s[1], end) for end in ends)
+    return {stem for stems in tidy for stem in stems if stem[1]}
 
 
 def _union(sets: Iterable[Set[Item]]) -> set[Item]:

@@ -5,14 +5,15 @@ No audit event tells of a write to something that is open already.
 
 import _socket
 import fcntl
-import functools
 import posix
+import select
 import stat
 from collections.abc import Collection
 from contextlib import suppress
 
 from effectgate.snapshot.files import HEADER
 from effectgate.snapshot.lost_files import SQLITES_OWN
+from effectgate.worker.output import null
 
 MAX_COPIED_BYTES = 2**24
 PROT_READ = 1
@@ -54,13 +55,15 @@ def _stand_in(number: int, folder: str) -> int:
                 new = posix.open(link, posix.O_RDONLY)
             posix.lseek(new, posix.lseek(number, 0, 1), 0)
             return new
-    return posix.dup(_null())
+    return posix.dup(null())
 
 
-@functools.cache
-def _null() -> int:
-    """Opened once, since in a trial each open for writing waits for the main process."""
-    return posix.open("/dev/null", posix.O_RDWR)
+def was_a_socket_used() -> bool:
+    """Whether the call has sent anything through a socket that was open before it."""
+    poll = select.poll()
+    for far in _far_ends:
+        poll.register(far, select.POLLIN)
+    return bool(poll.poll(0))
 
 
 def _is_sqlites(number: int, link: str) -> bool:

@@ -16,12 +16,11 @@ from effectgate.model.errors import own_fault_in_one_line
 from effectgate.model.outcome import CallSummary
 from effectgate.watch import protocol
 from effectgate.watch.agent import fork_server, threads, writers
-from effectgate.watch.agent.fork_server import PausedCall
-from effectgate.watch.agent.frameworks import libraries
-from effectgate.watch.agent.frameworks.libraries import Entrance
+from effectgate.watch.agent.forked_worker import PausedCall
+from effectgate.watch.agent.frameworks import libraries, routes
+from effectgate.watch.agent.frameworks.entrances import ENTRANCES, Entrance, for_function
 from effectgate.watch.agent.real_connections import RealRecorder
-from effectgate.watch.protocol import CallBegins, CallEnded, Hooked, RunningTest, Unswept, ending_with
-from effectgate.worker import stacks
+from effectgate.watch.protocol import CallBegins, CallEnded, Hooked, RunningTest, Unswept, Writer
 from effectgate.worker.faults import sleeps
 from effectgate.worker.guards import c_openers
 from effectgate.worker.patch.functions import AnyFunction, is_a_generator, is_async, replace
@@ -36,34 +35,30 @@ def install(folder: str, functions: Sequence[str]) -> None:
     c_openers.install(recorder)
     recorder.guard.allow = ("files", "network", "subprocess")  # until a trial has a guard of its own
     sleeps.install()
-    libraries.install()
+    libraries.install(recorder.other_drivers)
+    routes.install()
     threads.install()
-    recorder.on_other_write = writers.Writers(folder).note
     calls = Calls(folder, recorder, [function.partition(":")[0] for function in functions])
-    recorder.on_background_write = calls.note_unswept
-    for entrance in list(map(_entrance_for, functions)) or libraries.ENTRANCES:
+    recorder.on_other_write, recorder.on_background_write = calls.note_the_writer, calls.note_unswept
+    for entrance in (*ENTRANCES, *map(for_function, functions)):
         replace_in(entrance.module, functools.partial(calls.hook, entrance))
-
-
-def _entrance_for(function: str) -> Entrance:
-    module, _, name = function.partition(":")
-    return Entrance(module, name, lambda *args, **kwargs: name, _kind_of)
-
-
-def _kind_of(reply: object) -> str:
-    is_plain = reply is None or type(reply) is bool
-    return f"the reply {reply}" if is_plain else f"a reply of type {type(reply).__name__}"
 
 
 class Calls:
     def __init__(self, folder: str, recorder: RealRecorder, own_modules: Sequence[str]) -> None:
         self.folder, self.recorder, self.own_modules = folder, recorder, own_modules
         self.one_at_a_time = threading.Lock()  # only the outermost call counts, even across threads
-        self.unswept: set[object] = set()
+        self.told: set[object] = set()
+
+    def note_the_writer(self) -> None:
+        # A call's own task may outlast it here, as under Starlette's client. A trial waits for that task.
+        if not threads.works_for.get() and (name := writers.called_by_the_test()) and name not in self.told:
+            self.told.add(name)
+            protocol.tell(self.folder, Writer(name))
 
     def note_unswept(self, label: str, tables: frozenset[str] | None) -> None:
-        if (label, tables) not in self.unswept:
-            self.unswept.add((label, tables))
+        if (label, tables) not in self.told:
+            self.told.add((label, tables))
             protocol.tell(self.folder, Unswept(_test(), label, tables))
 
     def hook(self, entrance: Entrance, module: ModuleType) -> dict[str, object]:
@@ -76,14 +71,13 @@ class Calls:
             problem = f"{entrance.module} has no {entrance.name}"
         else:
             problem = f"that is a {type(found).__name__}; name a function or method written in Python"
-        if self.own_modules:
+        if entrance not in ENTRANCES:
             protocol.tell(self.folder, Hooked(f"{entrance.module}:{entrance.name}", problem))
         return {}
 
     def _stand_in(self, entrance: Entrance, function: AnyFunction) -> AnyFunction:
         def real_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> RealCall:
-            paused = PausedCall(self.recorder, entrance, function, args, kwargs, self.own_modules)
-            return RealCall(self, paused)
+            return RealCall(self, PausedCall(self.recorder, entrance, function, args, kwargs))
 
         async def awaited(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
@@ -110,12 +104,16 @@ class RealCall:
         self.caller, self.ending, self.failure = posix.getpid(), "", ""
 
     def __enter__(self) -> "RealCall":
-        self.is_outermost = self.calls.one_at_a_time.acquire(blocking=False)
-        self.overlaps = not self.is_outermost and not threads.is_part_of_the_call()
-        self.writes_before = self.recorder.writes
+        entrance, arguments = self.paused.entrance, self.paused.arguments
+        counts = not threads.is_part_of_the_call() and entrance.counts(arguments)
+        self.is_outermost = counts and self.calls.one_at_a_time.acquire(blocking=False)
+        self.overlaps, self.writes_before = counts and not self.is_outermost, self.recorder.writes
+        self.paused = self.paused._replace(label=entrance.label_of(arguments) if counts else "")
         if self.is_outermost:
             threads.begin_a_call()
+            routes.reached.clear()
             self.recorder.tables = set()
+            self.recorder.calling_function = "" if entrance in ENTRANCES else writers.called_by_the_test()
             try:
                 self._wait_for_the_sweep()
             except Exception as error:  # the real call is made all the same
@@ -132,16 +130,17 @@ class RealCall:
 
     def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
         if self.overlaps and self.recorder.writes != self.writes_before:
-            self.calls.note_unswept(_label(self.paused), None)
+            self.calls.note_unswept(self.paused.endpoint, None)
         if not self.is_outermost:
             return
         threads.end_the_call()
         tables, self.recorder.tables = frozenset(self.recorder.tables or ()), None
-        if driver := self.recorder.other_drivers.driver:
-            tables |= {driver}  # we can't see which tables it wrote to
-        ending = ending_with(raised.__name__) if raised else self.ending
+        if (drivers := self.recorder.other_drivers).driver:
+            tables |= {drivers.driver}  # we can't see which tables it wrote to
+        exception = raised.__name__ if raised else ""
+        summary = CallSummary(self.ending, tables, self.paused.endpoint, exception, drivers.server_driver)
         if self.caller == posix.getpid():  # and not a process that the call has forked
-            protocol.tell(self.folder, CallEnded(self.caller, CallSummary(ending, tables), self.failure))
+            protocol.tell(self.folder, CallEnded(self.caller, summary, self.failure))
         self.calls.one_at_a_time.release()
 
     def _wait_for_the_sweep(self) -> None:
@@ -151,13 +150,13 @@ class RealCall:
             # If the fork raises, its child holds the channel too, and both ends would wait for ever.
             at_the_end.callback(channel.shutdown, _socket.SHUT_RDWR)
             at_the_end.callback(setitimer, ITIMER_REAL, *setitimer(ITIMER_REAL, 0))  # a test's time limit
-            test, label, images = _test(), _label(self.paused), self.recorder.images()
-            threads, ignore = len(sys._current_frames()) - 1, libraries.own_tables()
-            paused = self.paused._replace(random_state=getstate())
+            paused = self.paused._replace(own_modules=self.calls.own_modules, random_state=getstate())
+            call = _test(), paused.label, bool(paused.entrance.request), self.recorder.calling_function
+            surroundings = self.recorder.images(), libraries.own_tables(), len(sys._current_frames()) - 1
             if not (child := fork()):
                 fork_server.serve_forks(channel, paused, self.folder)
             try:
-                protocol.send(channel, CallBegins(self.caller, child, test, label, images, threads, ignore))
+                protocol.send(channel, CallBegins(self.caller, child, *call, *surroundings))
                 posix.waitpid(child, 0)
             except BaseException:  # such as Ctrl-C
                 with suppress(OSError):
@@ -167,18 +166,8 @@ class RealCall:
                 raise
 
 
-def _label(paused: PausedCall) -> str:
-    try:
-        return paused.entrance.label(*paused.args, **paused.kwargs)
-    except Exception:  # bad arguments are for the real call to report
-        return paused.entrance.name
-
-
 def _test() -> RunningTest:
     """The running test. No variable may hold this frame: that cycle would keep the test's objects alive."""
     main = threading.main_thread().ident or 0  # the call may be on another thread than its test
-    return (
-        libraries.running_test(stacks.outwards(sys._getframe()))
-        or libraries.running_test(stacks.outwards(sys._current_frames().get(main)))
-        or RunningTest(writers.line_of_a_script(stacks.outwards(sys._getframe())))
-    )
+    test = libraries.running_test(sys._getframe()) or libraries.running_test(sys._current_frames().get(main))
+    return test or RunningTest(writers.line_of_a_script())

@@ -12,13 +12,14 @@ from contextlib import suppress
 from itertools import count
 from typing import Any
 
-from effectgate.model import state, statement
-from effectgate.model.errors import Cause, Doubt, because, inconclusive
+from effectgate.model import errors, state, statement
+from effectgate.model.errors import Cause, Doubt, because
 from effectgate.watch.agent import threads
 from effectgate.watch.protocol import DatabaseName
 from effectgate.worker.guards.audit import Guard, locate
 from effectgate.worker.patch.imports import wrap_in
 from effectgate.worker.sql import connections
+from effectgate.worker.sql.connections import Options
 from effectgate.worker.sql.drivers import SQLITE3, Driver
 from effectgate.worker.sql.recorder import Recorder
 from effectgate.worker.sql.tracer import WRITES, Tracer
@@ -33,12 +34,10 @@ PRAGMAS = (
     *("legacy_alter_table", "locking_mode", "max_page_count", "query_only", "recursive_triggers"),
     *("reverse_unordered_selects", "trusted_schema", "wal_autocheckpoint", "writable_schema"),
 )
-CHANGES_THE_SCHEMA = {sqlite3.SQLITE_ALTER_TABLE} | {
-    getattr(sqlite3, f"SQLITE_{action}_{noun}")
-    for action in ("CREATE", "DROP")
-    for noun in ("TABLE", "INDEX", "VIEW", "TRIGGER", "VTABLE")
-}
+SCHEMA_ACTION = re.compile("SQLITE_(ALTER|CREATE|DROP)_(TABLE|INDEX|VIEW|TRIGGER|VTABLE)")
+CHANGES_THE_SCHEMA = {code for name, code in vars(sqlite3).items() if SCHEMA_ACTION.fullmatch(name)}
 SAVEPOINT = re.compile(r"(?i)\s*(SAVEPOINT|RELEASE|ROLLBACK(?=.*\bTO\b))\s(?:.*\s)?([^\s;]+)[\s;]*$")
+RETURNING = re.compile(r"(?is)^\s*(?!SELECT)\w.*\bRETURNING\b")
 THREAD_CHECK = 3  # where check_same_thread stands among the arguments after the database
 HAS_EXTRAS = "its connection has TEMP tables or an attached database"
 LOCK_WAIT = 1  # second, for a connection that another thread is using
@@ -72,6 +71,8 @@ class RealRecorder(Recorder):
         self.numbers = count(1)
         self.writes = 0
         self.tables: set[str] | None = None  # the tables that the running call has tried to write to
+        self.writes_by_logging: dict[bool, set[str]] = {True: set(), False: set()}  # tables, in a trial
+        self.calling_function = ""  # the project's own function, if one is making the call and not a test
         self.on_other_write: Callable[[], None] = _go_on
         self.on_background_write: Callable[[str, frozenset[str]], None] = _go_on
         self.opener: connections.Opener = self._open_for_real
@@ -82,10 +83,8 @@ class RealRecorder(Recorder):
             if native := getattr(SQLITE3.Connection, name, None):
                 wrap_in("_sqlite3", f"Connection.{name}", functools.partial(_set_and_remember, native))
 
-    def _open_for_real(
-        self, driver: Driver, connection: Any, database: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Tracer:
-        checks_the_thread = False
+    def _open_for_real(self, driver: Driver, connection: Any, database: Any, options: Options) -> Tracer:
+        (args, kwargs), checks_the_thread = options, False
         if driver is SQLITE3:
             # We may have to copy a connection from another thread, so our own lock does this check.
             if len(args) > THREAD_CHECK:
@@ -95,7 +94,8 @@ class RealRecorder(Recorder):
                 checks_the_thread = kwargs.get("check_same_thread", True)
                 kwargs = kwargs | {"check_same_thread": False}
         driver.Connection.__init__(connection, database, *args, **kwargs)
-        tracer = RealTracer(self, driver, connection, database, (args, kwargs), checks_the_thread)
+        tracer = RealTracer(self, driver, connection, database, (args, kwargs))
+        tracer.real_lock.owner = get_ident() if checks_the_thread else None
         self.real_tracers[tracer.number] = tracer
         return tracer
 
@@ -114,9 +114,9 @@ def _go_on(*_: object) -> Any:
 class ConnectionLock:
     """A connection's lock, which also does sqlite3's check of the thread."""
 
-    def __init__(self, tracer: "RealTracer", checks_the_thread: bool) -> None:
+    def __init__(self, tracer: "RealTracer") -> None:
         self.lock, self.tracer = threading.RLock(), weakref.proxy(tracer)
-        self.owner = get_ident() if checks_the_thread else None
+        self.owner: int | None = None
 
     def __enter__(self) -> None:
         self.tracer.stop_a_trial()
@@ -136,20 +136,12 @@ class RealTracer(Tracer):
 
     recorder: RealRecorder
 
-    def __init__(
-        self,
-        recorder: RealRecorder,
-        driver: Driver,
-        connection: sqlite3.Connection,
-        database: Any,
-        arguments: tuple[tuple[Any, ...], dict[str, Any]],
-        checks_the_thread: bool,
-    ) -> None:
+    def __init__(self, recorder: RealRecorder, driver: Driver, connection: Any, name: Any, options: Options):
         super().__init__(recorder, driver, connection, None)
         recorder.tracers.remove(self)
-        self.lock = self.real_lock = ConnectionLock(self, checks_the_thread)
-        self.database, self.arguments, self.number = database, arguments, next(recorder.numbers)
-        self.source = source_of(database) or self._unshared()
+        self.lock = self.real_lock = ConnectionLock(self)
+        self.database, self.options, self.number = name, options, next(recorder.numbers)
+        self.source = source_of(name) or self._unshared()
         # If the call itself makes a private database in memory, writes to it don't count.
         self.scratch_of = threads.calls_begun if self.source == self._unshared() else None
         self.settings: dict[object, Callable[[Any], object]] = {}
@@ -174,7 +166,7 @@ class RealTracer(Tracer):
 
     def stop_a_trial(self) -> None:
         if self.is_off_limits and self.obstacle:
-            self.recorder.give_up(inconclusive(self.obstacle))
+            self.recorder.give_up(errors.inconclusive(self.obstacle))
 
     def authorize(self, action: int, first: str | None, *rest: str | None) -> int:
         self.stop_a_trial()
@@ -225,10 +217,16 @@ class RealTracer(Tracer):
                 self.last_call = threads.calls_begun
                 with suppress(self.driver.ProgrammingError):  # another driver's check of the thread
                     self._expire_statements()
+            changes = connection.total_changes if (connection := self.connection()) is not None else 0
             try:
                 return method(target, *args, **kwargs)
             finally:
                 if (connection := self.connection()) is not None:
+                    # SQLite counts the rows of a statement with RETURNING only once they are all fetched.
+                    is_returning = bool(args) and isinstance(args[0], str) and RETURNING.search(args[0])
+                    has_written = connection.total_changes != changes or is_returning
+                    if has_written and self.recorder.tables is None:
+                        self.recorder.on_other_write()
                     self._look_after(method.__name__, connection, worker)
 
     def _look_after(self, method: str, connection: sqlite3.Connection, worker: str | None) -> None:
@@ -236,8 +234,6 @@ class RealTracer(Tracer):
             self.recorder.writes += 1
             if worker:
                 self.recorder.on_background_write(worker, frozenset(self.tables))
-            if self.recorder.tables is None:
-                self.recorder.on_other_write()
         self.changes_before = connection.total_changes
         # With autocommit=False the next transaction has begun already.
         ends_one = method in ("commit", "rollback", "__exit__")
@@ -248,9 +244,8 @@ class RealTracer(Tracer):
 
     def add_image(self, images: dict[DatabaseName, bytes]) -> None:
         """Serialize the database if a file copy won't do. In a fork, SQLite would lack the file's locks."""
-        self.obstacle = (
-            None if self.driver is SQLITE3 else because(Cause.CANNOT_REDIRECT, "a copy of sqlite3")
-        )
+        is_a_copy = self.driver is not SQLITE3
+        self.obstacle = because(Cause.CANNOT_REDIRECT, "a copy of sqlite3") if is_a_copy else None
         if self.obstacle or (connection := self.connection()) is None:
             return
         has_written = connection.total_changes != self.committed_changes or self.has_changed_the_schema

@@ -14,14 +14,10 @@ from effectgate.model.statement import verb
 from effectgate.snapshot import files
 from effectgate.snapshot.files import is_within
 from effectgate.snapshot.tables import quote
-from effectgate.watch.agent.real_connections import (
-    SAVEPOINT,
-    RealRecorder,
-    RealTracer,
-    source_of,
-    table_written,
-)
+from effectgate.watch.agent import real_connections
+from effectgate.watch.agent.real_connections import SAVEPOINT, RealRecorder, RealTracer, source_of
 from effectgate.watch.protocol import DatabaseName, private_name
+from effectgate.worker import stacks
 from effectgate.worker.guards.audit import locate
 from effectgate.worker.sql import connections
 from effectgate.worker.sql.drivers import SQLITE3, Driver
@@ -42,8 +38,10 @@ class TrialTracer(Tracer):
 
     def _note_action(self, action: int, first: str | None, *rest: str | None) -> None:
         super()._note_action(action, first, *rest)
-        if self.recorder.tables is not None and (table := table_written(action, first, rest[1])):
+        table = real_connections.table_written(action, first, rest[1])
+        if table and self.recorder.tables is not None:
             self.recorder.tables.add(table)
+            self.recorder.writes_by_logging[stacks.is_logging()].add(table)
 
     def _attach(self, name: str) -> None:
         if (source := source_of(name)) and not _is_temporary(source, self.recorder):
@@ -54,7 +52,9 @@ class TrialTracer(Tracer):
         statement = super()._record(sql)
         if statement and self.stands_for_a_transaction:
             found, word = SAVEPOINT.match(sql), verb(sql)
-            if statement.writes and not statement.in_transaction:  # in the test, this would not commit
+            # In the test this would not commit. Nor would a savepoint in the application's own transaction.
+            commits_here = statement.writes or (found and self.recorder.calling_function)
+            if commits_here and not statement.in_transaction:
                 self.recorder.give_up(inconclusive(because(Cause.HIDDEN_COMMITS)))
             if found and not statement.in_transaction:
                 self.outermost = found[2]
@@ -85,12 +85,19 @@ class Redirector:
                 tracer.obstacle = tracer.obstacle or self._move(tracer, connection, set_free)
                 tracer.is_off_limits = True
 
-    def _open(
-        self, driver: Driver, connection: Any, database: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Tracer:
+    def show_new_files(self) -> None:
+        """For a repeat: the code may ask whether its database exists, and the first call has made it."""
+
+        def ask(original: Any, path: Any, /, *args: Any, **kwargs: Any) -> Any:
+            private = isinstance(path, (str, os.PathLike)) and self._private(DatabaseName(os.fspath(path)))
+            return original(private if private and _exists(private) else path, *args, **kwargs)
+
+        vars(os).update({name: functools.partial(ask, vars(os)[name]) for name in ("stat", "access")})
+
+    def _open(self, driver: Driver, connection: Any, database: Any, options: connections.Options) -> Tracer:
         if source := source_of(database):
             database = self._redirected(database, source)
-        return self.open_privately(driver, connection, database, args, kwargs)
+        return self.open_privately(driver, connection, database, options)
 
     def _private(self, source: DatabaseName) -> str:
         return os.path.join(self.recorder.guard.folder, private_name(source))
@@ -114,7 +121,7 @@ class Redirector:
         target = self._redirected(old.database, old.source)
         own = dict(vars(connection))
         attributes = {name: getattr(connection, name) for name in KEPT_ATTRIBUTES}
-        args, kwargs = old.arguments
+        args, kwargs = old.options
         if sys.version_info >= (3, 12):  # with False, closing rolls back and opening begins
             attributes["autocommit"] = connection.autocommit
             connection.autocommit = sqlite3.LEGACY_TRANSACTION_CONTROL
@@ -123,7 +130,7 @@ class Redirector:
         SQLITE3.Connection.set_authorizer(connection, None)
         SQLITE3.Connection.set_trace_callback(connection, None)
 
-        tracer = self.open_privately(SQLITE3, connection, target, args, kwargs)
+        tracer = self.open_privately(SQLITE3, connection, target, (args, kwargs))
         assert isinstance(tracer, TrialTracer)
         vars(connection).update(own, _effectgate_tracer=tracer)  # a second __init__ empties it
         for setting in old.settings.values():

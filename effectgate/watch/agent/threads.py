@@ -23,7 +23,7 @@ class Ancestry(NamedTuple):
 
 
 calls_begun = _calls_ended = 0
-_works_for = ContextVar("effectgate", default=0)  # frameworks carry this to the threads that serve a call
+works_for = ContextVar("effectgate", default=0)  # frameworks carry this to the threads that serve a call
 _ancestries: "weakref.WeakKeyDictionary[object, Ancestry]" = weakref.WeakKeyDictionary()
 _driver_thread = threading.local()
 
@@ -51,16 +51,17 @@ def _ancestry_of_a_child() -> Ancestry:
 def begin_a_call() -> None:
     global calls_begun
     calls_begun += 1
-    _works_for.set(calls_begun)
+    works_for.set(calls_begun)
 
 
 def end_the_call() -> None:
     global _calls_ended
     _calls_ended += 1
+    works_for.set(0)
 
 
 def is_part_of_the_call() -> bool:
-    return calls_begun > _calls_ended and calls_begun in (_works_for.get(), _ancestry().started_by)
+    return calls_begun > _calls_ended and calls_begun in (works_for.get(), _ancestry().started_by)
 
 
 def background_worker() -> str | None:
@@ -82,6 +83,7 @@ def background_worker() -> str | None:
 
 
 def notice_handovers(give_up: Callable[[], object]) -> None:
+    """In a trial, a call that hands work to a lost thread might wait for ever, or reply with it undone."""
     waiting = Counter[int]()  # threads of this process, by the condition that they wait for
     started_here: set[int] = set()  # a loop that was running at the fork still says that it is
 
@@ -93,7 +95,7 @@ def notice_handovers(give_up: Callable[[], object]) -> None:
             waiting[id(condition)] -= 1
 
     def notify(original: Any, condition: Any, n: int = 1) -> None:
-        if len(condition._waiters) > waiting[id(condition)] and not _is_logging():
+        if len(condition._waiters) > waiting[id(condition)] and not stacks.is_logging():
             give_up()
         original(condition, n)
 
@@ -117,7 +119,3 @@ def notice_handovers(give_up: Callable[[], object]) -> None:
     wrap_in("concurrent.futures.thread", "ThreadPoolExecutor.submit", submit)
     wrap_in("asyncio.base_events", "BaseEventLoop.run_forever", run_forever)
     wrap_in("asyncio.base_events", "BaseEventLoop._call_soon", call_soon)
-
-
-def _is_logging() -> bool:
-    return any(stacks.module_of(frame) == "logging" for frame in stacks.outwards(sys._getframe()))

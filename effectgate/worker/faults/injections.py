@@ -182,16 +182,9 @@ class Disk(Lasting):
         return is_due
 
 
-INJECTIONS: dict[str, type[Injection]] = {
-    "error": Error,
-    **dict.fromkeys(LOCKS, Lock),
-    "disk": Disk,
-    "full": Full,
-    "kill": Kill,
-    "outside": Unreachable,
-    "interrupt": Interrupt,
-    "lost-reply": LostReply,
-}
+INJECTIONS: dict[str, type[Injection]] = {"error": Error, "disk": Disk, "full": Full, "kill": Kill}
+INJECTIONS |= dict.fromkeys(LOCKS, Lock)
+INJECTIONS |= {"outside": Unreachable, "interrupt": Interrupt, "lost-reply": LostReply}
 
 
 def lacking(kind: Kind) -> str | None:

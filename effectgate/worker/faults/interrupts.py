@@ -21,7 +21,7 @@ def can_arrive(method: str, in_transaction: bool) -> bool:
     is_main = threading.current_thread() is threading.main_thread() and not stacks.current_task()
     if not is_main and not stacks.is_a_drivers_thread():
         return False
-    return not any(function in LEFT_IN_PEACE for _, _, function in stacks.current())
+    return not any(function in LEFT_IN_PEACE for _, _, function, _ in stacks.current())
 
 
 def is_a_rollback(last: Sequence[Draft]) -> bool:

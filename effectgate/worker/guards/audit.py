@@ -16,22 +16,14 @@ STANDARD_LIBRARY = os.path.dirname(os.path.realpath(os.__file__))
 WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 # For each audit event: which arguments are paths that it changes, and which holds their dir_fd.
 FILE_EVENTS: dict[str, dict[int, int | None]] = {
-    "os.chflags": {0: None},
-    "os.chmod": {0: 2},
-    "os.chown": {0: 3},
-    "os.link": {0: 2, 1: 3},
-    "os.mkdir": {0: 2},
-    "os.remove": {0: 1},
-    "os.removexattr": {0: None},
-    "os.rename": {0: 2, 1: 3},
-    "os.rmdir": {0: 1},
-    "os.setxattr": {0: None},
+    **{event: {0: None} for event in ("os.chflags", "os.removexattr", "os.setxattr", "os.truncate")},
+    **{event: {0: 1} for event in ("os.remove", "os.rmdir")},
+    **{event: {0: 2} for event in ("os.chmod", "os.mkdir")},
+    **{event: {0: 3} for event in ("os.chown", "os.utime")},
+    **{event: {0: 2, 1: 3} for event in ("os.link", "os.rename")},
+    **{event: {1: None} for event in ("_winapi.CopyFile2", "_winapi.CreateJunction")},
     "os.symlink": {1: 2},
-    "os.truncate": {0: None},
-    "os.utime": {0: 3},
     "shutil.rmtree": {0: None},
-    "_winapi.CopyFile2": {1: None},
-    "_winapi.CreateJunction": {1: None},
 }
 ACT_ON_THE_LINK = ("os.remove", "os.rename", "os.symlink")
 CAN_LOSE_A_FILE = ("open", "os.remove", "os.rename", "os.truncate", "shutil.rmtree", "_winapi.CopyFile2")
@@ -48,6 +40,7 @@ ASK_THE_SYSTEM = ("platform.", "uuid.", "ctypes.util.")
 SQLITES_TRUE = ("1", "on", "yes", "true")
 EMPTY_DEVICES, SHARED_MEMORY = ("/dev/null", "/dev/zero"), "/dev/shm"
 CHANGES_A_FILE = "change a file outside the trial's folder: {}"
+Refuse = Callable[[str, str], NoReturn]  # gets the action and its remedy
 
 
 def stopped(place: statement.Place, action: str, remedy: str) -> errors.CannotRun:
@@ -107,9 +100,7 @@ def _standard_caller() -> str:
 class Guard:
     """`refuse` ends the process, since the user's code could swallow an exception."""
 
-    def __init__(
-        self, folder: str, temporary: str, allow: Collection[str], refuse: Callable[[str, str], NoReturn]
-    ) -> None:
+    def __init__(self, folder: str, temporary: str, allow: Collection[str], refuse: Refuse) -> None:
         self.folder, self.temporary, self.allow, self.refuse = folder, temporary, allow, refuse
         self.worker_is_forking = False
         self.on_file_change: Callable[[str], None] = lambda path: None
@@ -137,10 +128,8 @@ class Guard:
             if _standard_caller().startswith("dbm."):  # from Python 3.13 a shelf is kept in SQLite
                 self.file(path)
             else:
-                self.refuse(
-                    f"open a database outside the trial's folder for writing: {path}",
-                    "use the path in EFFECTGATE_DATABASE, or mode=ro for one that is only read",
-                )
+                remedy = "use the path in EFFECTGATE_DATABASE, or mode=ro for one that is only read"
+                self.refuse(f"open a database outside the trial's folder for writing: {path}", remedy)
         return path if is_within(path, self.folder) else None
 
     def network(self, action: str) -> None:
@@ -172,7 +161,9 @@ class Guard:
             if host not in (None, "", "localhost", "127.0.0.1", "::1", _socket.gethostname()):
                 self.network(f"look up the host {host}")
         elif event in STARTS:
-            self.process(_program(event, arguments))
+            # Only the program is named, since its arguments may hold a password.
+            commands = [os.fsdecode(a) for a in arguments if isinstance(a, (str, bytes, os.PathLike))]
+            self.process(next((word for command in commands for word in command.split()), event))
         # Signal 0 only asks whether a process exists, but on Windows it is Ctrl-C.
         elif arguments[0] != os.getpid() and (arguments[1] != 0 or sys.platform == "win32"):
             self._refuse_unless_allowed("subprocess", f"signal process {arguments[0]}")
@@ -203,9 +194,3 @@ class Guard:
     def _refuse_unless_allowed(self, kind: str, action: str) -> None:
         if kind not in self.allow:
             self.refuse(action, remedy_for(kind))
-
-
-def _program(event: str, arguments: tuple[Any, ...]) -> str:
-    """The program's name without its arguments, since those may hold a password."""
-    commands = [argument for argument in arguments if isinstance(argument, (str, bytes, os.PathLike))]
-    return next((word for command in commands for word in os.fsdecode(command).split()), event)

@@ -101,12 +101,16 @@ def _fork_exec(recorder: Recorder, command: list[Any], *_: object) -> None:
     recorder.guard.process(os.fsdecode(command[0]))
 
 
-def _connects(to: str) -> Callable[..., None]:
-    """The arguments are not shown, since they may hold a password."""
-    return lambda recorder, /, *_, **__: recorder.guard.network(f"connect or send to {to}")
+def _connects(to: str, driver: str = "") -> Callable[..., None]:
+    def check(recorder: Recorder, /, *_: object, **__: object) -> None:
+        recorder.other_drivers.server_driver = driver
+        recorder.guard.network(f"connect or send to {to}")  # without the arguments, which may hold a password
+
+    return check
 
 
-POSTGRESQL, MYSQL, ANY_SERVER = map(_connects, ("PostgreSQL", "MySQL", "a server, through asyncio"))
+PSYCOPG, PSYCOPG2 = _connects("PostgreSQL", "psycopg"), _connects("PostgreSQL", "psycopg2")
+MYSQL, ANY_SERVER = _connects("MySQL", "MySQLdb"), _connects("a server, through asyncio")
 OPENERS = (
     GuardedOpener("apsw", "Connection.__init__", None, _apsw),
     GuardedOpener("cysqlite._cysqlite", "connect", None, _opens_a_database("cysqlite")),
@@ -118,13 +122,13 @@ OPENERS = (
     GuardedOpener("posix", "open", "files", _open),
     # multiprocessing calls this one directly.
     GuardedOpener("_posixsubprocess", "fork_exec", "subprocess", _fork_exec),
-    GuardedOpener("psycopg.connection", "Connection.connect", "network", POSTGRESQL),
-    GuardedOpener("psycopg.connection_async", "AsyncConnection.connect", "network", POSTGRESQL),
-    GuardedOpener("psycopg.pq", "PGconn.connect", "network", POSTGRESQL),
-    GuardedOpener("psycopg.pq", "PGconn.connect_start", "network", POSTGRESQL),
-    GuardedOpener("psycopg.pq", "PGconn.ping", "network", POSTGRESQL),
-    GuardedOpener("psycopg2._psycopg", "_connect", "network", POSTGRESQL),
-    GuardedOpener("psycopg2._psycopg", "connection.__init__", "network", POSTGRESQL),
+    GuardedOpener("psycopg.connection", "Connection.connect", "network", PSYCOPG),
+    GuardedOpener("psycopg.connection_async", "AsyncConnection.connect", "network", PSYCOPG),
+    GuardedOpener("psycopg.pq", "PGconn.connect", "network", PSYCOPG),
+    GuardedOpener("psycopg.pq", "PGconn.connect_start", "network", PSYCOPG),
+    GuardedOpener("psycopg.pq", "PGconn.ping", "network", PSYCOPG),
+    GuardedOpener("psycopg2._psycopg", "_connect", "network", PSYCOPG2),
+    GuardedOpener("psycopg2._psycopg", "connection.__init__", "network", PSYCOPG2),
     GuardedOpener("MySQLdb._mysql", "connect", "network", MYSQL),
     GuardedOpener("MySQLdb._mysql", "connection.__init__", "network", MYSQL),
     GuardedOpener("asyncio.windows_events", "IocpProactor.connect", "network", ANY_SERVER),

@@ -13,6 +13,7 @@ class OtherDrivers:
     def __init__(self, guard: Guard) -> None:
         self.guard = guard
         self.driver: str | None = None  # one that has opened a database of the state
+        self.server_driver = ""  # one that has connected to a database server
         self.apsw_connections: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def opening(self, driver: str, database: Any, read_only: bool = False) -> bool:
@@ -21,9 +22,7 @@ class OtherDrivers:
             self.driver = driver
         return path is not None
 
-    def opening_apsw(
-        self, connection: Any, /, filename: str, flags: int = 0, *_: object, **__: object
-    ) -> None:
+    def opening_apsw(self, connection: Any, /, filename: str, flags: int = 0, *_: Any, **__: Any) -> None:
         apsw = sys.modules["apsw"]
         if self._guard_attachments not in apsw.connection_hooks:
             apsw.connection_hooks.append(self._guard_attachments)

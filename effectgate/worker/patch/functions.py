@@ -47,14 +47,9 @@ def _forward(function: FunctionType, stand_in_for: Callable[[AnyFunction], AnyFu
     """Change the function's code in place, so that every reference to it gets the stand-in."""
     stand_in, old = stand_in_for(original := _copy_of(function)), function.__code__
     cells = [f"effectgate_cell{n}" for n in range(len(old.co_freevars))]
-    parameters, arguments = _parameters_of(old)
-    source = FORWARDER.format(
-        cells=", ".join(cells),
-        parameters=", ".join(parameters),
-        arguments=", ".join(arguments),
-        async_="async " * is_async(function),
-        wait_for="await" if is_async(function) else "yield from" * is_a_generator(stand_in),
-    )
+    lists = dict(zip(("cells", "parameters", "arguments"), map(", ".join, (cells, *_parameters_of(old)))))
+    wait_for = "await" if is_async(function) else "yield from" * is_a_generator(stand_in)
+    source = FORWARDER.format(**lists, async_="async " * is_async(function), wait_for=wait_for)
     made: dict[str, Any] = {}
     exec(compile(source, __file__, "exec"), made)
     new: CodeType = made["enclose"](*cells).__code__

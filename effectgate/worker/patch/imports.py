@@ -27,7 +27,9 @@ def wrap_in(module: str, name: str, wrapper: Callable[..., Any]) -> None:
 
     def replacements(loaded: ModuleType) -> dict[str, object]:
         holder, _, attribute = name.rpartition(".")
-        original = getattr(owner := getattr(loaded, holder) if holder else loaded, attribute)
+        owner = getattr(loaded, holder, None) if holder else loaded
+        if (original := getattr(owner, attribute, None)) is None:  # in another version of that library
+            return {}
 
         @functools.wraps(original)
         def wrapped(*args: Any, **kwargs: Any) -> Any:

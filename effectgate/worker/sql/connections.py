@@ -16,8 +16,8 @@ from effectgate.worker.sql.tracer import Tracer
 DRIVERS = ("_sqlite3", "pysqlite3._sqlite3", "sqlean._sqlite3", "sqlcipher3._sqlite3")
 
 
-# Opens a connection. It gets the driver, a new connection object, and the arguments of `connect`.
-Opener = Callable[[Driver, Any, Any, tuple[Any, ...], dict[str, Any]], Tracer]
+Options = tuple[tuple[Any, ...], dict[str, Any]]  # the arguments of `connect`, after the database
+Opener = Callable[[Driver, Any, Any, Options], Tracer]  # also gets a new connection object and the database
 
 
 def install(opener: Opener) -> None:
@@ -26,12 +26,10 @@ def install(opener: Opener) -> None:
 
 
 def opener_for(recorder: Recorder, kind: type[Tracer] = Tracer) -> Opener:
-    def opener(
-        driver: Driver, connection: Any, database: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Tracer:
+    def opener(driver: Driver, connection: Any, database: Any, options: Options) -> Tracer:
         path = recorder.guard.database(database)  # first, since sqlite3's copies raise no audit event
         driver.keep_temporary_files_in(recorder.guard.temporary)
-        driver.Connection.__init__(connection, database, *args, **kwargs)
+        driver.Connection.__init__(connection, database, *options[0], **options[1])
         return kind(recorder, driver, connection, path)
 
     return opener
@@ -74,7 +72,7 @@ def _traced(opener: Opener, module: ModuleType) -> dict[str, object]:
         _effectgate_tracer: Tracer | None = None
 
         def __init__(self, database: Any, *args: Any, **kwargs: Any) -> None:
-            self._effectgate_tracer = opener(native, self, database, args, kwargs)
+            self._effectgate_tracer = opener(native, self, database, (args, kwargs))
 
         execute = on_new_cursor("execute")
         executemany = on_new_cursor("executemany")
@@ -165,8 +163,5 @@ def _opening_a_blob(method: Callable[..., Any]) -> Any:
     return _requesting(blobopen)
 
 
-WRAPPED_IF_PRESENT = {
-    "deserialize": _unseen,  # its ATTACH names no file
-    "blobopen": _opening_a_blob,
-    "open_blob": _opening_a_blob,  # its name in pysqlite3 and the other copies
-}
+# The ATTACH of `deserialize` names no file. pysqlite3 and the other copies say `open_blob`.
+WRAPPED_IF_PRESENT = {"deserialize": _unseen, "blobopen": _opening_a_blob, "open_blob": _opening_a_blob}

@@ -24,7 +24,8 @@ class LargeValues:
             return parameters
         size = max(map(_size, values), default=0)
         # An adapter could make a value longer than the lowered limit.
-        if size >= LARGE and all(type(v) in PLAIN and not _has_an_adapter(v) for v in values):
+        kinds = [(type(value), sqlite3.PrepareProtocol) for value in values] if size >= LARGE else []
+        if kinds and all(kind[0] in PLAIN and kind not in sqlite3.adapters for kind in kinds):
             self.restore()
             limit = connection.getlimit(sqlite3.SQLITE_LIMIT_LENGTH)
             connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, min(size + 1, limit))
@@ -41,7 +42,3 @@ def _size(value: object) -> int:
     if type(value) is str:
         return len(value) if value.isascii() else len(value.encode("utf-8", "surrogatepass"))
     return memoryview(value).nbytes if isinstance(value, (bytes, bytearray, memoryview)) else 0
-
-
-def _has_an_adapter(value: object) -> bool:
-    return (type(value), sqlite3.PrepareProtocol) in sqlite3.adapters

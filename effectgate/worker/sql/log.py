@@ -52,9 +52,6 @@ class Log:
             if inner.number > MAX_RECORDED_STATEMENTS:
                 del self.drafts[-1 - OUTER_ROWS]
 
-    def add_file_change(self, path: str, place: Place, in_transaction: bool) -> None:
-        self.file_changes[path] = Statement(0, "", place, in_transaction, position=self.count + 0.5)
-
     def frozen(self) -> tuple[Statement, ...]:
         return tuple(draft.frozen(is_last=draft.number == self.count) for draft in self.drafts)
 

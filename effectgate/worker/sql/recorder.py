@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import NoReturn, Protocol
 
 from effectgate.model.errors import CannotRun, own_fault
-from effectgate.model.statement import Place
+from effectgate.model.statement import Place, Statement
 from effectgate.snapshot.files import is_within, relative
 from effectgate.worker.faults.hooks import Hooks
 from effectgate.worker.guards.audit import Guard
@@ -107,7 +107,8 @@ class Recorder:
 
     def record_file_change(self, path: str) -> None:
         if self.recording and is_within(path, self.guard.folder) and os.path.exists(path):
-            self.log.add_file_change(relative(path, self.guard.folder), self.where(), self.in_transaction())
+            step = Statement(0, "", self.where(), self.in_transaction(), position=self.log.count + 0.5)
+            self.log.file_changes[relative(path, self.guard.folder)] = step
 
     def record(self, sql: str, in_transaction: bool, batch: object, outside: str | None = None) -> Draft:
         with self.lock:

@@ -41,9 +41,7 @@ STAYS_IN_THE_CONNECTION = re.compile(
 class Tracer:
     """Traces one connection. It holds a weak reference, so that a dropped connection is still collected."""
 
-    def __init__(
-        self, recorder: Recorder, driver: Driver, connection: sqlite3.Connection, path: str | None
-    ) -> None:
+    def __init__(self, recorder: Recorder, driver: Driver, connection: sqlite3.Connection, path: str | None):
         self.recorder, self.driver, self.reference = recorder, driver, weakref.ref(connection)
         # Two threads on one connection would deadlock between SQLite's mutex and the GIL.
         self.lock: AbstractContextManager[object] = threading.RLock()
@@ -64,7 +62,8 @@ class Tracer:
         self.started: list[Draft] = []  # the first and the last statement of this request
         self.large = LargeValues()
         self.batch: object = None  # stands for the executemany that is running
-        self.running: Draft | None = None
+        self.running: tuple[Draft, str] | None = None  # with its whole SQL, which a Draft has only in short
+        self.latest: Draft | None = None  # it may go on to change rows, as its RETURNING rows are fetched
         self.opened_by: Draft | None = None
         self.pending: frozenset[str] = frozenset()
         self.savepoints: dict[str, frozenset[str]] = {}
@@ -201,7 +200,7 @@ class Tracer:
         if self.is_interruptible and not self.started:
             statement.can_be_interrupted = not interrupts.is_a_rollback(self.recorder.log.drafts)
         self.started[1:] = [statement]
-        self.running, self.changes_before = statement, connection.total_changes
+        self.running, self.latest, self.changes_before = (statement, sql), statement, connection.total_changes
         return statement
 
     def skip_busy_timeout(self) -> None:
@@ -212,19 +211,20 @@ class Tracer:
 
     def finish(self) -> None:
         """The running statement is over: work out what it left pending or committed."""
-        statement, self.running = self.running, None
-        if statement is None or (connection := self.connection()) is None:
+        running, self.running = self.running, None
+        self._note_changed_rows()
+        if running is None or (connection := self.connection()) is None:
             return
-        word = verb(statement.sql)
-        has_changed_rows = connection.total_changes != self.changes_before
-        wrote = statement.writes and (has_changed_rows or _has_written_uncounted(statement))
+        statement, sql = running
+        word = verb(sql)
+        wrote = statement.writes and (statement.has_changed_rows or _has_written_uncounted(statement, sql))
         if wrote:
             self.pending |= statement.writes
-        takes_the_lock = (wrote and word in CHANGES_ROWS) or TAKES_THE_WRITE_LOCK.match(statement.sql)
+        takes_the_lock = (wrote and word in CHANGES_ROWS) or TAKES_THE_WRITE_LOCK.match(sql)
         if takes_the_lock and not statement.error:
             self.has_the_write_lock = True
         if word in ("SAVEPOINT", "ROLLBACK") and not statement.error:
-            name = statement.sql.rstrip("; \n").split()[-1].strip("\"'`[]").lower()
+            name = sql.rstrip("; \n").split()[-1].strip("\"'`[]").lower()
             if word == "SAVEPOINT":
                 self.savepoints[name] = self.pending
             else:
@@ -234,6 +234,10 @@ class Tracer:
             if own_write or (word != "ROLLBACK" and not statement.error):
                 statement.commits = self.pending
             self.pending, self.savepoints = frozenset(), {}
+
+    def _note_changed_rows(self) -> None:
+        if self.latest and self.latest.writes and (connection := self.connection()):
+            self.latest.has_changed_rows = connection.total_changes != self.changes_before
 
     def request(self, method: Callable[..., Any], target: Any, *args: Any, **kwargs: Any) -> Any:
         """Run one method of a connection or cursor that may start statements."""
@@ -275,6 +279,7 @@ class Tracer:
             return method(*args, **kwargs)
         finally:
             hooks.leaving_sqlite()
+            self._note_changed_rows()
 
     def _ask(self, method: str) -> None:
         """Give an interrupt its chance here, since the trace callback would swallow the exception."""
@@ -330,9 +335,9 @@ class Tracer:
         return not noted
 
 
-def _has_written_uncounted(statement: Draft) -> bool:
+def _has_written_uncounted(statement: Draft, sql: str) -> bool:
     """SQLite's count of changed rows leaves these writes out, or includes them only later."""
-    is_special = re.search(r"(?is)^blobopen|^backup|\bRETURNING\b", statement.sql)
+    is_special = re.search(r"(?is)^blobopen|^backup|\bRETURNING\b", sql)
     return not statement.error and bool(is_special or SCHEMA_TABLE in statement.writes)
 
 

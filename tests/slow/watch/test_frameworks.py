@@ -139,7 +139,7 @@ class EntrancesTest(WatchTest):
         def torn(): act(sqlite3.connect("real.db")); return "done"
         @site.post("/first")
         def first():
-            flask.flash("saved" if save(sqlite3.connect("real.db")) else "try again")
+            flask.flash(*["saved"] if save(sqlite3.connect("real.db")) else ["try again", "error"])
             return flask.redirect("/second")
         @site.get("/second")
         def second(): both(sqlite3.connect("real.db")); return "done"
@@ -357,7 +357,7 @@ class AnyFrameworkTest(WatchTest):
         script += "click.testing.CliRunner().invoke(login, input='hush-input')"
         self.app(code, script)
         self.assertNotIn("hush", str(self.watch(1)))
-        self.assertIn("POST /reset/<secret 1>: torn", self.done.stdout)
+        self.assertIn("POST /reset/<token>: torn", self.done.stdout)
 
     def test_the_secret_fields_and_headers_of_a_request_are_hidden(self):
         clients = {self.FLASK: "web.test_client()", self.STARLETTE: "fastapi.testclient.TestClient(web)"}

@@ -64,7 +64,8 @@ class ModulesTest(WatchTest):
         self.app(TORN, "import resource; assert resource.MINE; act(db)")
         words = self.words("--function", "app:act")
         done = self.execute(words, PYTHONPATH=f"{self.root / 'src'}:{self.env['PYTHONPATH']}")
-        self.assertIn("(error, lock, disk, kill)", done.stdout)
+        self.assertIn("FAIL  app:act: torn", done.stdout)
+        self.assertNotIn("was not run", done.stdout)
 
     def test_but_not_over_one_that_the_tests_had_loaded_too(self):
         self.write("late/json.py", "MINE = True")

@@ -61,7 +61,7 @@ class KnownAnswersTest(WatchTest):
     def assert_replays_alone(self, case):
         again = self.execute(case["command"])
         self.assertEqual(again.returncode, 1, again.stderr)
-        self.assertIn(f"FAIL  {case['id']}: torn", again.stdout)
+        self.assertIn("FAIL  app:torn: torn", again.stdout)
         self.assertIn("1 call: 1 swept", again.stdout)
 
     def test_under_unittest(self):
@@ -87,7 +87,7 @@ class KnownAnswersTest(WatchTest):
             1, "--function", "app:act", command=["sh", "-c", f"'{sys.executable}' script.py; true"]
         )
         self.assertEqual(report["cases"][0]["id"], "script.py:3 act")
-        self.assertIn("script.py:3 act: torn", self.replay(self.done.stdout, "").stdout)
+        self.assertIn("app:act: torn", self.replay(self.done.stdout, "").stdout)
 
     def test_a_connection_that_the_call_opens(self):
         code = TORN.replace("(db):", "(path):\n    db = sqlite3.connect(path, uri=True)", 1)
@@ -209,13 +209,16 @@ class WhatIsSweptTest(WatchTest):
         code = "def act(db): assert save(db, int(time.time()))"
         self.watch_act(0, code, "time.sleep(1 - time.time() % 1); save(db, int(time.time())); act(db)")
 
-    def test_a_rejection_that_writes_is_swept(self):
-        report = self.watch_act(1, TORN + "    raise KeyError", "try: act(db)\nexcept KeyError: pass")
+    def test_a_rejection_that_rolls_back_is_swept(self):
+        code = """
+        def act(db):
+            try: db.execute(TAKE); db.execute(NOTE); db.rollback(); return False
+            finally: db.commit()
+        """
+        report = self.watch_act(1, code, "act(db)")
         self.assertEqual((report["cases"][0]["kind"], answers(report)), ("negative", {"act": "torn"}))
-        report = self.watch_act(0, ATOMIC + "; raise KeyError", "try: act(db)\nexcept KeyError: pass")
-        self.assertEqual(report["watch"]["unjudged"], {"applied": 1})
 
-    def test_each_stack_that_commits_too_early_is_one_finding(self):
+    def test_each_stack_that_commits_too_early_is_a_finding_in_one_block(self):
         code = """
         def step(db, sql):
             with db: db.execute(sql)
@@ -227,9 +230,11 @@ class WhatIsSweptTest(WatchTest):
             if more: count(db); step(db, "UPDATE stock SET sku = sku")
         """
         found = findings(self.watch_act(1, code, "act(db, 0); db = opened(); act(db, 1)"))
-        callers = sorted(finding["committed"][0]["at"][1] for finding in found)
+        callers = sorted({finding["committed"][0]["at"][1] for finding in found})
         self.assertEqual(callers, sorted(map(self.line_of, ("# harmless", "# real", "# loop"))))
-        self.assertEqual([finding["also"] for finding in found], [["script.py:3 act #2"]] * 3)
+        self.assertEqual([finding["also"] for finding in found], [["script.py:3 act #2"]] * len(found))
+        self.assertEqual(self.done.stdout.count("FAIL"), 1)
+        self.assertRegex(self.done.stdout, r"app:act: torn, at 3 commits\n  fix +one transaction in act\(\)")
 
     def test_stacks_that_differ_only_deep_down(self):
         code = """
@@ -246,7 +251,9 @@ class WhatIsSweptTest(WatchTest):
         )
 
     def test_a_like_call_gets_a_second_chance_if_the_first_differed_from_the_real_one(self):
-        code = "REAL = os.getpid()\ndef act(db, odd): both(db); both(db); return odd and os.getpid() == REAL"
+        code = (
+            "REAL = os.getpid()\ndef act(db, odd): both(db); both(db); return not odd or os.getpid() == REAL"
+        )
         report = self.watch_act(1, code, "act(db, True); act(db, False)")
         self.assertEqual(answers(report), {"act": "inconclusive", "act #2": "torn"})
 
@@ -282,25 +289,28 @@ class WhatIsSweptTest(WatchTest):
             (report["ignored"], report["notes"]), (["orders", "typo"], ["--ignore typo: no call wrote to it"])
         )
 
-    def test_applied_left_open_and_unclear_replies_are_only_counted(self):
+    def test_what_is_only_counted_is_listed_by_endpoint_with_its_reason(self):
+        report = self.watch_act(0, "def act(db): db.execute(NOTE); db.commit(); return count(db)", "act(db)")
+        self.assertEqual(report["watch"]["unjudged"], {"applied": 1, "left-open": 1})
+        self.assertRegex(self.done.stdout, "only counted as applied, since an exception .*: app:act\n")
+
+    def test_a_like_call_gets_faults_only_at_its_new_lines(self):
         code = """
-        def act(db):
-            try: db.execute(NOTE); db.commit()
-            except sqlite3.Error: return "try later"
-            return f"saved {count(db)}"
+        def act(db, looks):
+            try: looks and count(db)
+            except sqlite3.Error: return "saved"
+            both(db); return "saved"
         """
-        report = self.watch_act(0, code, "act(db)")
-        self.assertEqual(
-            (report["watch"]["unjudged"], findings(report)),
-            ({"applied": 1, "left-open": 1, "unclear": 1}, []),
-        )
-        self.assertIn("1 applied, 1 left-open, 1 unclear; a suite judges them", self.done.stdout)
+        report = self.watch_act(1, code, "act(db, False); act(db, True); act(db, True)")
+        self.assertEqual(answers(report), {"act": "passed", "act #2": "lost"})
+        self.assertEqual(self.census(report, "swept", "repeats"), [2, 1])
+        self.assertLess(*(case["trials"] for case in reversed(report["cases"])))
 
     def test_with_nothing_swept_it_suggests_the_functions_that_wrote(self):
         self.app(ATOMIC + "\ndef again(db): act(db)", "act(db); again(db); db.execute(NOTE)")
-        report = self.watch(3, "--junit", "junit.xml")
-        self.assertRegex(
-            report["notes"][0], "add: --function app:opened --function app:act --function app:again$"
+        self.watch(3, "--junit", "junit.xml")
+        self.assertIn(
+            "add: --function app:act --function app:again --function app:opened\n", self.done.stdout
         )
         self.assertIn("INCONCLUSIVE  no call was swept", self.done.stdout)
         self.assertEqual(ElementTree.parse(self.folder / "junit.xml").find("*").get("errors"), "1")
@@ -492,7 +502,7 @@ class InconclusiveTest(WatchTest):
     def test_what_the_gate_itself_cannot_judge(self):
         code = "def act(db):\n    with db: db.execute('UPDATE stock SET quantity = ?', [os.getpid()])"
         self.assert_cause(
-            "other", "clean runs differ in stock.quantity; leave its table out", code, "act(db)"
+            "other", "clean runs differ in stock.quantity; leave its table or column out", code, "act(db)"
         )
         code = "def act(db):\n    with db: [db.execute(NOTE) for _ in range(600)]"
         self.assert_cause("other", "runs 602 statements", code, "act(db)")

@@ -150,7 +150,8 @@ class UnnoticedTest(WatchTest):
         import dataclasses
         @dataclasses.dataclass(frozen=True)
         class Refused(Exception): pass
-        def act(db): both(db); raise Refused
+        def act(db):
+            with db: db.execute(NOTE); raise Refused
         """
         self.watch_act(0, code, "try: act(db)\nexcept Refused: pass")
 
@@ -258,9 +259,7 @@ class LeftoversTest(WatchTest):
                 status, output = self.stopped_in_a_trial(stop)
                 self.assertEqual(status, 130)
                 self.assert_nothing_is_left(2)  # it was stopped before the real call
-                self.assertRegex(
-                    output, r"(?s)tidied up.*FAIL  script.py:3 first: torn.*<secret 1>.*interrupted"
-                )
+                self.assertRegex(output, r"(?s)tidied up.*FAIL  app:first: torn.*<secret 1>.*interrupted")
 
     def test_after_a_kill(self):
         self.assertEqual(self.stopped_in_a_trial(signal.SIGKILL)[0], -signal.SIGKILL)
