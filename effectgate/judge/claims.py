@@ -9,7 +9,7 @@ from effectgate.judge import replies
 from effectgate.judge.masks.compare import Leaves, Masks
 from effectgate.model.case import Case, Json
 from effectgate.model.errors import Cause, Doubt, because
-from effectgate.model.outcome import EXIT, TYPE, Outcome, same
+from effectgate.model.outcome import Outcome, is_exit, same
 
 MARKERS = ("ok", "success", "status")
 ERRORS = ("error", "errors")
@@ -94,7 +94,7 @@ class Claims(NamedTuple):
 
 def _is_empty(value: Json) -> bool:
     """An exit with code 0 counts as empty, since a command that just returns has that code too."""
-    return not value or replies.fields(value).get(TYPE) == EXIT
+    return not value or is_exit(value)
 
 
 def _has_error(value: Json) -> bool:

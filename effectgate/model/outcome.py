@@ -27,6 +27,10 @@ def is_http(value: Json) -> bool:
     return isinstance(value, dict) and value.get(TYPE) == HTTP
 
 
+def is_exit(value: Json) -> bool:
+    return isinstance(value, dict) and value.get(TYPE) == EXIT
+
+
 class Ending(verdicts.Word):
     RETURNED = "returned"
     RAISED = "raised"

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from effectgate.model.finding import CallCounts, Finding, Report, Result
-from effectgate.model.outcome import is_http
+from effectgate.model.outcome import is_exit, is_http
 from effectgate.model.state import shortened
 from effectgate.model.statement import Statement
 from effectgate.model.verdicts import Gate, Status, Verdict
@@ -72,7 +72,7 @@ def _finding(group: Shown) -> Lines:
     for label, text, where in rows:
         lines.append(field(label, f"{text:<{min(width, VALUE_WIDTH - 2 - len(where))}}  {where}".rstrip()))
     outcome = left.outcome
-    is_plain = is_http(outcome.reading.value) and not outcome.raised
+    is_plain = (is_http(outcome.reading.value) or is_exit(outcome.reading.value)) and not outcome.raised
     reply = phrases.brief_reply(outcome) if is_plain else phrases.reply(outcome)
     error = left.failed.error if left.failed and not outcome.raised else None
     lines.append(field("reply", f"{reply}, after {error}" if error else reply))

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from effectgate.model.case import ANY_REPLY, Case, Json
-from effectgate.model.outcome import REPR, TYPE, Ending, Outcome, is_http
+from effectgate.model.outcome import REPR, TYPE, Ending, Outcome, is_exit, is_http
 from effectgate.model.state import MAX_LISTED_ROWS, Cell, Change, Listing, Long, Part, Row, shortened
 
 MAX_ROWS = 8
@@ -75,7 +75,7 @@ def brief_reply(outcome: Outcome) -> str:
         where = f"to {value['location']}" if value["location"] else ""
         heard = [f", with {key} {_returned(value[key])}" for key in HEARD if key in value][:1]
         return shortened(f"HTTP {value['status_code']} {where or body}".rstrip(), MAX_CELL) + "".join(heard)
-    if raised:
+    if is_exit(value):
         return f"exit code {value['exit_code']}"
     return shortened(f"replies {reply(outcome)}", MAX_CELL)
 

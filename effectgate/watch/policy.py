@@ -1,8 +1,8 @@
 """What fails a watched run. It excuses more than a suite does, since a test says nothing of what it means."""
 
 from effectgate.judge.blame import kept_writes
-from effectgate.judge.replies import fields, is_accepted
-from effectgate.model.outcome import EXIT, TYPE, Ending, Outcome, is_http
+from effectgate.judge.replies import is_accepted
+from effectgate.model.outcome import Ending, Outcome, is_exit, is_http
 from effectgate.model.policy import Policy
 from effectgate.model.state import Part, PartKind
 from effectgate.model.statement import ENDINGS, verb
@@ -17,7 +17,7 @@ def only_counts(verdict: Verdict, outcome: Outcome) -> bool:
     if verdict is Verdict.APPLIED:  # a crash does not tell the caller that nothing was done
         return bool(outcome.raised) or (is_http(value) and value["status_code"] >= 500)
     if verdict is Verdict.LEFT_OPEN:  # otherwise the connection's owner may yet roll back, or commit again
-        is_a_function = not is_http(value) and fields(value).get(TYPE) != EXIT
+        is_a_function = not is_http(value) and not is_exit(value)
         is_pending = outcome.ended is Ending.RETURNED and outcome.summary and outcome.summary.is_unfinished
         has_failed = any(s.error and verb(s.sql) not in ENDINGS for s in outcome.statements)
         return not (is_a_function and is_pending and has_failed)

@@ -37,9 +37,10 @@ class TrialTracer(Tracer):
     is_rolled_back = False  # the last statement rolled back to that savepoint
 
     def _note_action(self, action: int, first: str | None, *rest: str | None) -> None:
-        super()._note_action(action, first, *rest)
         table = real_connections.table_written(action, first, rest[1])
-        if table and self.recorder.tables is not None:
+        is_new = first not in self.tables  # an UPDATE comes here once for each column
+        super()._note_action(action, first, *rest)
+        if table and (is_new or table != first) and self.recorder.tables is not None:
             self.recorder.tables.add(table)
             self.recorder.writes_by_logging[stacks.is_logging()].add(table)
 
