@@ -23,13 +23,12 @@ CONFIRMATIONS = 6  # so that even a coin toss in the code rarely passes for a fi
 # A retry or a second caller takes time. One slow clean run shows which values measure a duration.
 SLOWED_BY = 0.06
 
+Cases = Sequence[History]
 Swept = tuple[History, Baseline]
 Judge = Callable[[History, Baseline], object]  # gets each case as soon as it is swept
 
 
-def sweep(
-    runner: Runner, chosen: Sequence[History], examples: Sequence[History], policy: Policy, judge: Judge
-) -> dict[str, History]:
+def sweep(runner: Runner, chosen: Cases, examples: Cases, policy: Policy, judge: Judge) -> dict[str, History]:
     """Add this gate's trials to the chosen cases. The `examples` only show a success or a rejection."""
     kinds, only = [kind for kind in policy.faults if not lacking(kind)], policy.only
     if policy.is_retried and runner.start.changes_with_each_import:
@@ -73,17 +72,21 @@ def _confirmed(runner: Runner, slot: Slot, history: History, baseline: Baseline,
     """Add clean runs before anything is judged, since a clock may have ticked during the sweep."""
     if not (attempts := history.attempts):
         return history, baseline
-    history = history.with_repeat(clean_run(runner, slot, history))
-    baseline = relearn(baseline, history)
+    baseline = relearn(baseline, history := history.with_repeat(clean_run(runner, slot, history)))
     judged = map(fault_trial.TrialJudge(history, baseline, policy).judgement, attempts)
     if not any(each.verdicts or each.hangs_on_the_claim for each in judged):
         return history, baseline
-    for number in range(CONFIRMATIONS):
-        history = history.with_repeat(clean_run(runner, slot, history, slowly=number == 0))
-    return history, relearn(baseline, history)
+    # A seed makes a random id look fixed, and a retry may draw another. So first try to do without the seed.
+    is_seeded = history.clean.outcome.drew_from_a_seed and not doubts_about(history, baseline, policy)
+    for unseeded in (True, False) if is_seeded else (False,):
+        more = tuple(clean_run(runner, slot, history, n == 0, unseeded) for n in range(CONFIRMATIONS))
+        confirmed = history._replace(repeats=more if unseeded else (*history.repeats, *more))
+        if not doubts_about(confirmed, learned := relearn(baseline, confirmed), policy):
+            break
+    return confirmed, learned
 
 
-def _refuse_if_too_large(chosen: Sequence[History], kinds: Sequence[Kind], replaying: bool) -> None:
+def _refuse_if_too_large(chosen: Cases, kinds: Sequence[Kind], replaying: bool) -> None:
     counts = {history.case.id: history.clean.outcome.targets for history in chosen}
     trials = sum(counts.values()) * sum(1 + kind.can_be_held for kind in kinds)
     if (trials > MAX_TRIALS and not replaying) or any(n > MAX_RECORDED_STATEMENTS for n in counts.values()):
@@ -92,12 +95,14 @@ def _refuse_if_too_large(chosen: Sequence[History], kinds: Sequence[Kind], repla
         raise CannotRun(f"the sweep could take {trials:,} trials, and the limit is {MAX_TRIALS:,}; {remedy}")
 
 
-def clean_run(runner: Runner, slot: Slot, history: History, slowly: bool = False) -> Trial:
-    pause = slowly * SLOWED_BY / max(history.clean.outcome.statement_count, 1)
-    return runner.run(slot, Clean(history.case.id), Call(history.case.arguments, pause=pause))
+def clean_run(
+    runner: Runner, slot: Slot, history: History, slow: bool = False, unseeded: bool = False
+) -> Trial:
+    case, pause = history.case, slow * SLOWED_BY / max(history.clean.outcome.statement_count, 1)
+    return runner.run(slot, Clean(case.id), Call(case.arguments, pause=pause, unseeded=unseeded))
 
 
-def _with_second_clean_runs(runner: Runner, histories: Sequence[History]) -> list[History]:
+def _with_second_clean_runs(runner: Runner, histories: Cases) -> list[History]:
     """Run each case again in another slot, to show values that depend on the folder or the import."""
     slots = runner.pool.slots
 

@@ -83,13 +83,11 @@ class Claims(NamedTuple):
         def is_word(path: replies.Path, text: str) -> bool:
             return path[-1] == "status_code" or bool(re.fullmatch(rf"\D{{1,{MAX_MARK_LENGTH}}}", text))
 
-        return [
-            path
-            for path, cell in replies.leaves(first.value).items()
-            if path and all(isinstance(key, str) and not key.startswith(("<", "_")) for key in path)
-            if cell.value not in (None, "[]", "{}") and cell not in request and is_word(path, str(cell.value))
-            if all(leaves.get(path) == cell for leaves in variants)
-        ]
+        parts = replies.leaves(first.value)
+        keyed = [p for p in parts if p and all(isinstance(k, str) and k[:1] not in ("<", "_") for k in p)]
+        own = [p for p in keyed if parts[p].value not in (None, "[]", "{}") and parts[p] not in request]
+        words = [path for path in own if is_word(path, str(parts[path].value))]
+        return [path for path in words if all(leaves.get(path) == parts[path] for leaves in variants)]
 
 
 def _is_empty(value: Json) -> bool:

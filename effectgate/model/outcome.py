@@ -78,6 +78,7 @@ class Outcome(NamedTuple):
     statements: tuple[Statement, ...] = ()
     statement_count: int = 0
     fault_fired: bool = False
+    drew_from_a_seed: bool = False  # it used `random`, which starts from the same state in each trial
     file_changes: Mapping[str, Statement] = {}  # the last change to each existing file or folder
     inner_rows: int = 0  # statements in the middle of an executemany, at which no fault is aimed
     other_driver: str | None = None  # a driver such as APSW, if it opened a database of the state

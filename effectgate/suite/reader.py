@@ -57,13 +57,12 @@ def load(path: str | None, implementation: str | None) -> Suite:
     cases = _cases(top.get("cases"), ignore)
     program, setup = _program(top, folder, implementation), _setup(top.get("setup", []), folder)
     top.get("retried", False).flag()
+    faults = [kind for kind in KINDS if kind.key is None or top.value.get(kind.key)]
+    start, success = _tables(top.get("start", {}), ()), top.value.get("success")
+    volatile = tuple(item.name() for item in top.get("volatile", []).array())
+    known = tuple(_known(item, cases) for item in top.get("known", []).array())
     policy = Policy(
-        faults=[kind for kind in KINDS if kind.key is None or top.value.get(kind.key)],
-        start=_tables(top.get("start", {}), ()),
-        volatile=tuple(item.name() for item in top.get("volatile", []).array()),
-        ignore=ignore,
-        known=tuple(_known(item, cases) for item in top.get("known", []).array()),
-        success=top.value.get("success"),
+        faults=faults, start=start, volatile=volatile, ignore=ignore, known=known, success=success
     )
     origin = Origin(program.function.label)
     return Suite(label, program, setup, tuple(case._replace(origin=origin) for case in cases), policy)

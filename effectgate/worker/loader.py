@@ -77,9 +77,8 @@ class Loader:
             except BaseException as error:
                 problem = f"raised {self.explain(error)}"
             problem += f" for the reply {state.shortened(encoding.safely(repr, reply), 80)}"
-            raise errors.CannotRun(
-                f'{named.label}: "success" {problem}; it must return True or False for every reply'
-            )
+            problem += "; it must return True or False for every reply"
+            raise errors.CannotRun(f'{named.label}: "success" {problem}')
 
         return is_success
 

@@ -171,7 +171,7 @@ class Worker:
 
     def call(self, call: Call) -> None:
         loaded = self.loaded or self.loader.load_all(self.program)
-        if self.random_state:
+        if self.random_state and not call.unseeded:
             random.setstate(self.random_state)
         if call.lifts_no_guard:
             self.guard.allow = ()
@@ -222,7 +222,8 @@ class Worker:
         opened_by = left_open[0].frozen() if left_open and left_open[0] else None
         outcome = self.outcome(ended, hooks)._replace(reply=reply, raised=raised, reading=read)
         outcome = outcome._replace(libraries=lazy.libraries(), traceback=traceback, observation=observation)
-        outcome = outcome._replace(left_open=bool(left_open), opened_by=opened_by)
+        drew = self.random_state not in (None, random.getstate())
+        outcome = outcome._replace(left_open=bool(left_open), opened_by=opened_by, drew_from_a_seed=drew)
         dropped, driver = self.recorder.has_dropped_a_transaction(), self.recorder.other_drivers.driver
         outcome = outcome._replace(dropped_a_transaction=dropped, other_driver=driver)
         running, late = tuple(background.names), background.log.frozen()

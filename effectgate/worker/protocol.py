@@ -33,6 +33,7 @@ class Call(NamedTuple):
     waits: bool = False  # once it is ready, it waits for Go
     observed_tables: Mapping[str, int] | None = None  # to list after the call, each with a limit on its rows
     pause: float = 0  # seconds before each statement
+    unseeded: bool = False  # forget the seed that the user's code or tests gave to `random`
     lingers: float = 0  # seconds to wait for what is still running after the reply
     is_explained: bool = False  # keep its traceback, its whole stacks and what it prints
     lifts_no_guard: bool = False  # keep every guard on, whatever the suite allows

@@ -121,10 +121,9 @@ class ConnectionLock:
     def __enter__(self) -> None:
         self.tracer.stop_a_trial()
         if self.owner not in (None, get_ident()):
-            raise sqlite3.ProgrammingError(
-                "SQLite objects created in a thread can only be used in that same thread. The object was "
-                f"created in thread id {self.owner} and this is thread id {get_ident()}."
-            )
+            rule = "SQLite objects created in a thread can only be used in that same thread."
+            ids = f"The object was created in thread id {self.owner} and this is thread id {get_ident()}."
+            raise sqlite3.ProgrammingError(f"{rule} {ids}")
         self.lock.acquire()
 
     def __exit__(self, *_: object) -> None:

@@ -178,6 +178,34 @@ class UnnoticedTest(WatchTest):
         """
         self.watch_act(0, code, script)
 
+    def test_a_retry_may_draw_another_random_id_but_must_store_it_everywhere(self):
+        code = """
+        import random
+        def act(db):
+            first = ref = random.getrandbits(62)
+            for is_last in (False, True):
+                try:
+                    with db:
+                        db.execute("INSERT INTO orders (note) VALUES (?)", [ref])
+                        db.execute("INSERT INTO stock VALUES (?, 1)", [%s])
+                    return
+                except sqlite3.OperationalError:
+                    if is_last: raise
+                    ref = random.getrandbits(62)
+        """
+        for script in ("act(db)", "import random; random.seed(1); act(db)"):
+            self.watch_act(0, code % "ref", script)
+            self.assertEqual(answers(self.watch_act(1, code % "first", script)), {"act": "torn"})
+
+    def test_a_finding_stands_where_only_the_seed_makes_the_clean_runs_agree(self):
+        code = """
+        import random
+        def act(db):
+            with db: db.execute("UPDATE stock SET quantity = ?", [random.randrange(100, 900)])
+            with db: db.execute(NOTE)
+        """
+        self.assertEqual(answers(self.watch_act(1, code, "act(db)")), {"act": "torn"})
+
     def test_the_tests_garbage_is_not_collected_in_a_trial(self):
         code = "def act(db): db.execute(NOTE); db.commit()"
         script = """

@@ -141,7 +141,9 @@ class FunctionsTest(WatchTest):
         """
         script = "db.executescript('DROP TABLE IF EXISTS user; CREATE TABLE user AS SELECT 0 seen'); act(db)"
         self.assertIn("orders was left out", self.watch_act(0, code % "pass", script)["notes"][0])
-        self.assertEqual(self.verdicts(code % "pending.append(TAKE)", script), {"act": "torn"})
+        report = self.watch_act(1, code % "pending.append(TAKE)", script)
+        self.assertEqual(answers(report), {"act": "torn"})
+        self.assertNotIn("orders was left out", " ".join(report["notes"]))
 
     def test_a_call_that_talks_to_a_database_server_is_inconclusive(self):
         driver = "import socket\nclass Connection:\n    def connect(self): self.ends = socket.socketpair()"
