@@ -233,4 +233,4 @@ class WatchedDriversTest(WatchTest):
             try: psycopg2.connect(host=os.getcwd())  # a folder with no server's socket in it
             except psycopg2.OperationalError: return True
         """
-        self.assert_cause("guard", "PostgreSQL", code, "assert act(db)")
+        self.assert_cause("driver", "through psycopg2", code, "assert act(db)")

@@ -184,7 +184,8 @@ class WatchedTest(WatchTest, GuardedTest):
 
     def assert_reached_once(self, action, without=""):
         report = self.watch_action(3, action, without)
-        self.assertRegex(doubts(report), r"^guard: app.py:\d+ tried to connect .*127.0.0.1.*mock that")
+        guard = r"^guard: app.py:\d+ tried to connect .*127.0.0.1.*mock that"
+        self.assertRegex(doubts(report), "server, through asyncpg" if "asyncpg" in action else guard)
         self.server.accept()[0].close()
         self.assertRaises(BlockingIOError, self.server.accept)
 
