@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable
+from pathlib import Path
 
 from effectgate.model.errors import WORDS
 from effectgate.model.policy import NO_REASON, Extent, Known
@@ -24,15 +25,14 @@ def write_known(path: str, entries: Iterable[Known]) -> None:
     """Replace the file in one step. It has one entry on each line, sorted, so that a diff is short."""
     written = [entry.as_written("endpoint") | {"reason": entry.reason} for entry in entries]
     lines = ",".join(sorted(f"\n  {json.dumps(entry, ensure_ascii=False)}" for entry in written))
-    os.makedirs(os.path.dirname(path := os.path.realpath(path)), exist_ok=True)
-    with open(new := f"{path}.{os.getpid()}.new", "x", encoding="utf-8", errors="backslashreplace") as file:
-        try:
+    (new := Path(f"{os.path.realpath(path)}.{os.getpid()}.new")).parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with new.open("x", encoding="utf-8", errors="backslashreplace") as file:
             print(f'{{"format": {FORMAT}, "known": [{lines}\n]}}', file=file, flush=True)
             os.fsync(file.fileno())
-            os.replace(new, path)
-        except BaseException:
-            os.unlink(new)
-            raise
+        new.replace(os.path.realpath(path))  # once it is closed, or Windows would refuse
+    finally:
+        new.unlink(missing_ok=True)
 
 
 def _of_an_endpoint(field: Field) -> Known:
