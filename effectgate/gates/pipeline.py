@@ -155,13 +155,12 @@ class Pipeline(NamedTuple):
         if isinstance(only, Raced):
             pairs = [pair for pair in pairs if pair.name_of(only.schedule) == only]
         paired = {case.id for pair in pairs for case in pair.cases}
-
-        def excused(result: Result) -> set[Claim]:
-            claimed = {f.claims_success for f in result.judgement.findings if f.gate is Gate.FAULTS}
-            return claimed | {False} if policy.is_retried else claimed
+        excused: dict[str, set[Claim]] = {r.case.id: {False} if policy.is_retried else set() for r in results}
+        for case, _, judgement in results:
+            excused[case.id] |= {f.claims_success for f in judgement.findings if f.gate is Gate.FAULTS}
 
         def race(pair: Pair) -> Judgement:
-            search = races.Search(self.runner, policy, claims, {r.case.id: excused(r) for r in results}, pair)
+            search = races.Search(self.runner, policy, claims, excused, pair)
             return search.replay(only) if isinstance(only, Raced) else search.run()
 
         def raced(case: Case) -> Judgement:

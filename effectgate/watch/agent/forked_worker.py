@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from effectgate.model.errors import Cause, because, inconclusive
-from effectgate.model.outcome import CallSummary, Ending, Outcome, Raised, Remarks
+from effectgate.model.outcome import CallSummary, Ending, Outcome, Raised, Remarks, is_exit
 from effectgate.model.statement import Place
 from effectgate.redact.names import is_secret
 from effectgate.redact.search import secrets_in
@@ -104,7 +104,8 @@ class ForkedWorker(main.Worker):
         for frame in stacks.outwards(sys._getframe()):
             code = frame.f_code
             for name in filter(is_secret, code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]):
-                self.send(Remarks.of(secrets=secrets_in({name: frame.f_locals.get(name)})))
+                if secrets := secrets_in({name: frame.f_locals.get(name)}):
+                    self.send(Remarks.of(secrets=secrets))
         return self.places.current()
 
     def _note_error(self, error: BaseException | None) -> None:
@@ -121,7 +122,7 @@ class ForkedWorker(main.Worker):
             received = replies.receive(reply)
             if not received.summary:
                 return received
-            if "exit_code" in received.summary:
+            if is_exit(received.summary):
                 self._note_error(getattr(reply, "exception", None))
             summary = received.summary | serving.heard  # the response itself holds half the application
             return replies.Received(summary, summary, self.caught)
