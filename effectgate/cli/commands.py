@@ -100,10 +100,11 @@ def _check(given: Options, again: Sequence[str], workspace: Workspace) -> Report
 
         known = load_known(path) if os.path.lexists(path := given.known or options.KNOWN_FILE) else []
         policy = POLICY._replace(ignore=given.ignore, known=known, accepts_all=given.accept)
-        checker = one_call.CallChecker(workspace, policy, given.jobs)
+        checker = one_call.CallChecker(workspace, name_checks.with_faults(policy, given.faults), given.jobs)
         return session.check_tests(given.command, given.function, again, checker)
     suite, gate = reader.load(given.suite, given.implementation), Gate(given.gate)
     policy = suite.policy._replace(gate=gate, selected=set(name_checks.select(suite, given.cases)))
+    policy = name_checks.with_faults(policy, given.faults)
     if given.only:
         policy = name_checks.replaying(name_checks.trial_named(given.only), suite, gate)
     return suite_run.check_suite(suite, policy, workspace, given.jobs, given.keep)
@@ -134,6 +135,7 @@ def _words_to_start_again(given: Options, script: str | None) -> list[str]:
     """For a `replay` line, which adds the trial or the test."""
     flags = [("suite", given.suite), ("implementation", given.implementation), ("known", given.known)]
     flags += [("function", name) for name in given.function] + [("ignore", name) for name in given.ignore]
+    flags += [("faults", given.faults)] * bool(given.command)  # a suite's replay names its one trial
     flags += [("timeout", f"{given.timeout:g}")] * (given.timeout != options.DEFAULT_TIMEOUT)
     start = _start_of("watch" if given.command else "run", script)
     return [*start, *(word for name, value in flags if value for word in text.flag(name, value))]

@@ -50,6 +50,7 @@ class Options(NamedTuple):
     jobs: int
     timeout: float
     junit: str | None
+    faults: str | None
     suite: str | None = None  # this and the next six belong to `run`
     implementation: str | None = None
     gate: str = "faults"
@@ -83,6 +84,8 @@ class Parser(argparse.ArgumentParser):
     def options(self, arguments: Sequence[str], limit: str) -> Options:
         """Add the options that both commands have, and parse the arguments."""
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        faults = "only these, with commas: error, lock, disk, kill, or another column of a suite's grid"
+        self.add_argument("--faults", metavar="WHICH", help=faults)
         self.add_argument("--junit", metavar="FILE", help="also write JUnit XML")
         jobs = "trials at a time (default: the cores, up to 8)"
         self.add_argument("--jobs", metavar="N", type=int, default=min(cores or 1, 8), help=jobs)

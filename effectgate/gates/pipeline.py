@@ -13,7 +13,6 @@ from effectgate.judge.blame import replay_of
 from effectgate.judge.claims import Claim, Claims
 from effectgate.model.case import Case
 from effectgate.model.errors import CannotRun, Cause, Doubt
-from effectgate.model.faults import KINDS
 from effectgate.model.finding import Judgement, Report, Result
 from effectgate.model.history import History, Pair
 from effectgate.model.policy import Policy
@@ -59,7 +58,9 @@ def check(
             repeated = [result for result in ran if result.goes_on or result.has_the_right_reply]
             pipeline = pipeline._replace(runner=preload.with_libraries(runner, repeated))
         results, histories, claims = pipeline.faults_gate(results, [r for r in ran if r.has_the_right_reply])
-        notes += [f"the {kind.name} fault was not run: {why}" for kind in KINDS if (why := lacking(kind))]
+        notes += [
+            f"the {k.name} fault was not run: {why}" for k in policy.faults_to_run if (why := lacking(k))
+        ]
         if policy.gate.includes(Gate.RACES):
             results = pipeline.races_gate(results, histories, claims)
             notes += [] if only else [races.BOUND]
@@ -72,7 +73,8 @@ def report_of(runner: Runner, policy: Policy, results: Sequence[Result], notes: 
     masked = {f"{part}.{table.columns[n]}" for part, table in shapes for n in table.clocked}
     masked |= {*policy.volatile, *(column for result in results for column in result.judgement.masked)}
     notes = list(dict.fromkeys([*notes, *(note for result in results for note in result.judgement.notes)]))
-    return Report(runner.program.function.label, policy.gate, results, sorted(masked), policy.ignore, notes)
+    report = Report(runner.program.function.label, policy.gate, results, sorted(masked), policy.ignore, notes)
+    return report._replace(left_out=policy.left_out if policy.gate.includes(Gate.FAULTS) else ())
 
 
 def shapes_in(runner: Runner, results: Sequence[Result]) -> Shapes:

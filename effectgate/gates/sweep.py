@@ -30,7 +30,7 @@ Judge = Callable[[History, Baseline], object]  # gets each case as soon as it is
 
 def sweep(runner: Runner, chosen: Cases, examples: Cases, policy: Policy, judge: Judge) -> dict[str, History]:
     """Add this gate's trials to the chosen cases. The `examples` only show a success or a rejection."""
-    kinds, only = [kind for kind in policy.faults if not lacking(kind)], policy.only
+    kinds, only = [kind for kind in policy.faults_to_run if not lacking(kind)], policy.only
     if policy.is_retried and runner.start.changes_with_each_import:
         problem = 'each import changes the database anew; move that to "setup", or use "ignore"'
         raise CannotRun(f'"retried" needs a second import, and {problem}')

@@ -70,7 +70,7 @@ def judge_faults(history: History, baseline: Baseline, policy: Policy) -> Judgem
         notes.append(OUTER_ROWS_ONLY if history.case.is_watched else in_detail)
     notes += [f"{history.case.id}: {note}" for note in _notes(history, baseline.claims, policy)]
     dropped = any(attempt.trial.outcome.dropped_a_transaction for attempt in attempts)
-    grid = _grid(history, marks, policy.faults) if findings and len(attempts) > 1 else ()
+    grid = _grid(history, marks, policy.faults_to_run) if findings and len(attempts) > 1 else ()
     judgement = judgement._replace(findings=findings, doubts=doubts, notes=notes, grid=grid)
     return judgement._replace(dropped_a_transaction=dropped, counted=frozenset(counted))
 
@@ -78,7 +78,7 @@ def judge_faults(history: History, baseline: Baseline, policy: Policy) -> Judgem
 def _notes(history: History, claims: Claims, policy: Policy) -> Iterator[str]:
     """Notes on what the sweep left out, and on behaviour that is odd but no finding."""
     attempts, plan = history.attempts or (), history.plan.outcome
-    has_interrupts = any(kind.key == "interrupts" for kind in policy.faults)
+    has_interrupts = any(kind.key == "interrupts" for kind in policy.faults_to_run)
     if has_interrupts and plan.statements and not any(s.can_be_interrupted for s in plan.statements):
         yield "no interrupt can arrive at its statements, so none was tried"
     resends = [attempt.trial.resend for attempt in attempts if attempt.trial.resend]

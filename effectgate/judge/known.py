@@ -86,7 +86,8 @@ def with_stale_entries(results: Sequence[Result], case_count: int, policy: Polic
 
     def checked(result: Result) -> Result:
         case, judgement, used = result.case.id, result.judgement, entries_in(result, policy)
-        reached = [e for e in policy.known if e.case == case and judgement.gate.includes(e.gate)]
+        gate = Gate.EFFECTS if policy.left_out and judgement.gate.includes(Gate.FAULTS) else judgement.gate
+        reached = [e for e in policy.known if e.case == case and gate.includes(e.gate)]
         unused = [e for e in reached if e not in used and (e.gate is not Gate.RACES or all_have_raced)]
         gone = [] if judgement.doubts else map(_is_gone, unused)
         stale = [Finding(judgement.gate, Verdict.STALE_KNOWN, trial.Clean(case), message) for message in gone]

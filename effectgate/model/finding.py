@@ -211,6 +211,7 @@ class Report(NamedTuple):
     notes: Sequence[str]
     calls: CallCounts | None = None
     known: Sequence[Known] = ()  # under watch: the entries that --accept would write
+    left_out: Sequence[str] = ()  # by --faults
 
     @property
     def trials(self) -> int:

@@ -47,6 +47,7 @@ class Known(NamedTuple):
 class Policy(NamedTuple):
     gate: Gate = Gate.FAULTS  # the last one to run
     faults: Sequence[Kind] = DEFAULT_FAULTS
+    left_out: Sequence[str] = ()  # the columns of those faults that --faults does not name
     selected: Collection[str] | None = None  # the ids of the cases to check; None for all
     only: TrialName | None = None  # replay just this trial
     already_swept: Collection[object] = ()  # no fault is aimed at a statement with one of these routes
@@ -64,6 +65,10 @@ class Policy(NamedTuple):
     def is_retried(self) -> bool:
         """Whether the caller repeats a request until it hears of success."""
         return any(kind.loses_the_reply for kind in self.faults)
+
+    @property
+    def faults_to_run(self) -> list[Kind]:
+        return [kind for kind in self.faults if kind.column not in self.left_out]
 
     def selects(self, case: Case) -> bool:
         return self.selected is None or case.id in self.selected

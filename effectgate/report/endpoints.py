@@ -11,7 +11,7 @@ from effectgate.model.statement import Statement
 from effectgate.model.verdicts import Gate, Status, Verdict
 from effectgate.report import advice, phrases
 from effectgate.report.phrases import block, counted, field, printable
-from effectgate.report.text import covered, footnotes, replay_line
+from effectgate.report.text import covered, footnotes, replay_line, title
 
 WIDTH = 160
 VALUE_WIDTH = WIDTH - len(field("", ""))
@@ -121,7 +121,7 @@ def _counts(report: Report, calls: CallCounts, is_verbose: bool) -> Lines:
         yield ACCEPT_HINT
     size = f"{counted(len(report.tests), 'endpoint')}, {counted(report.trials, 'trial')}"
     outside = f"; {counted(len(calls.writers), 'function')} wrote outside any call" if calls.writers else ""
-    yield f"watch, {report.gate} gate: {_tally({str(s): worst[s] for s in Status})} ({size}){outside}"
+    yield f"{title(report)}: {_tally({str(s): worst[s] for s in Status})} ({size}){outside}"
 
 
 def _tally(counts: Mapping[str, int], zeros: bool = True) -> str:

@@ -28,6 +28,7 @@ def as_json(report: Report) -> str:
     document: Object = {"format": FORMAT, "implementation": report.implementation, "gate": str(report.gate)}
     document |= {str(status): report.cases_that(status) for status in Status} | {"trials": report.trials}
     document |= {"masked": list(report.masked), "ignored": list(report.ignored), "notes": list(report.notes)}
+    document |= _present({"faults_left_out": list(report.left_out)})
     if report.calls:
         document["watch"] = report.calls._asdict() | {"causes": advice.causes_in(report)}
     return _laid_out(document | {"cases": list(map(_case, report.results))})

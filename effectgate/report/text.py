@@ -31,7 +31,12 @@ def report_lines(report: Report, command: Command) -> Lines:
     yield from phrases.spaced(list(case_lines(result, command)) for result in report.results)
     yield from footnotes(report)
     counts = ", ".join(f"{report.cases_that(status)} {status}" for status in Status)
-    yield f"{report.implementation}, {report.gate} gate: {counts} ({counted(report.trials, 'trial')})"
+    yield f"{title(report)}: {counts} ({counted(report.trials, 'trial')})"
+
+
+def title(report: Report) -> str:
+    left_out = f" without {', '.join(report.left_out)}" if report.left_out else ""
+    return f"{report.implementation}, {report.gate} gate{left_out}"
 
 
 def flag(name: str, value: str) -> list[str]:
@@ -39,9 +44,8 @@ def flag(name: str, value: str) -> list[str]:
 
 
 def footnotes(report: Report) -> Lines:
-    for label, names in (("masked", report.masked), ("ignored", report.ignored)):
-        if names:
-            yield f"{label}: {', '.join(names)}"
+    lists = {"masked": report.masked, "ignored": report.ignored, "faults left out": report.left_out}
+    yield from (f"{label}: {', '.join(names)}" for label, names in lists.items() if names)
     yield from (f"note: {note}" for note in report.notes)
 
 

@@ -32,6 +32,17 @@ def select(suite: reader.Suite, which: str) -> list[str]:
     return wanted
 
 
+def with_faults(policy: Policy, which: str | None) -> Policy:
+    """The policy that runs only the faults that --faults names, by their columns in the grid."""
+    columns = list(dict.fromkeys(kind.column for kind in policy.faults))
+    wanted = [part.strip() for part in which.split(",")] if which else columns
+    for name in [name for name in wanted if name not in columns]:
+        key = next((kind.key for kind in KINDS if kind.column == name), None)
+        remedy = f'it needs a suite with "{key}"' if key else fields.suggest(name, columns)
+        raise CannotRun(f"--faults: there is no fault {name!r} here; {remedy}")
+    return policy._replace(left_out=[name for name in columns if name not in wanted])
+
+
 def misnamed(suite: reader.Suite, shapes: Shapes, files: Collection[str] = ()) -> str | None:
     """The first name that fits no table, column or file. A typo must not weaken a check."""
     literals = {"start": suite.policy.start}

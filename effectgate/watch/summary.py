@@ -22,14 +22,16 @@ def report_on(calls: Sequence[WatchedCall], policy: Policy) -> Report:
     notes = list(dict.fromkeys(note for result in every for note in result.judgement.notes))
     used = {entry for result in every for entry in known.entries_in(result, policy)}
     unused = [entry for entry in policy.known if entry not in used]
-    gone = [entry for entry in unused if _was_judged(entry, calls)]
+    gone = [entry for entry in unused if _was_judged(entry, calls, policy)]
     entries = [*used, *(entry for entry in unused if entry not in gone)]
     notes += _notes_on(gone, len(unused) - len(gone), policy)
     results = list(_each_once(every))
-    return Report("watch", policy.gate, results, masked, policy.ignore, notes, counts, entries)
+    return Report(
+        "watch", policy.gate, results, masked, policy.ignore, notes, counts, entries, policy.left_out
+    )
 
 
-def _was_judged(entry: Known, calls: Sequence[WatchedCall]) -> bool:
+def _was_judged(entry: Known, calls: Sequence[WatchedCall], policy: Policy) -> bool:
     """Whether this run would have matched the entry. A part of the tests may show an endpoint in part."""
     its_calls = [call for call in calls if call.case.known_as == entry.case]
     judgements = [call.result.judgement for call in its_calls if call.result]
@@ -37,7 +39,7 @@ def _was_judged(entry: Known, calls: Sequence[WatchedCall]) -> bool:
         return False
     if entry.verdict is Verdict.WRONG_STATE:  # a rejection that is mended writes nothing, and gets no result
         return any(not call.case.was_accepted for call in its_calls)
-    return bool(judgements) and all(judgement.gate.includes(Gate.FAULTS) for judgement in judgements)
+    return bool(judgements) and not policy.left_out and all(j.gate.includes(Gate.FAULTS) for j in judgements)
 
 
 def _notes_on(gone: Sequence[Known], unchecked: int, policy: Policy) -> Iterator[str]:
