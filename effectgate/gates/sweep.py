@@ -1,13 +1,15 @@
 """What the faults gate runs: clean runs, each fault at each statement, and clean runs again."""
 
+import math
 import threading
 from collections.abc import Callable, Sequence
+from itertools import chain
 
 from effectgate.gates.targets import FaultRunner
 from effectgate.judge import fault_trial, replies
 from effectgate.judge.baseline import Baseline, doubts_about, learn, relearn
 from effectgate.model.errors import CannotRun
-from effectgate.model.faults import Kind
+from effectgate.model.faults import KINDS, Kind
 from effectgate.model.history import Attempt, History
 from effectgate.model.policy import Policy
 from effectgate.model.trial import Clean, Faulted, Trial
@@ -40,32 +42,42 @@ def sweep(runner: Runner, chosen: Cases, examples: Cases, policy: Policy, judge:
     histories = _with_second_clean_runs(runner, repeated)
     baseline = learn([*histories, *rest])
     sound = [h for h in histories[: len(chosen)] if not doubts_about(h, baseline, policy)]
-    made: dict[str, dict[Kind, list[Attempt]]] = {history.case.id: {} for history in sound}
+    made: dict[str, list[list[Attempt]]] = {history.case.id: [] for history in sound}
     counting = threading.Lock()
-    if only:
-        kinds = kinds[:1]  # one task for each case
+    shares = _shares(kinds, 1 if only else math.ceil(runner.pool.jobs / max(len(sound), 1)))
 
-    def work(slot: Slot, task: tuple[History, Kind]) -> History | None:
-        """The last slot to finish one of a case's faults also finishes the case, while the others go on."""
-        history, kind = task
-        faults, by_kind = FaultRunner(runner, history, baseline.claims, policy), made[history.case.id]
+    def work(slot: Slot, task: tuple[History, list[Kind]]) -> History | None:
+        """The last slot to finish a share of a case also finishes the case, while the others go on."""
+        history, share = task
+        faults, done = FaultRunner(runner, history, baseline.claims, policy), made[history.case.id]
         if only:
             attempts = [faults.replay(slot, only)] if isinstance(only, Faulted) else []
         else:
-            attempts = faults.each(slot, kind)
+            attempts = faults.each(slot, share)
         with counting:
-            by_kind[kind] = attempts
-            if len(by_kind) < len(kinds):
+            done.append(attempts)
+            if len(done) < len(shares):
                 return None
-        history = history._replace(attempts=tuple(attempt for each in kinds for attempt in by_kind[each]))
+        history = history._replace(
+            attempts=tuple(sorted(chain(*done), key=lambda a: KINDS.index(a.fault.kind)))
+        )
         judge(*(confirmed := _confirmed(runner, slot, history, baseline, policy)))
         return confirmed[0]
 
-    swept = runner.pool.map(work, [(history, kind) for history in sound for kind in kinds])
+    swept = runner.pool.map(work, [(history, share) for history in sound for share in shares])
     # A clock may have ticked meanwhile, and the other cases' replies are compared with those of every trial.
     others = [history for history in histories if history.case.id not in made]
     others = runner.pool.map(lambda slot, h: h.with_repeat(clean_run(runner, slot, h)), others)
     return {history.case.id: history for history in (*histories, *rest, *swept, *others) if history}
+
+
+def _shares(kinds: Sequence[Kind], most: int) -> list[list[Kind]]:
+    """Deal the faults out by column, so that the locks stay together."""
+    columns = list(dict.fromkeys(kind.column for kind in kinds))
+    return [
+        [kind for kind in kinds if kind.column in columns[n::most]]
+        for n in range(min(most, len(columns) or 1))
+    ]
 
 
 def _confirmed(runner: Runner, slot: Slot, history: History, baseline: Baseline, policy: Policy) -> Swept:

@@ -1,9 +1,12 @@
-"""Aim one kind of fault at the statements of a case."""
+"""Aim faults at the statements of a case."""
 
+import functools
+import math
 import re
 from bisect import bisect
-from collections.abc import Callable, Sequence
-from itertools import count
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count, product
 
 from effectgate.judge import blame, fault_trial
 from effectgate.judge.claims import Claims
@@ -13,7 +16,7 @@ from effectgate.model.history import Attempt, History, name_of
 from effectgate.model.outcome import ANSWERS, Ending, Outcome
 from effectgate.model.policy import Policy
 from effectgate.model.state import State, StateKey, shortened
-from effectgate.model.statement import Statement
+from effectgate.model.statement import Statement, verb
 from effectgate.model.trial import Faulted, Trial
 from effectgate.runner.runner import Runner
 from effectgate.runner.slots import Slot
@@ -21,6 +24,7 @@ from effectgate.worker.faults.injections import lacking
 from effectgate.worker.protocol import Call
 
 MAX_TIMEOUTS = 3
+CANNOT_FAIL_UNSEEN = ("SELECT", "BEGIN", "SAVEPOINT", "RELEASE", "ROLLBACK")
 
 
 class FaultRunner:
@@ -29,27 +33,38 @@ class FaultRunner:
         self.policy = policy
         self.repeats: dict[StateKey, Trial] = {}  # by the new, empty tables that each was made on
         self.planned, self.numbering = history.plan.outcome.by_number, Numbering(history.plan.outcome)
+        self.reached: dict[Kind, float] = defaultdict(int)  # the statement that each held fault last failed
+        self.failed_alone: dict[int, list[Kind]] = defaultdict(list)
 
-    def each(self, slot: Slot, kind: Kind) -> list[Attempt]:
-        """Run this fault at each statement where it can have an effect."""
+    def each(self, slot: Slot, kinds: Sequence[Kind]) -> list[Attempt]:
+        """Run these faults at each statement where they can have an effect of their own."""
         attempts: list[Attempt] = []
-        passed_over = 0
-        for statement in filter(kind.aims_at, self.planned.values()):
-            endings = [(attempt.trial.resend or attempt.trial).outcome.ended for attempt in attempts]
-            if endings.count(Ending.TIMED_OUT) >= MAX_TIMEOUTS:
-                break
-            if statement.number <= passed_over or statement.place.route in self.policy.already_swept:
-                continue
-            if kind.can_be_held:
-                # A held fault shows the first statement that it fails. Aiming earlier gives the same trial.
-                held = self._attempt(slot, Fault(kind, statement, held=True))
-                attempts.append(held)
-                if held.hit is None:
-                    break
-                passed_over = held.hit
-            if (target := self.planned.get(max(passed_over, statement.number))) and kind.aims_at(target):
-                attempts.append(self._attempt(slot, Fault(kind, target)))
+        timeouts = Counter[Kind]()
+        for statement, kind in product(self.planned.values(), kinds):
+            for held in self._ways(kind, statement) if timeouts[kind] < MAX_TIMEOUTS else ():
+                attempts.append(attempt := self._attempt(slot, Fault(kind, statement, held)))
+                timeouts[kind] += (attempt.trial.resend or attempt.trial).outcome.ended is Ending.TIMED_OUT
         return attempts
+
+    def _ways(self, kind: Kind, statement: Statement) -> Iterator[bool]:
+        """For each trial that is needed here, whether it holds the fault. One trial may spare the next."""
+        is_aimed = kind.aims_at(statement) and statement.place.route not in self.policy.already_swept
+        is_settled = functools.partial(self._is_settled, kind, statement)
+        # A held fault shows the first statement that it fails. Aiming earlier gives the same trial.
+        if is_aimed and kind.can_be_held and statement.number > self.reached[kind] and not is_settled():
+            yield True
+        is_hit = statement.number == self.reached[kind] and not statement.is_inner_row
+        if (is_hit and not is_settled()) if kind.can_be_held else is_aimed:
+            yield False
+
+    def _is_settled(self, kind: Kind, statement: Statement) -> bool:
+        """Whether this fault, or another lock, has failed this statement and had no other effect."""
+        kinds = self.failed_alone.get(statement.number, [])
+        # A reader stops only the commit. That may come later, and the reader must be there before it.
+        is_unlike = kind.name == "lock-reader" and (statement.in_transaction or statement.writes_late)
+        return kind in kinds or (
+            kind.column == "lock" and not is_unlike and any(k.column == "lock" for k in kinds)
+        )
 
     def replay(self, slot: Slot, name: Faulted) -> Attempt:
         count, kind = self.plan.outcome.statement_count, name.kind
@@ -83,6 +98,13 @@ class FaultRunner:
         as_if_clean = outcome.fault_fired and trial.outline == self.plan.outline
         if fault.kind.can_be_held and as_if_clean and not disturbed:
             hit = None
+        if fault.held and not is_explained:
+            self.reached[fault.kind], target = hit or math.inf, self.planned.get(hit or 0)
+            if (
+                disturbed and target and _has_failed_alone(outcome, fault.kind, target)
+            ):  # so it is the brief fault's trial too
+                self.failed_alone[target.number].append(fault.kind)
+                fault = Fault(fault.kind, target)
         under_fault = [s.number for s in outcome.statements if s.under_fault and not s.is_inner_row]
         spared = tuple(number for number in under_fault if hit is None or number < hit)
         trial = self._numbered(trial, hit)
@@ -114,6 +136,14 @@ def _disturbed(trial: Trial, plan: Trial) -> list[int]:
     # A statement that fails in the clean run too was not disturbed, but may have lifted the fault.
     disturbed = [s for s in failures if s.error != errors.get(s.number)]
     return [statement.number for statement in disturbed + failures[HELD_FAILURES - 1 :]]
+
+
+def _has_failed_alone(outcome: Outcome, kind: Kind, target: Statement) -> bool:
+    """Whether a held fault did no more than it would if it began at this statement, and ended with it."""
+    if outcome.ended not in ANSWERS or (kind.column == "lock" and target.has_the_write_lock):
+        return False  # that lock may have to be taken earlier
+    since = [statement for statement in outcome.statements if statement.number > target.number]
+    return all(verb(statement.sql) in CANNOT_FAIL_UNSEEN and not statement.error for statement in since)
 
 
 class Numbering:

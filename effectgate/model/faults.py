@@ -45,11 +45,25 @@ def _needs_space(statement: Statement) -> bool:
     return statement.authorizations > 0 and statement.on_disk and bool(statement.writes or statement.commits)
 
 
+def _can_be_locked_out(statement: Statement) -> bool:
+    return statement.touches_database and not statement.has_the_write_lock
+
+
+def _may_write(statement: Statement) -> bool:
+    return statement.touches_database and (bool(statement.writes) or verb(statement.sql) != "SELECT")
+
+
+# The strongest lock comes first, since it often shows what the others would do.
 KINDS = (
     Kind("error", "error", _can_be_denied, lambda s: s.touches_database, has_a_real_cause=False),
-    Kind("lock-reader", "lock", can_be_held=True),
-    Kind("lock-writer", "lock", can_be_held=True),
-    Kind("lock-exclusive", "lock", can_be_held=True),
+    Kind("lock-exclusive", "lock", is_realistic_at=_can_be_locked_out, can_be_held=True),
+    Kind(
+        "lock-writer",
+        "lock",
+        is_realistic_at=lambda s: _can_be_locked_out(s) and _may_write(s),
+        can_be_held=True,
+    ),
+    Kind("lock-reader", "lock", is_realistic_at=_may_write, can_be_held=True),
     Kind("disk", "disk", can_be_held=True),
     Kind("full", "disk", _needs_space),
     Kind("kill", "kill", lambda s: True, cuts_short=True),

@@ -59,6 +59,7 @@ class Statement(NamedTuple):
     reads: frozenset[str] = frozenset()  # tables
     writes: frozenset[str] = frozenset()  # tables that it may write to
     has_changed_rows: bool = False  # whether or not they were committed
+    writes_late: bool = False  # it may go on to write or commit after `execute` returns, as with RETURNING
     commits: frozenset[str] = frozenset()  # tables whose changes it made durable
     is_inner_row: bool = False  # a row of an executemany in a transaction, other than the two at each end
     is_last: bool = False

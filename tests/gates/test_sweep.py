@@ -157,5 +157,5 @@ class ReplayTest(ProjectTest):
     def test_keep_alone_saves_each_findings_folder(self):
         self.project(TORN)
         self.assertEqual(doubts(self.report(1, "--keep", "left")), "")
-        saved = self.folder / "left" / "1-one-lock-writer-5" / "app.db"
+        saved = self.folder / "left" / "1-one-lock-exclusive-5" / "app.db"
         self.assertEqual(rows(saved, "SELECT quantity, (SELECT count(*) FROM orders) FROM stock"), [(9, 0)])

@@ -30,6 +30,8 @@ WRITES = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
 BOUNDARIES = (sqlite3.SQLITE_TRANSACTION, sqlite3.SQLITE_SAVEPOINT)
 CHANGES_ROWS = ("INSERT", "UPDATE", "DELETE", "REPLACE")
 TAKES_THE_WRITE_LOCK = re.compile(r"(?i)\s*BEGIN\s+(IMMEDIATE|EXCLUSIVE)")
+# SQLite's count of changed rows leaves these writes out, or includes them only later.
+WRITES_LATE = re.compile(r"(?is)^blobopen|^backup|\bRETURNING\b")
 # These statements change or read only the connection's own memory.
 STAYS_IN_THE_CONNECTION = re.compile(
     r"(?i)\s*(BEGIN(\s+DEFERRED)?(\s+TRANSACTION)?\W*$|SAVEPOINT\b|PRAGMA\s+("
@@ -216,8 +218,9 @@ class Tracer:
         if running is None or (connection := self.connection()) is None:
             return
         statement, sql = running
-        word = verb(sql)
-        wrote = statement.writes and (statement.has_changed_rows or _has_written_uncounted(statement, sql))
+        word, statement.writes_late = verb(sql), bool(statement.writes and WRITES_LATE.search(sql))
+        is_uncounted = not statement.error and (statement.writes_late or SCHEMA_TABLE in statement.writes)
+        wrote = statement.writes and (statement.has_changed_rows or is_uncounted)
         if wrote:
             self.pending |= statement.writes
         takes_the_lock = (wrote and word in CHANGES_ROWS) or TAKES_THE_WRITE_LOCK.match(sql)
@@ -333,12 +336,6 @@ class Tracer:
         noted = isinstance(error, self.driver.ProgrammingError) or hasattr(error, "_effectgate_noted")
         vars(error)["_effectgate_noted"] = True
         return not noted
-
-
-def _has_written_uncounted(statement: Draft, sql: str) -> bool:
-    """SQLite's count of changed rows leaves these writes out, or includes them only later."""
-    is_special = re.search(r"(?is)^blobopen|^backup|\bRETURNING\b", sql)
-    return not statement.error and bool(is_special or SCHEMA_TABLE in statement.writes)
 
 
 def _drawn_outside_sqlite(rows: Iterator[Any], hooks: Hooks) -> Iterator[Any]:
