@@ -2,14 +2,14 @@
 
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from itertools import chain
 
 from effectgate.gates.targets import FaultRunner
 from effectgate.judge import fault_trial, replies
 from effectgate.judge.baseline import Baseline, doubts_about, learn, relearn
 from effectgate.model.errors import CannotRun
-from effectgate.model.faults import KINDS, Kind
+from effectgate.model.faults import KILL, KINDS, Kind
 from effectgate.model.history import Attempt, History
 from effectgate.model.policy import Policy
 from effectgate.model.trial import Clean, Faulted, Trial
@@ -39,7 +39,8 @@ def sweep(runner: Runner, chosen: Cases, examples: Cases, policy: Policy, judge:
     _refuse_if_too_large(chosen, kinds, replaying=only is not None)
     # With `success` in the suite, nothing is learned from repeating an example.
     repeated, rest = ([*chosen], examples) if policy.success else ([*chosen, *examples], ())
-    histories = _with_second_clean_runs(runner, repeated)
+    killed = chosen if KILL in kinds and not policy.is_retried else ()
+    histories = _with_second_clean_runs(runner, repeated, {history.case.id for history in killed})
     baseline = learn([*histories, *rest])
     sound = [h for h in histories[: len(chosen)] if not doubts_about(h, baseline, policy)]
     made: dict[str, list[list[Attempt]]] = {history.case.id: [] for history in sound}
@@ -49,7 +50,7 @@ def sweep(runner: Runner, chosen: Cases, examples: Cases, policy: Policy, judge:
     def work(slot: Slot, task: tuple[History, list[Kind]]) -> History | None:
         """The last slot to finish a share of a case also finishes the case, while the others go on."""
         history, share = task
-        faults, done = FaultRunner(runner, history, baseline.claims, policy), made[history.case.id]
+        faults, done = FaultRunner(runner, history, baseline, policy), made[history.case.id]
         if only:
             attempts = [faults.replay(slot, only)] if isinstance(only, Faulted) else []
         else:
@@ -81,12 +82,11 @@ def _shares(kinds: Sequence[Kind], most: int) -> list[list[Kind]]:
 
 
 def _confirmed(runner: Runner, slot: Slot, history: History, baseline: Baseline, policy: Policy) -> Swept:
-    """Add clean runs before anything is judged, since a clock may have ticked during the sweep."""
-    if not (attempts := history.attempts):
+    """Add clean runs if a finding needs them. A clock may have ticked during the sweep, say."""
+    if not history.attempts or not _is_in_question(history, baseline := relearn(baseline, history), policy):
         return history, baseline
     baseline = relearn(baseline, history := history.with_repeat(clean_run(runner, slot, history)))
-    judged = map(fault_trial.TrialJudge(history, baseline, policy).judgement, attempts)
-    if not any(each.verdicts or each.hangs_on_the_claim for each in judged):
+    if not _is_in_question(history, baseline, policy):
         return history, baseline
     # A seed makes a random id look fixed, and a retry may draw another. So first try to do without the seed.
     is_seeded = history.clean.outcome.drew_from_a_seed and not doubts_about(history, baseline, policy)
@@ -96,6 +96,23 @@ def _confirmed(runner: Runner, slot: Slot, history: History, baseline: Baseline,
         if not doubts_about(confirmed, learned := relearn(baseline, confirmed), policy):
             break
     return confirmed, learned
+
+
+def _is_in_question(history: History, baseline: Baseline, policy: Policy) -> bool:
+    """Whether a trial has failed in a way that more clean runs might excuse.
+
+    None can excuse a state that the second clean run went through, with other rows than at its end.
+    """
+    judge, plan = fault_trial.TrialJudge(history, baseline, policy), history.plan
+    halfway = [
+        state for state in plan.on_the_way.values() if state.changes and state.outline != plan.state.outline
+    ]
+    proven = set(map(judge.masks.key, halfway))
+    judged = [
+        (judge.of(attempt).judgement(attempt), attempt.trial.state) for attempt in history.attempts or ()
+    ]
+    failed = [(each.claim, state) for each, state in judged if each.verdicts or each.hangs_on_the_claim]
+    return any(claim is None or judge.masks.key(state) not in proven for claim, state in failed)
 
 
 def _refuse_if_too_large(chosen: Cases, kinds: Sequence[Kind], replaying: bool) -> None:
@@ -114,13 +131,21 @@ def clean_run(
     return runner.run(slot, Clean(case.id), Call(case.arguments, pause=pause, unseeded=unseeded))
 
 
-def _with_second_clean_runs(runner: Runner, histories: Cases) -> list[History]:
-    """Run each case again in another slot, to show values that depend on the folder or the import."""
+def _with_second_clean_runs(runner: Runner, histories: Cases, killed: Set[str]) -> list[History]:
+    """Run each case again in another slot, to show values that depend on the folder or the import.
+
+    For the `killed` cases, this run also shows what a kill at each statement would leave.
+    """
     slots = runner.pool.slots
+
+    def run(slot: Slot, history: History) -> Trial:
+        case, statements = history.case, history.clean.outcome.statements
+        stops = frozenset(s.number for s in statements if case.id in killed and KILL.aims_at(s))
+        return runner.run(slot, Clean(case.id), Call(case.arguments, stops=stops))
 
     def run_share(_: Slot, slot: Slot) -> dict[str, Trial]:
         share = [history for history in histories if (history.clean.slot + 1) % len(slots) == slot.index]
-        return {history.case.id: clean_run(runner, slot, history) for history in share}
+        return {history.case.id: run(slot, history) for history in share}
 
     def written(trial: Trial) -> set[str]:
         changes = trial.state.changes.values()

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import count, product
 
 from effectgate.judge import blame, fault_trial
-from effectgate.judge.claims import Claims
+from effectgate.judge.baseline import Baseline
 from effectgate.model.errors import CannotRun
-from effectgate.model.faults import HELD_FAILURES, Fault, Kind
+from effectgate.model.faults import HELD_FAILURES, KILL, Fault, Kind
 from effectgate.model.history import Attempt, History, name_of
 from effectgate.model.outcome import ANSWERS, Ending, Outcome
 from effectgate.model.policy import Policy
@@ -28,9 +28,9 @@ CANNOT_FAIL_UNSEEN = ("SELECT", "BEGIN", "SAVEPOINT", "RELEASE", "ROLLBACK")
 
 
 class FaultRunner:
-    def __init__(self, runner: Runner, history: History, claims: Claims, policy: Policy) -> None:
-        self.runner, self.case, self.plan, self.claims = runner, history.case, history.plan, claims
-        self.policy = policy
+    def __init__(self, runner: Runner, history: History, baseline: Baseline, policy: Policy) -> None:
+        self.runner, self.case, self.plan, self.policy = runner, history.case, history.plan, policy
+        self.judge = fault_trial.TrialJudge(history, baseline, policy)
         self.repeats: dict[StateKey, Trial] = {}  # by the new, empty tables that each was made on
         self.planned, self.numbering = history.plan.outcome.by_number, Numbering(history.plan.outcome)
         self.reached: dict[Kind, float] = defaultdict(int)  # the statement that each held fault last failed
@@ -79,7 +79,14 @@ class FaultRunner:
         if not kind.can_hit(target):
             sql = shortened(target.sql, 40)
             raise CannotRun(f"--only: no {kind.name} is aimed at {sql}; try another fault")
-        return self._attempt(slot, Fault(kind, target, name.held), is_explained=True)
+        attempt = self._attempt(slot, fault := Fault(kind, target, name.held), is_explained=True)
+        # Only within one run can a token be told from the one that replaces it.
+        read = self._read_from_the_plan(fault)
+        if read and self.judge.has_replaced_a_token(
+            unrun := Attempt(fault, read, target.number, whole=self.plan)
+        ):
+            return unrun
+        return attempt
 
     def _attempt(self, slot: Slot, fault: Fault, is_explained: bool = False) -> Attempt:
         def is_resent(outcome: Outcome, left: State) -> bool:
@@ -87,10 +94,18 @@ class FaultRunner:
             is_retried = self.policy.is_retried and self.case.positive
             is_retried |= may_be_first_use and left.key not in self.repeats
             has_ended = outcome.ended in (*ANSWERS, Ending.KILLED)
-            return is_retried and has_ended and not fault_trial.claim_under(fault.kind, outcome, self.claims)
+            return (
+                is_retried
+                and has_ended
+                and not fault_trial.claim_under(fault.kind, outcome, self.judge.claims)
+            )
 
-        call = Call(self.case.arguments, fault, is_explained=is_explained)
-        trial = self.runner.run(slot, name_of(self.case, fault), call, is_resent=is_resent)
+        name, call = name_of(self.case, fault), Call(self.case.arguments, fault, is_explained=is_explained)
+        trial = None if is_explained else self._read_from_the_plan(fault)
+        if trial and not is_resent(trial.outcome, trial.state):
+            self.runner.workspace.progress(name)
+            return Attempt(fault, self._trimmed(trial, lambda _: False), name.statement, whole=self.plan)
+        trial = self.runner.run(slot, name, call, is_resent=is_resent)
         if trial.resend and not self.policy.is_retried:
             self.repeats[trial.state.key], trial = trial.resend, trial._replace(resend=None)
         outcome, disturbed = trial.outcome, _disturbed(trial, self.plan)
@@ -111,6 +126,16 @@ class FaultRunner:
         if not is_explained:
             trial = self._trimmed(trial, lambda s: hit is not None and s.number >= hit and s.under_fault)
         return Attempt(fault, trial, hit, spared, self.repeats.get(trial.state.key))
+
+    def _read_from_the_plan(self, fault: Fault) -> Trial | None:
+        """The trial for a kill, if the second clean run has shown what that would leave."""
+        plan, number = self.plan.outcome, fault.target.number
+        if fault.kind is not KILL or number not in self.plan.on_the_way:
+            return None
+        statements = plan.statements[: bisect(plan.statements, number - 1, key=lambda s: s.number)]
+        changes = {path: step for path, step in plan.file_changes.items() if step.position < number}
+        outcome = Outcome(Ending.KILLED, statements=statements, statement_count=number - 1, fault_fired=True)
+        return Trial(outcome._replace(file_changes=changes), self.plan.on_the_way[number], {})
 
     def _numbered(self, trial: Trial, hit: int | None) -> Trial:
         outcome = self.numbering.applied_to(trial.outcome, hit) if hit else trial.outcome

@@ -31,7 +31,7 @@ def learn(histories: Sequence[History]) -> Baseline:
     clock = max((history.clock for history in histories), default=Clock())
     for history in histories:
         runs = [Run.of(trial) for trial in history.clean_runs if not _ends_otherwise(history, trial)]
-        faulted = [Run.of(attempt.trial) for attempt in history.attempts or ()]
+        faulted = [Run.of(attempt.trial) for attempt in history.attempts or () if not attempt.whole]
         own = learned[history.case.id] = learn_masks([runs] if runs else [], history.held, clock, faulted)
         if history.is_example and history.clean.outcome.ended is Ending.RETURNED:
             values = [outcome.reading.value for run in runs for outcome in filter(None, run.outcomes)]

@@ -1,5 +1,6 @@
 """Judge one trial under a fault: does the state that was left agree with the reply?"""
 
+import copy
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -42,6 +43,24 @@ class TrialJudge:
     def __init__(self, history: History, baseline: Baseline, policy: Policy) -> None:
         self.case, self.clean, self.only_counts = history.case, history.clean, policy.only_counts
         self.masks, self.claims, self.work = baseline.masks[history.case.id], baseline.claims, baseline.work
+
+    def has_replaced_a_token(self, attempt: Attempt) -> bool:
+        """Whether only a token tells a kill's state from the end of the run that it was read from."""
+        if not attempt.whole or not attempt.trial.state.changes:
+            return False
+        states = attempt.trial.state, attempt.whole.state
+        masked, exact = (
+            {masks.key(state) for state in states} for masks in (self.masks, self.masks.within_one_run)
+        )
+        return len(masked) < len(exact)
+
+    def of(self, attempt: Attempt) -> "TrialJudge":
+        """The judge for this trial."""
+        if not attempt.whole or not self.has_replaced_a_token(attempt):
+            return self
+        exact = copy.copy(self)
+        exact.clean, exact.masks = attempt.whole, self.masks.within_one_run
+        return exact
 
     def judgement(self, attempt: Attempt) -> TrialJudgement:
         outcome, resend = attempt.trial.outcome, attempt.trial.resend

@@ -36,8 +36,8 @@ class Signature(NamedTuple):
 
 
 def judge_faults(history: History, baseline: Baseline, policy: Policy) -> Judgement:
-    attempts, judge = history.attempts or (), TrialJudge(history, baseline, policy)
-    judgement = Judgement(Gate.FAULTS, len(history.repeats) + len(attempts), masked=judge.masks.columns)
+    attempts, usual = history.attempts or (), TrialJudge(history, baseline, policy)
+    judgement = Judgement(Gate.FAULTS, len(history.repeats) + len(attempts), masked=usual.masks.columns)
     if doubts := doubts_about(history, baseline, policy):
         return judgement._replace(doubts=doubts)
     if history.attempts is None:  # the first clean runs differed, and later ones showed why too late
@@ -48,7 +48,7 @@ def judge_faults(history: History, baseline: Baseline, policy: Policy) -> Judgem
     marks: list[Mark] = []
     question = None  # one is enough, since its answer settles every reply
     for attempt in attempts:
-        judged = judge.judgement(attempt)
+        judged = (judge := usual.of(attempt)).judgement(attempt)
         counted.update(judged.counted)
         attempt = as_heard(attempt, judged.claim)
         for verdict in judged.verdicts:
@@ -63,7 +63,7 @@ def judge_faults(history: History, baseline: Baseline, policy: Policy) -> Judgem
             doubts.append(doubt._replace(trial=name_of(history.case, attempt.fault)))
         marks.append(next(iter(judged.verdicts), Status.INCONCLUSIVE if doubt else Status.PASSED))
 
-    findings = [_finding(signature, group, judge) for signature, group in groups.items()]
+    findings = [_finding(signature, group, usual) for signature, group in groups.items()]
     notes = [note for attempt in attempts for note in attempt.trial.state.notes]
     if len(attempts) > 1 and (left_out := history.plan.outcome.inner_rows):
         in_detail = f"{history.case.id}: {OUTER_ROWS_ONLY}, which leaves out {left_out:,}"
@@ -94,7 +94,8 @@ def _notes(history: History, claims: Claims, policy: Policy) -> Iterator[str]:
 
 
 def _finding(signature: Signature, group: Sequence[Attempt], judge: TrialJudge) -> Finding:
-    (fault, trial, *_), (verdict, extent, claim, _) = min(group, key=_precedence), signature
+    best, (verdict, extent, claim, _) = min(group, key=_precedence), signature
+    fault, trial, judge = best.fault, best.trial, judge.of(best)
     states = judge.left_and_meant(trial)
     missing = blame.missing_from(*states, judge.masks) if verdict in SHOW_THE_MISSING else {}
     left = blame.evidence(trial, missing, extent.kept if verdict is Verdict.ESCAPED else frozenset())

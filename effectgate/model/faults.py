@@ -66,7 +66,7 @@ KINDS = (
     Kind("lock-reader", "lock", is_realistic_at=_may_write, can_be_held=True),
     Kind("disk", "disk", can_be_held=True),
     Kind("full", "disk", _needs_space),
-    Kind("kill", "kill", lambda s: True, cuts_short=True),
+    KILL := Kind("kill", "kill", lambda s: True, cuts_short=True),
     Kind("outside", "outside", lambda s: bool(s.outside), key="outside"),
     Kind("interrupt", "interrupt", lambda s: s.can_be_interrupted, key="interrupts", cuts_short=True),
     Kind("lost-reply", "reply", lambda s: s.is_last, key="retried", loses_the_reply=True),

@@ -32,6 +32,7 @@ class Attempt(NamedTuple):
     hit: int | None  # the statement that it disturbed
     spared: tuple[int, ...] = ()  # earlier statements that ran under the fault, and did not fail
     repeat: Trial | None = None  # if it kept only new, empty tables: the same call again, on those
+    whole: Trial | None = None  # for a kill that was not run: the clean run that it was read from
 
     @property
     def has_answered(self) -> bool:

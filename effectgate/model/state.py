@@ -157,12 +157,20 @@ class State(NamedTuple):
         return frozenset((part, change.digest) for part, change in self.changes.items())
 
     @property
+    def outline(self) -> object:
+        """How many rows were changed. The rows themselves may hold times and tokens."""
+        return {part: (change.removed.total, change.added.total) for part, change in self.changes.items()}
+
+    @property
     def has_only_new_tables(self) -> bool:
         """Whether tables were made, with no row in them, and nothing else changed but `user_version`."""
         schemas = [change for part, change in self.changes.items() if part.kind is PartKind.SCHEMA]
         is_rowless = all(part.name == SCHEMA_TABLE for part in self.changes)
         kinds = {row[0].value for change in schemas for row in change.added.rows}
         return is_rowless and "table" in kinds and not any(change.removed.total for change in schemas)
+
+    def without_table(self, name: str) -> "State":
+        return self.without({part for part in self.changes if part.name == name})
 
     def without(self, parts: Set[Part]) -> "State":
         return self._replace(changes={p: change for p, change in self.changes.items() if p not in parts})

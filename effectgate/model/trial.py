@@ -80,6 +80,7 @@ class Trial(NamedTuple):
     clock: Clock = Clock()  # when it was over
     resend: "Trial | None" = None  # the same request again, on what this one left
     left_out: frozenset[Part] = frozenset()  # in a resend: tables that "before" changed both times
+    on_the_way: Mapping[int, State] = {}  # in a clean run: what a kill at each statement would have left
 
     @property
     def final_state(self) -> State:
@@ -88,6 +89,4 @@ class Trial(NamedTuple):
 
     @property
     def outline(self) -> object:
-        """How it ended, and how many rows it changed. The rows themselves may hold times and tokens."""
-        changes = self.state.changes
-        return self.outcome.ended, {part: (c.removed.total, c.added.total) for part, c in changes.items()}
+        return self.outcome.ended, self.state.outline

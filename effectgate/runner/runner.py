@@ -1,6 +1,8 @@
 """Run trials: refill a folder, make the call, and read the state that was left."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from effectgate.model.errors import CannotRun
@@ -14,7 +16,7 @@ from effectgate.runner.worker_handle import WorkerHandle
 from effectgate.runner.workspace import Workspace
 from effectgate.snapshot import files
 from effectgate.snapshot.reader import StateReader
-from effectgate.worker.protocol import Call, Go, Leave
+from effectgate.worker.protocol import Call, Go, Leave, Waiting
 
 RESTARTED = 2  # the number of the worker that imports anew for each call. A race has workers 0 and 1.
 TWICE_IN_A_RACE = '; in a race "before" runs twice, once for each caller'
@@ -43,17 +45,20 @@ class Runner(NamedTuple):
         if call.pause and self.program.before:
             # In any trial the clock may tick between "before" and the call. A slow run shows what that does.
             self.reader.wait_for_a_tick()
-        outcome = self._outcome_of(call, worker)
+        on_the_way: dict[int, State] = {}
+        outcome = self._outcome_of(
+            call, worker, lambda n: on_the_way.update(self._as_if_killed(slot, ready, n))
+        )
         for other in ready.workers:
             if other is not worker:
                 other.ask(Leave(), self.workspace.timeout)
-        state = self.look(slot, ready)
-        state = state.without({p for p in state.changes if outcome.summary and p.name == outcome.summary.log})
+        state = self.look(slot, ready).without_table(outcome.log)
+        on_the_way = {number: each.without_table(outcome.log) for number, each in on_the_way.items()}
         reopened = self.reader.listings(slot.folder, call.observed_tables or {})
         is_repeated = is_resent and is_resent(outcome, state)
         resend = self._resend(slot, name, call, ready, state) if is_repeated else None
         self.finish(name, slot)
-        return Trial(outcome, state, reopened, slot.index, self.reader.clock(), resend)
+        return Trial(outcome, state, reopened, slot.index, self.reader.clock(), resend, on_the_way=on_the_way)
 
     def get_ready_for(self, slot: Slot, calls: Sequence[Call]) -> ReadyWorkers:
         """Refill the folder. A call that waits for Go is brought up to that point."""
@@ -75,11 +80,11 @@ class Runner(NamedTuple):
         self.reader.note_secrets(self.workspace.remarks, slot.own_start, start.tables)
         return ReadyWorkers(workers, slot.own_start)
 
-    def look(self, slot: Slot, ready: ReadyWorkers) -> State:
-        """Read the folder, now that the processes are gone."""
+    def look(self, slot: Slot, ready: ReadyWorkers, copy: str = "") -> State:
+        """Read the folder, now that the processes are gone, or else a copy of it."""
         if slot.is_stopped:
             raise Stopped
-        return self.reader.state(slot.folder, ready.before, ready.before != self.start.folder)
+        return self.reader.state(copy or slot.folder, ready.before, ready.before != self.start.folder)
 
     def finish(self, name: TrialName, slot: Slot) -> None:
         """Call it after each trial, while the slot's folder is still as the trial left it."""
@@ -95,9 +100,21 @@ class Runner(NamedTuple):
             error.args = (f"{error}{why_it_may_fail}",)
             raise
 
-    def _outcome_of(self, call: Call, worker: WorkerHandle) -> Outcome:
-        outcome = worker.ask(Go() if call.waits else call, self.workspace.timeout)
-        assert isinstance(outcome, Outcome)
+    def _as_if_killed(self, slot: Slot, ready: ReadyWorkers, number: int) -> dict[int, State]:
+        """As a statement starts, the files hold what a kill would leave, unless a thread is writing."""
+        with suppress(OSError):
+            folders.refill(copy := os.path.join(slot.aside, "trial"), slot.folder)
+            if all(files.same_bytes(f"{copy}/{n}", f"{slot.folder}/{n}") for n in files.regular_files(copy)):
+                return {number: self.look(slot, ready, copy)}
+        return {}
+
+    def _outcome_of(
+        self, call: Call, worker: WorkerHandle, at_a_stop: Callable[[int], object] = int
+    ) -> Outcome:
+        order: Call | Go = Go() if call.waits else call
+        while isinstance(outcome := worker.ask(order, self.workspace.timeout), Waiting):
+            at_a_stop(outcome.statements_run + 1)
+            order = Go()
         return outcome._replace(printed=worker.printed.take()) if call.is_explained else outcome
 
     def _resend(self, slot: Slot, name: TrialName, first: Call, ready: ReadyWorkers, left: State) -> Trial:

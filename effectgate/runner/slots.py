@@ -33,6 +33,7 @@ class Slot:
         home = os.path.join(scratch, str(index))
         self.folder, self.temporary = os.path.join(home, "trial"), os.path.join(home, "temporary")
         self.own_start, self.second_start = os.path.join(home, "start"), os.path.join(home, "second-start")
+        self.aside = os.path.join(home, "aside")  # for copies of the first two, in the middle of a call
         self.workers: dict[int, WorkerHandle] = {}  # by caller: a race has two
         self.imports_temporaries: set[str] = set()
         self.is_stopped = False

@@ -184,7 +184,7 @@ class Worker:
         is_the_first = call.is_explained or call.explores  # a later trial would find the same secrets
         if is_the_first:  # now too, since a call that times out says no more
             self.tell_of_secrets()
-        hooks = Pauses(call.pause) if call.pause else Hooks()
+        hooks: Hooks = Pauses(call.pause, call.stops, self.wait)
         if call.fault:
             hooks = injections.INJECTIONS[call.fault.kind.name](call.fault, self.recorder.databases, self.die)
         if call.waits:

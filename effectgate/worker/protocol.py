@@ -33,6 +33,7 @@ class Call(NamedTuple):
     waits: bool = False  # once it is ready, it waits for Go
     observed_tables: Mapping[str, int] | None = None  # to list after the call, each with a limit on its rows
     pause: float = 0  # seconds before each statement
+    stops: frozenset[int] = frozenset()  # it waits for Go before each of these statements
     unseeded: bool = False  # forget the seed that the user's code or tests gave to `random`
     lingers: float = 0  # seconds to wait for what is still running after the reply
     is_explained: bool = False  # keep its traceback, its whole stacks and what it prints
@@ -56,7 +57,7 @@ Order = Script | Function | Import | Call | Go | Leave  # the first two are setu
 
 
 class Waiting(NamedTuple):
-    statements_run: int = 0  # by a caller in a race
+    statements_run: int = 0  # by a call that has stopped
     can_fork: bool = False  # after an import: a fork is as good as a new process
     has_opened_a_database: bool = False  # after an import
     database: str = ""  # under watch: the path of a database that the call needs a copy of

@@ -117,8 +117,7 @@ class NoFalseAlarmTest(ProjectTest):
                 with open({str(self.root / "clock")!r}, "a") as clock:
                     tick = clock.tell() > 3
                     clock.write(".")
-                with db:
-                    db.execute("INSERT INTO orders (note) VALUES (?)", (tick,))
+                while not save(db, tick): pass
         """
         self.assert_doubts("clean runs differ in orders.note", code, allow=["files"])
 

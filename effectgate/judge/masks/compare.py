@@ -1,5 +1,6 @@
 """Compare states and replies, allowing for the times and tokens that clean runs show to vary."""
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
@@ -34,6 +35,11 @@ class Masks:
     @property
     def columns(self) -> list[str]:
         return [str(site) for site in self.variations if site.part]
+
+    @functools.cached_property
+    def within_one_run(self) -> "Masks":
+        """For two states of the same run. There a token that differs has been replaced."""
+        return Masks({site: variation.without_tokens() for site, variation in self.variations.items()})
 
     def key(self, state: State) -> StateKey:
         """A key that is equal for states which differ only in their times and tokens."""

@@ -1,7 +1,7 @@
 """The hooks through which a fault or a race disturbs a call, as its statements run."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import NamedTuple
 
 from effectgate.worker.sql.log import Draft
@@ -57,11 +57,16 @@ class Hooks:
 
 
 class Pauses(Hooks):
-    def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
+    """Sleeps before each statement, and waits for the main process before those that are `stops`."""
+
+    def __init__(self, seconds: float, stops: Set[int], wait: Callable[[int], int]) -> None:
+        self.seconds, self.stops, self.wait = seconds, stops, wait
 
     def starting(self, statement: Draft) -> None:
-        time.sleep(self.seconds)
+        if self.seconds:
+            time.sleep(self.seconds)
+        if statement.number in self.stops:
+            self.wait(statement.number - 1)
 
 
 class Turns(Hooks):
