@@ -50,11 +50,11 @@ def sweep(runner: Runner, chosen: Cases, examples: Cases, policy: Policy, judge:
     def work(slot: Slot, task: tuple[History, list[Kind]]) -> History | None:
         """The last slot to finish a share of a case also finishes the case, while the others go on."""
         history, share = task
-        faults, done = FaultRunner(runner, history, baseline, policy), made[history.case.id]
+        faults, done = FaultRunner(runner, slot, history, baseline, policy), made[history.case.id]
         if only:
-            attempts = [faults.replay(slot, only)] if isinstance(only, Faulted) else []
+            attempts = [faults.replay(only)] if isinstance(only, Faulted) else []
         else:
-            attempts = faults.each(slot, share)
+            attempts = faults.each(share)
         with counting:
             done.append(attempts)
             if len(done) < len(shares):

@@ -20,6 +20,7 @@ from effectgate.model.statement import Statement, verb
 from effectgate.model.trial import Faulted, Trial
 from effectgate.runner.runner import Runner
 from effectgate.runner.slots import Slot
+from effectgate.runner.trunk import TrunkHandle
 from effectgate.worker.faults.injections import lacking
 from effectgate.worker.protocol import Call
 
@@ -28,22 +29,27 @@ CANNOT_FAIL_UNSEEN = ("SELECT", "BEGIN", "SAVEPOINT", "RELEASE", "ROLLBACK")
 
 
 class FaultRunner:
-    def __init__(self, runner: Runner, history: History, baseline: Baseline, policy: Policy) -> None:
+    def __init__(
+        self, runner: Runner, slot: Slot, history: History, baseline: Baseline, policy: Policy
+    ) -> None:
         self.runner, self.case, self.plan, self.policy = runner, history.case, history.plan, policy
+        self.slot, self.trunk = slot, TrunkHandle(runner, slot, Call(self.case.arguments))
+        self.stops = [s.number for s in self.plan.outcome.statements if s.begins_a_request]
         self.judge = fault_trial.TrialJudge(history, baseline, policy)
         self.repeats: dict[StateKey, Trial] = {}  # by the new, empty tables that each was made on
         self.planned, self.numbering = history.plan.outcome.by_number, Numbering(history.plan.outcome)
         self.reached: dict[Kind, float] = defaultdict(int)  # the statement that each held fault last failed
         self.failed_alone: dict[int, list[Kind]] = defaultdict(list)
 
-    def each(self, slot: Slot, kinds: Sequence[Kind]) -> list[Attempt]:
+    def each(self, kinds: Sequence[Kind]) -> list[Attempt]:
         """Run these faults at each statement where they can have an effect of their own."""
         attempts: list[Attempt] = []
         timeouts = Counter[Kind]()
         for statement, kind in product(self.planned.values(), kinds):
             for held in self._ways(kind, statement) if timeouts[kind] < MAX_TIMEOUTS else ():
-                attempts.append(attempt := self._attempt(slot, Fault(kind, statement, held)))
+                attempts.append(attempt := self._attempt(Fault(kind, statement, held)))
                 timeouts[kind] += (attempt.trial.resend or attempt.trial).outcome.ended is Ending.TIMED_OUT
+        self.trunk.close()
         return attempts
 
     def _ways(self, kind: Kind, statement: Statement) -> Iterator[bool]:
@@ -66,7 +72,7 @@ class FaultRunner:
             kind.column == "lock" and not is_unlike and any(k.column == "lock" for k in kinds)
         )
 
-    def replay(self, slot: Slot, name: Faulted) -> Attempt:
+    def replay(self, name: Faulted) -> Attempt:
         count, kind = self.plan.outcome.statement_count, name.kind
         if reason := lacking(kind):
             raise CannotRun(f"--only: the {kind.name} fault can't be run: {reason}")
@@ -79,7 +85,7 @@ class FaultRunner:
         if not kind.can_hit(target):
             sql = shortened(target.sql, 40)
             raise CannotRun(f"--only: no {kind.name} is aimed at {sql}; try another fault")
-        attempt = self._attempt(slot, fault := Fault(kind, target, name.held), is_explained=True)
+        attempt = self._attempt(fault := Fault(kind, target, name.held), is_explained=True)
         # Only within one run can a token be told from the one that replaces it.
         read = self._read_from_the_plan(fault)
         if read and self.judge.has_replaced_a_token(
@@ -88,7 +94,7 @@ class FaultRunner:
             return unrun
         return attempt
 
-    def _attempt(self, slot: Slot, fault: Fault, is_explained: bool = False) -> Attempt:
+    def _attempt(self, fault: Fault, is_explained: bool = False) -> Attempt:
         def is_resent(outcome: Outcome, left: State) -> bool:
             may_be_first_use = self.policy.excuses_first_use and left.has_only_new_tables
             is_retried = self.policy.is_retried and self.case.positive
@@ -101,11 +107,14 @@ class FaultRunner:
             )
 
         name, call = name_of(self.case, fault), Call(self.case.arguments, fault, is_explained=is_explained)
-        trial = None if is_explained else self._read_from_the_plan(fault)
-        if trial and not is_resent(trial.outcome, trial.state):
-            self.runner.workspace.progress(name)
-            return Attempt(fault, self._trimmed(trial, lambda _: False), name.statement, whole=self.plan)
-        trial = self.runner.run(slot, name, call, is_resent=is_resent)
+        trial = None if is_explained else self._read_from_the_plan(fault) or self._branch(fault)
+        if not trial or is_resent(trial.outcome, trial.state):
+            self.trunk.close()
+            trial = self.runner.run(self.slot, name, call, is_resent=is_resent)
+        else:
+            self.runner.finish(name, self.slot)
+            if fault.kind is KILL:
+                return Attempt(fault, self._trimmed(trial, lambda _: False), name.statement, whole=self.plan)
         if trial.resend and not self.policy.is_retried:
             self.repeats[trial.state.key], trial = trial.resend, trial._replace(resend=None)
         outcome, disturbed = trial.outcome, _disturbed(trial, self.plan)
@@ -136,6 +145,14 @@ class FaultRunner:
         changes = {path: step for path, step in plan.file_changes.items() if step.position < number}
         outcome = Outcome(Ending.KILLED, statements=statements, statement_count=number - 1, fault_fired=True)
         return Trial(outcome._replace(file_changes=changes), self.plan.on_the_way[number], {})
+
+    def _branch(self, fault: Fault) -> Trial | None:
+        stops = self.stops[: bisect(self.stops, fault.target.number)]
+        if not stops or fault.kind is KILL or self.policy.is_retried:
+            return None
+        trial = self.trunk.branch(stops[-1], fault)
+        # Branches share their random values. Only runs that share none can show that a word is not random.
+        return None if trial and self.judge.masks.takes_a_word_for_a_token(trial.state) else trial
 
     def _numbered(self, trial: Trial, hit: int | None) -> Trial:
         outcome = self.numbering.applied_to(trial.outcome, hit) if hit else trial.outcome

@@ -38,8 +38,7 @@ class Runner(NamedTuple):
     caller: int | None = None  # in a race: the caller that runs alone, once both are ready
 
     def run(self, slot: Slot, name: TrialName, call: Call, is_resent: Resends | None = None) -> Trial:
-        # The call must wait if an import or "before" runs first, so that we can see what they wrote.
-        call = call._replace(waits=bool(self.program.before) or not self.start.imports_once)
+        call = self.waiting(call)
         ready = self.get_ready_for(slot, [call] if self.caller is None else [call, call])
         worker = ready.workers[self.caller or 0]
         if call.pause and self.program.before:
@@ -59,6 +58,10 @@ class Runner(NamedTuple):
         resend = self._resend(slot, name, call, ready, state) if is_repeated else None
         self.finish(name, slot)
         return Trial(outcome, state, reopened, slot.index, self.reader.clock(), resend, on_the_way=on_the_way)
+
+    def waiting(self, call: Call) -> Call:
+        """The call must wait if an import or "before" runs first, so that we can see what they wrote."""
+        return call._replace(waits=bool(self.program.before) or not self.start.imports_once)
 
     def get_ready_for(self, slot: Slot, calls: Sequence[Call]) -> ReadyWorkers:
         """Refill the folder. A call that waits for Go is brought up to that point."""

@@ -37,14 +37,14 @@ class Slot:
         self.workers: dict[int, WorkerHandle] = {}  # by caller: a race has two
         self.imports_temporaries: set[str] = set()
         self.is_stopped = False
+        # Forking is unsafe on macOS, absent on Windows, and some C libraries do not survive it.
+        self.may_fork = sys.platform == "linux" and not os.environ.get("EFFECTGATE_NO_FORK")
 
     def worker(self, caller: int = 0) -> WorkerHandle:
         if caller not in self.workers or self.workers[caller].closed.is_set():
             for folder in (self.folder, self.temporary):
                 os.makedirs(folder, exist_ok=True)
-            # Forking is unsafe on macOS, absent on Windows, and some C libraries do not survive it.
-            may_fork = sys.platform == "linux" and not os.environ.get("EFFECTGATE_NO_FORK")
-            settings = WorkerSettings(self.program, self.folder, self.temporary, may_fork)
+            settings = WorkerSettings(self.program, self.folder, self.temporary, self.may_fork)
             self.workers[caller] = WorkerHandle(settings, self.workspace, self.launch)
         if self.is_stopped:
             raise Stopped

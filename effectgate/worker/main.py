@@ -18,6 +18,7 @@ from typing import Any, BinaryIO, NoReturn
 
 from effectgate.model import program, state
 from effectgate.model.errors import CannotRun, no_room, own_fault
+from effectgate.model.faults import Fault
 from effectgate.model.outcome import Ending, Outcome, Raised, Reading, Remarks
 from effectgate.redact.search import secrets_in
 from effectgate.worker import encoding, output, protocol, replies, stacks
@@ -33,6 +34,9 @@ from effectgate.worker.protocol import Call, Go, Leave, Message, Waiting
 from effectgate.worker.setup import Setups, observer
 from effectgate.worker.sql import connections, disk_space, drivers
 from effectgate.worker.sql.recorder import Recorder
+
+if sys.platform == "linux":
+    from effectgate.worker.faults import trunk
 
 MAX_ERROR_LENGTH = 1000
 
@@ -107,15 +111,14 @@ class Worker:
             self.send(Remarks.of(secrets=secrets_in(dict(new))))
 
     def wait(self, statements_run: int) -> int:
-        return self.ask(Waiting(statements_run))
+        order = self.ask(Waiting(statements_run))
+        return order.statements if isinstance(order, Go) else 0
 
-    def ask(self, waiting: Waiting) -> int:
+    def ask(self, message: Message) -> protocol.Answer:
         with self.sending:
-            self.send(waiting)
-            order: Go | Leave = pickle.load(self.orders)
-        if isinstance(order, Leave):
-            self.die()
-        return order.statements
+            self.send(message)
+            order: protocol.Answer | Leave = pickle.load(self.orders)
+        return self.die() if isinstance(order, Leave) else order
 
     def say_where(self) -> NoReturn:
         self.end_with(protocol.DeniedAt(self.places.current()))
@@ -179,14 +182,16 @@ class Worker:
         if call.is_explained:
             output.begin_a_call()
             lazy.start()
+        hooks: Hooks = Pauses(call.pause, call.stops, self.wait)
+        if call.forks_at:
+            hooks = trunk.Trunk(call.forks_at, self.recorder, self.ask, self.injection)
         first = self.setups.first_arguments(loaded)
         self.outside.require()
         is_the_first = call.is_explained or call.explores  # a later trial would find the same secrets
         if is_the_first:  # now too, since a call that times out says no more
             self.tell_of_secrets()
-        hooks: Hooks = Pauses(call.pause, call.stops, self.wait)
         if call.fault:
-            hooks = injections.INJECTIONS[call.fault.kind.name](call.fault, self.recorder.databases, self.die)
+            hooks = self.injection(call.fault)
         if call.waits:
             length = self.wait(0)
             if call.takes_turns:
@@ -200,6 +205,8 @@ class Worker:
         self.places.keeps_stacks = call.is_explained
         if not call.is_explained:
             output.stop()
+        if (call.fault or call.forks_at) and not call.is_explained:
+            output.skip_tracebacks()
         self.recorder.start(hooks)
         try:
             received = self.caller.call(loaded.function, first, call.arguments, background)
@@ -210,7 +217,7 @@ class Worker:
             elif call.is_explained:
                 traceback = output.traceback_of(error)
         background.end_threads()
-        self.recorder.stop()  # first, since even repr() of a reply can run statements
+        hooks = self.recorder.stop()  # first, since even repr() of a reply can run statements
 
         observation = observe() if observe else None
         ended = Ending.RETURNED if received else Ending.RAISED
@@ -230,6 +237,9 @@ class Worker:
         if is_the_first:
             self.tell_of_secrets()
         self.send(outcome._replace(still_running=running, late_statements=late))
+
+    def injection(self, fault: Fault) -> Hooks:
+        return injections.INJECTIONS[fault.kind.name](fault, self.recorder.databases, self.die)
 
     def describe(self, error: BaseException, function: Callable[..., Any]) -> Raised:
         text = state.shortened(encoding.safely(str, error), MAX_ERROR_LENGTH)

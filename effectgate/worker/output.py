@@ -45,6 +45,12 @@ def stop() -> None:
     silence(1, 2)
 
 
+def skip_tracebacks() -> None:
+    """Formatting one for a log that nobody reads may take longer than the rest of a trial."""
+    if logging := sys.modules.get("logging"):
+        logging.Formatter.formatException = lambda _, about: str(about[0])
+
+
 def silence(*descriptors: int) -> None:
     for descriptor in descriptors:
         os.dup2(null(), descriptor)

@@ -34,6 +34,7 @@ class Call(NamedTuple):
     observed_tables: Mapping[str, int] | None = None  # to list after the call, each with a limit on its rows
     pause: float = 0  # seconds before each statement
     stops: frozenset[int] = frozenset()  # it waits for Go before each of these statements
+    forks_at: int = 0  # it is a trunk: before this statement it waits for a Fault, or Go to a later one
     unseeded: bool = False  # forget the seed that the user's code or tests gave to `random`
     lingers: float = 0  # seconds to wait for what is still running after the reply
     is_explained: bool = False  # keep its traceback, its whole stacks and what it prints
@@ -44,7 +45,7 @@ class Call(NamedTuple):
 
 
 class Go(NamedTuple):
-    """Tells a waiting call to run: this many statements if it takes turns, or else to its end."""
+    """Tells a waiting call to run: in a race this many statements, and in a trunk up to this one."""
 
     statements: int = 0
 
@@ -53,14 +54,16 @@ class Leave(NamedTuple):
     """Tells a waiting worker to end without making the call."""
 
 
-Order = Script | Function | Import | Call | Go | Leave  # the first two are setups
+Answer = Go | Fault  # to a call that waits
+Order = Script | Function | Import | Call | Answer | Leave  # the first two are setups
 
 
 class Waiting(NamedTuple):
     statements_run: int = 0  # by a call that has stopped
-    can_fork: bool = False  # after an import: a fork is as good as a new process
+    can_fork: bool = False  # after an import, or of a trunk: a fork is as good as a new process
     has_opened_a_database: bool = False  # after an import
     database: str = ""  # under watch: the path of a database that the call needs a copy of
+    statements: tuple[statement.Statement, ...] = ()  # that a trunk has run since it last waited
 
 
 class DeniedAt(NamedTuple):

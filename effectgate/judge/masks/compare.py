@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from effectgate.judge import replies
-from effectgate.judge.masks.variation import Column, Masked, Token, Variation, unlinked
+from effectgate.judge.masks.variation import Column, Masked, Token, Variation, is_plain, unlinked
 from effectgate.model import case, policy
 from effectgate.model.history import Run
 from effectgate.model.state import Cell, Change, Part, Row, State, StateKey
-from effectgate.model.words import Clock
+from effectgate.model.words import Clock, words_in
 
 MaskedRow = tuple[Cell | Masked, ...]
 Leaves = Mapping[replies.Path, Cell | Masked]
@@ -44,6 +44,18 @@ class Masks:
     def key(self, state: State) -> StateKey:
         """A key that is equal for states which differ only in their times and tokens."""
         return self._compared(state)[0]
+
+    def takes_a_word_for_a_token(self, state: State) -> bool:
+        """Whether a plain word in it is masked. That ends if another trial has the same word."""
+        cells = _cells(Run((), state)) if self.variations else {}
+        words = [
+            (variation, word)
+            for site, variation in self.variations.items()
+            for word in words_in(cells.get(site, ()))
+        ]
+        return any(
+            is_plain(word) and isinstance(variation.mask_word(word), Token) for variation, word in words
+        )
 
     def rows(self, part: Part, change: Change, rows: Iterable[Row]) -> list[MaskedRow]:
         """Mask each row by itself, ignoring where else its tokens occur."""

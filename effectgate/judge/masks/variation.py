@@ -65,11 +65,11 @@ class Shape(NamedTuple):
         if is_number(word) and ("." not in word) in self.numbers and not exactly:
             return True
         strays = len(self.foreign.findall(word))
-        slack = 0 if exactly or _is_plain(word) else min(len(word) // 3, MAX_LENGTH_SLACK)
+        slack = 0 if exactly or is_plain(word) else min(len(word) // 3, MAX_LENGTH_SLACK)
         return any(abs(len(word) - n) <= slack for n in self.lengths) and strays <= len(word) // STRAY_EVERY
 
 
-def _is_plain(word: str) -> bool:
+def is_plain(word: str) -> bool:
     return word.isalpha() and (word[1:].islower() or word.isupper())
 
 
@@ -108,7 +108,7 @@ class Variation:
         shared = _union(lesson.shared for lesson in lessons)
         # A plain word that occurs twice, such as "pending", is not random.
         under_faults = Counter(word for cells in others for word in words_in(cells))
-        self.fixed = set(filter(_is_plain, shared | {word for word, n in under_faults.items() if n > 1}))
+        self.fixed = set(filter(is_plain, shared | {word for word, n in under_faults.items() if n > 1}))
         self.fixed |= _union(each.agreed for each in lessons) - _union(each.varying for each in lessons)
         tokens = _union(some for lesson in lessons for some in lesson.tokens) - self.fixed
         self.shape = Shape.of(tokens) if tokens else None
@@ -176,9 +176,9 @@ class Variation:
         if self.is_blurred:
             return cell.blurred()
         words = words_of(cell)
-        return Masked(cell.type, tuple(map(self._mask_word, words))) if words else cell
+        return Masked(cell.type, tuple(map(self.mask_word, words))) if words else cell
 
-    def _mask_word(self, word: str) -> str | Time | Token:
+    def mask_word(self, word: str) -> str | Time | Token:
         moment, number = self.clock.moment_of(word), is_number(word)
         if not self._is_of_the_start(word):
             if moment and self.column.is_clocked and self.clock.is_current(word):

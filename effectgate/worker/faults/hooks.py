@@ -26,6 +26,7 @@ class Hooks:
 
     fired = False
     skips_busy_timeout = False
+    methods_running = 0
 
     def denial(self, number: int, authorizations: int, ends_transaction: bool) -> Denial | None:
         """SQLite is compiling what will be statement `number`."""
@@ -43,11 +44,9 @@ class Hooks:
     def failed(self, statement: Draft) -> None:
         """The statement has raised an OperationalError."""
 
-    def entering_sqlite(self) -> None:
-        """A method of the driver is about to run, or to go on after some code of the user's."""
-
-    def leaving_sqlite(self) -> None:
-        """The user's code is about to run again."""
+    def in_sqlite(self, change: int) -> None:
+        """With 1, a method of the driver is about to run or go on. With -1, the user's code is."""
+        self.methods_running += change
 
     def moving_on(self) -> None:
         """The code asks sqlite3 for something new."""

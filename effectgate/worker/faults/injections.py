@@ -149,7 +149,6 @@ class Disk(Lasting):
     The limit holds only while SQLite runs. Other code would empty its file by opening it, and then fail.
     """
 
-    methods_running = 0
     is_limited = False
 
     def __init__(self, *arguments: Any) -> None:
@@ -166,12 +165,8 @@ class Disk(Lasting):
     def release(self) -> None:
         self._set_the_limit()
 
-    def entering_sqlite(self) -> None:
-        self.methods_running += 1
-        self._set_the_limit()
-
-    def leaving_sqlite(self) -> None:
-        self.methods_running -= 1
+    def in_sqlite(self, change: int) -> None:
+        super().in_sqlite(change)
         self._set_the_limit()
 
     def _set_the_limit(self) -> bool:

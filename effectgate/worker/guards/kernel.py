@@ -19,12 +19,12 @@ from effectgate.worker.guards.system_calls import LINUX, MACHINE, STEP_SIZE, fil
 if sys.platform != "win32":
     import posix  # the tests may have mocked `os`
 
-_libc: Any = None
+libc: Any = None
 with suppress(ImportError, OSError):  # a Python may be built without ctypes, or linked statically
     if LINUX:
         import ctypes
 
-        _libc = ctypes.CDLL(None)
+        libc = ctypes.CDLL(None)
 
 NO_NEW_PRIVILEGES = 38  # both layers require this of a process that is not root's
 CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446  # Landlock's system calls, on every machine
@@ -60,7 +60,7 @@ def confine(
         return Confinement()
     if "subprocess" in allowed:  # the guards could not be lifted for a child alone
         return Confinement(LIFTED)
-    if not _libc or _libc.prctl(NO_NEW_PRIVILEGES, *map(ctypes.c_long, (1, 0, 0, 0))):
+    if not libc or libc.prctl(NO_NEW_PRIVILEGES, *map(ctypes.c_long, (1, 0, 0, 0))):
         return Confinement(NOT_GUARDED)
     has_landlock = _apply_landlock(folders, allowed)
     if line is None or (listener := _apply_filter(allowed, line)) < 0:
@@ -75,7 +75,7 @@ def confine(
 
 
 def _system_call(*arguments: int | bytes | None) -> int:
-    return int(_libc.syscall(*(ctypes.c_long(each) if isinstance(each, int) else each for each in arguments)))
+    return int(libc.syscall(*(ctypes.c_long(each) if isinstance(each, int) else each for each in arguments)))
 
 
 def _apply_landlock(folders: Collection[str], allowed: Collection[str]) -> bool:

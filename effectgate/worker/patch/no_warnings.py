@@ -23,7 +23,8 @@ def unwarned(act: Callable[[], Done], may_warn: bool) -> Done:
 
 def fork() -> int:
     """From Python 3.12 a fork warns of other threads. From 3.15 that can raise, once the child exists."""
-    if sys.version_info < (3, 12):
-        return posix.fork()
-    is_alone = posix.access(THREADS, posix.F_OK) and len(posix.listdir(THREADS)) == 1
-    return unwarned(posix.fork, may_warn=not is_alone)
+    return unwarned(posix.fork, may_warn=sys.version_info >= (3, 12) and not is_the_only_thread())
+
+
+def is_the_only_thread() -> bool:
+    return posix.access(THREADS, posix.F_OK) and len(posix.listdir(THREADS)) == 1

@@ -55,5 +55,10 @@ class Log:
     def frozen(self) -> tuple[Statement, ...]:
         return tuple(draft.frozen(is_last=draft.number == self.count) for draft in self.drafts)
 
+    def hand_over(self) -> tuple[Statement, ...]:
+        """Return the statements so far, and keep only the last, which may yet change."""
+        statements, self.drafts = self.frozen(), self.drafts[-1:]
+        return statements
+
     def _has_room(self) -> bool:
         return self.count - self.inner_rows <= MAX_RECORDED_STATEMENTS

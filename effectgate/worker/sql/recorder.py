@@ -77,12 +77,14 @@ class Recorder:
     def start(self, hooks: Hooks) -> None:
         self.hooks, self.recording = hooks, True
 
-    def stop(self) -> None:
+    def stop(self) -> Hooks:
+        """Return the hooks that the call has ended with."""
         self.recording = False
         for tracer in self.tracers:
             tracer.finish()  # such as the COMMIT that setting isolation_level runs
-        self.hooks.lift()
-        self.hooks = Hooks()
+        last, self.hooks = self.hooks, Hooks()
+        last.lift()
+        return last
 
     @contextmanager
     def recording_into(self, aside: Log) -> Iterator[None]:

@@ -201,6 +201,7 @@ class Tracer:
             self.opened_by = statement
         if self.is_interruptible and not self.started:
             statement.can_be_interrupted = not interrupts.is_a_rollback(self.recorder.log.drafts)
+        statement.begins_a_request = not self.started and self.recorder.hooks.methods_running == 1
         self.started[1:] = [statement]
         self.running, self.latest, self.changes_before = (statement, sql), statement, connection.total_changes
         return statement
@@ -277,11 +278,11 @@ class Tracer:
 
     def in_sqlite(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         hooks = self.recorder.hooks
-        hooks.entering_sqlite()
+        hooks.in_sqlite(1)
         try:
             return method(*args, **kwargs)
         finally:
-            hooks.leaving_sqlite()
+            hooks.in_sqlite(-1)
             self._note_changed_rows()
 
     def _ask(self, method: str) -> None:
@@ -341,13 +342,13 @@ class Tracer:
 def _drawn_outside_sqlite(rows: Iterator[Any], hooks: Hooks) -> Iterator[Any]:
     """A generator that feeds an executemany is the user's code, and may write files."""
     while True:
-        hooks.leaving_sqlite()
+        hooks.in_sqlite(-1)
         try:
             row = next(rows)
         except StopIteration:
             return
         finally:
-            hooks.entering_sqlite()
+            hooks.in_sqlite(1)
         yield row
 
 
