@@ -4,7 +4,7 @@ import os
 import shutil
 
 from effectgate.runner.cleanup import remove
-from effectgate.snapshot.files import CHUNK, JOURNALS, is_link
+from effectgate.snapshot.files import is_link, overwrite
 
 
 def refill(folder: str, source: str) -> None:
@@ -29,33 +29,6 @@ def refill(folder: str, source: str) -> None:
         elif entry.is_dir():
             refill(target, entry.path)
         elif entry.is_file():
-            _overwrite(target, entry.path)
+            overwrite(target, entry.path)
             shutil.copymode(entry.path, target)
     shutil.copymode(source, folder)
-
-
-def _overwrite(target: str, source: str) -> None:
-    """Write only what differs, or the next commit would have to sync the whole file."""
-    with open(source, "rb") as original, open(target, "r+b" if os.path.exists(target) else "w+b") as file:
-        while chunk := original.read(CHUNK):
-            if file.read(len(chunk)) != chunk:
-                file.seek(original.tell() - len(chunk))
-                file.write(chunk)
-        if file.read(1):
-            file.truncate(original.tell())
-
-
-def copy_database(source: str, target: str) -> bool:
-    """Copy a user's database, and say whether it stayed unchanged meanwhile.
-
-    We copy its bytes, because SQLite can rewrite a WAL database that it merely opens.
-    """
-
-    def stamps() -> list[tuple[str, int, int]]:
-        present = [end for end in ("", *JOURNALS) if os.path.exists(source + end)]
-        return [(e, os.stat(source + e).st_size, os.stat(source + e).st_mtime_ns) for e in present]
-
-    before = stamps()
-    for end, _, _ in before:
-        _overwrite(target + end, source + end)
-    return stamps() == before

@@ -75,7 +75,7 @@ def _set_up(suite: Suite, slot: Slot) -> None:
         slot.get_ready("the setup", setup)
     elif os.path.isdir(setup.path):
         folders.refill(slot.folder, setup.path)
-    elif not folders.copy_database(setup.path, os.path.join(slot.folder, suite.program.database)):
+    elif not files.copy_database(setup.path, os.path.join(slot.folder, suite.program.database)):
         raise errors.CannotRun(f"{setup.path} changed while it was copied; stop its writer, or use a backup")
 
 

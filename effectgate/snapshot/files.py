@@ -1,8 +1,10 @@
-"""Find the databases in a folder, and compare files by their bytes."""
+"""Find the databases in a folder, and copy and compare files by their bytes."""
 
 import os
 import sqlite3
 from contextlib import closing, suppress
+from io import BufferedRandom, FileIO
+from os import access, stat  # under watch, the tests may mock those in `os`, and `open`
 from urllib.parse import quote
 
 CHUNK = 2**16
@@ -69,6 +71,37 @@ def same_folders(one: str, other: str) -> bool:
         return same_folders(*paths) if all(map(os.path.isdir, paths)) else same_bytes(*paths)
 
     return sorted(os.listdir(one)) == sorted(os.listdir(other)) and all(map(same, os.listdir(one)))
+
+
+def exists(path: str) -> bool:
+    return access(path, os.F_OK)
+
+
+def overwrite(target: str, source: str) -> None:
+    """Write only what differs, or the next commit would have to sync the whole file."""
+    with FileIO(source) as original, BufferedRandom(FileIO(target, "r+" if exists(target) else "w+")) as file:
+        while chunk := original.read(CHUNK):
+            if file.read(len(chunk)) != chunk:
+                file.seek(original.tell() - len(chunk))
+                file.write(chunk)
+        if file.read(1):
+            file.truncate(original.tell())
+
+
+def copy_database(source: str, target: str) -> bool:
+    """Copy a user's database, and say whether it stayed unchanged meanwhile.
+
+    We copy its bytes, because SQLite can rewrite a WAL database that it merely opens.
+    """
+
+    def stamps() -> list[tuple[str, int, int]]:
+        present = [end for end in ("", *JOURNALS) if exists(source + end)]
+        return [(end, stat(source + end).st_size, stat(source + end).st_mtime_ns) for end in present]
+
+    before = stamps()
+    for end, _, _ in before:
+        overwrite(target + end, source + end)
+    return stamps() == before
 
 
 def has_journal(database: str) -> bool:

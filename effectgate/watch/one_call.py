@@ -45,7 +45,7 @@ class CallChecker(NamedTuple):
         slots = [Slot(n, home, program, workspace, launch) for n in range(max(2, self.jobs))]
         try:
             with closing(Pool(slots, self.jobs)) as pool:
-                start = _start_from(begun, home)
+                files.recover(start := begun.start)
                 first = self._explore(slots[0], start)
                 call = calls.after_the_first_run(call, first, begun.other_threads)
                 statements = (*first.statements, *first.late_statements)
@@ -83,10 +83,10 @@ class CallChecker(NamedTuple):
         while isinstance(answer, Waiting):
             name = private_name(DatabaseName(answer.database))
             if os.path.isfile(real := os.path.realpath(answer.database)):
-                if not folders.copy_database(real, os.path.join(start, name)):
+                if not files.copy_database(real, os.path.join(start, name)):
                     raise CannotRun(f"{real} changed while it was copied; stop its other writer")
                 files.recover(start)
-                folders.copy_database(os.path.join(start, name), os.path.join(slot.folder, name))
+                files.copy_database(os.path.join(start, name), os.path.join(slot.folder, name))
             answer = worker.ask(Go(), self.workspace.timeout)
         return answer
 
@@ -106,14 +106,6 @@ class CallChecker(NamedTuple):
                 if parts := bookkeeping_in(first, read):
                     return parts
         return []
-
-
-def _start_from(begun: CallBegins, home: str) -> str:
-    os.makedirs(start := os.path.join(home, "start"))
-    for source, image in begun.images.items():
-        with open(os.path.join(start, private_name(source)), "wb") as file:
-            file.write(image)
-    return start
 
 
 def _through_the_gates(runner: Runner, case: Case, first: Outcome, policy: Policy) -> Result:

@@ -8,7 +8,7 @@ import _socket
 import os
 import sys
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import closing, suppress
 from pickle import dumps
 from typing import NamedTuple
@@ -38,17 +38,21 @@ class DatabaseName(NamedTuple):
 
 
 class CallBegins(NamedTuple):
-    """A call waits to be swept. The connection that brings this message leads to the call's fork server."""
-
     caller: int  # the id of its process, which makes one call at a time
-    server: int
     test: RunningTest
     label: str
     is_a_request: bool
     calling_function: str  # the project's own function, if one is making the call and not a test
-    images: Mapping[DatabaseName, bytes]  # of each database that is in memory or has uncommitted writes
+    start: str  # the folder that gets a copy of each database, as it is before the call
     ignore: tuple[str, ...]  # tables and columns that a framework keeps for itself
     other_threads: int
+
+
+class Woken(NamedTuple):
+    """A call needs trials. The connection that brings this message leads to the call's fork server."""
+
+    caller: int
+    server: int
 
 
 class CallEnded(NamedTuple):
@@ -56,7 +60,7 @@ class CallEnded(NamedTuple):
 
     caller: int
     summary: CallSummary
-    failure: str = ""  # why no CallBegins came before this, if none did
+    failure: str = ""  # why there was no fork server, if there was none
 
 
 class Writer(NamedTuple):
@@ -76,7 +80,7 @@ class Hooked(NamedTuple):
     problem: str | None
 
 
-AgentMessage = CallBegins | CallEnded | Writer | Unswept | Hooked
+AgentMessage = CallBegins | Woken | CallEnded | Writer | Unswept | Hooked
 
 
 def with_address(folder: str, act: Callable[[str], object]) -> None:
@@ -112,6 +116,11 @@ def tell(folder: str, message: AgentMessage) -> None:
     except OSError as error:  # such as for want of a descriptor
         with suppress(OSError):  # a symlink needs no descriptor; another process may have made it
             posix.symlink(f"a process could not tell of its call: {error}", f"{folder}/failure")
+
+
+def mark_for(folder: str, endpoint: str) -> str:
+    """If this file exists, each call to that endpoint gets a trial, even if it writes nothing."""
+    return f"{folder}/try-{zlib.crc32(endpoint.encode(errors='replace'))}"
 
 
 def private_name(source: DatabaseName) -> str:

@@ -9,6 +9,8 @@ from effectgate.gates.pipeline import Interrupted
 from effectgate.model import finding, outcome
 from effectgate.model.case import Case, Expected, Origin
 from effectgate.model.errors import WATCH_NEEDS, CannotRun, Cause, because
+from effectgate.model.verdicts import Verdict
+from effectgate.runner import cleanup
 from effectgate.watch import protocol
 from effectgate.watch.calls import WatchedCall, after_the_real_call, doubt_about
 from effectgate.watch.command import ForkServer, WatchedCommand
@@ -25,12 +27,17 @@ Words = Sequence[str]
 
 def check_tests(words: Words, functions: Words, again: Words, checker: CallChecker) -> finding.Report:
     """`words` are the test command. `again` are the words that start this run again, up to that command."""
+    for entry in checker.policy.known:  # only a trial shows that a rejection no longer writes
+        if entry.verdict is Verdict.WRONG_STATE:
+            os.makedirs(protocol.mark_for(checker.workspace.folder, entry.case), exist_ok=True)
     command = WatchedCommand(words, functions, checker.workspace)
     session = Session(command, again, checker)
     try:
         for message, channel in command.messages():
             session.hear(message, channel)
     except KeyboardInterrupt:
+        for index, _ in sorted(session.running.values(), reverse=True):
+            del session.calls[index : index + (not session.calls[index].tried)]
         command.stop()  # first, so that the report comes after the tests' last words
         raise Interrupted(session.report(["interrupted; later calls were not swept"], None)) from None
     too_old = command.mark("too-old")
@@ -54,7 +61,7 @@ class Session:
         self.command, self.again, self.checker = command, again, checker
         self.users_ignore = checker.policy.ignore  # a framework's own tables are added later
         self.calls: list[WatchedCall] = []
-        self.running: dict[int, int] = {}  # by process: the index of the call that it is really making
+        self.running: dict[int, tuple[int, CallBegins]] = {}  # by process: its call, with that call's index
         self.swept: dict[Hashable, frozenset[Hashable]] = {}
         self.unswept: set[str] = set()
         self.names = Counter[str]()
@@ -63,13 +70,20 @@ class Session:
 
     def hear(self, message: AgentMessage, channel: socket) -> None:
         match message:
-            case CallBegins():
-                self._check(message, ForkServer(message.server, channel, self.checker.workspace.timeout))
-            case protocol.CallEnded(caller, summary, failure):
-                if caller not in self.running:  # the fork failed, such as for want of memory
-                    unseen = WatchedCall(self._case(RunningTest("a test"), "call"))
-                    not_forked = because(Cause.COULD_NOT_RUN, f"{protocol.NOT_FORKED}: {failure}")
-                    self._add(caller, unseen.with_doubt(not_forked))
+            case CallBegins(caller, test, label):
+                policy = self.checker.policy
+                ignore = list(dict.fromkeys([*policy.ignore, *message.ignore]))
+                self.checker = self.checker._replace(policy=policy._replace(ignore=ignore))
+                self.running[caller] = len(self.calls), message
+                self.calls.append(_untried(self._case(test, label), "its process has ended"))
+            case protocol.Woken(caller, server):
+                self._check(
+                    *self.running[caller], ForkServer(server, channel, self.checker.workspace.timeout)
+                )
+            case protocol.CallEnded(caller, summary, failure) if caller in self.running:
+                if failure:  # such as for want of memory
+                    index, _ = self.running[caller]
+                    self.calls[index] = _untried(self.calls[index].case, failure)
                 self.hear_of_the_end(caller, summary)
             case protocol.Unswept(test, label):
                 if label not in self.unswept and (doubt := doubt_about(message, self.checker.policy.ignore)):
@@ -86,28 +100,23 @@ class Session:
         origin = Origin(label, test.name, [*self.again, "--", *narrowed(self.command.words, test)], label)
         return Case(name if self.names[name] == 1 else f"{name} #{self.names[name]}", Expected.EITHER, origin)
 
-    def _check(self, begun: CallBegins, server: ForkServer) -> None:
-        policy = self.checker.policy
-        ignore = list(dict.fromkeys([*policy.ignore, *begun.ignore]))
-        self.checker = self.checker._replace(policy=policy._replace(ignore=ignore))
+    def _check(self, index: int, begun: CallBegins, server: ForkServer) -> None:
         try:
-            call = self.checker.check(self._case(begun.test, begun.label), begun, server.launch, self.swept)
+            call = self.calls[index] = self.checker.check(
+                self.calls[index].case, begun, server.launch, self.swept
+            )
         except KeyboardInterrupt:
             self.command.interrupt()  # now, since in the real call a callback of SQLite's could swallow it
             raise
         finally:
             self.checker.workspace.progress(None)
             server.dismiss()
-        self._add(begun.caller, call)
-
-    def _add(self, caller: int, call: WatchedCall) -> None:
-        self.running[caller] = len(self.calls)
-        self.calls.append(call)
         if call.result and call.pattern is not None:
             self.swept[call.pattern] = self.swept.get(call.pattern, frozenset()) | call.routes
 
     def hear_of_the_end(self, caller: int, real: outcome.CallSummary) -> None:
-        index = self.running.pop(caller)
+        index, begun = self.running.pop(caller)
+        cleanup.remove_patiently(begun.start)
         before = self.calls[index]
         self.calls[index] = after = after_the_real_call(before, real, self.checker.policy.ignore)
         if before.result and after.pattern is None:  # its sweep does not count, so a like call gets one
@@ -136,6 +145,11 @@ class Session:
             doubt = f"--function {unseen[0]}: no test imported that module; spell it as your imports do"
         counts = report.calls._replace(writers=sorted(self.writers), doubt=doubt, error=error)
         return report._replace(notes=[*report.notes, *notes], calls=counts)
+
+
+def _untried(case: Case, why: str) -> WatchedCall:
+    """This doubt is dropped if the real call writes nothing."""
+    return WatchedCall(case).with_doubt(because(Cause.COULD_NOT_RUN, f"{protocol.NOT_FORKED}: {why}"))
 
 
 def narrowed(command: Sequence[str], test: RunningTest) -> list[str]:

@@ -15,20 +15,30 @@ from io import BufferedReader, BufferedWriter, FileIO
 from typing import NoReturn
 
 from effectgate.model.errors import own_fault_in_one_line
+from effectgate.snapshot import files
+from effectgate.watch import protocol
 from effectgate.watch.agent import descriptors, redirect
 from effectgate.watch.agent.forked_worker import ForkedWorker, PausedCall
 from effectgate.worker import main, stacks
 from effectgate.worker.patch.no_warnings import fork
 
+DONE, WAKE = b"+", b"!"  # on the line to the tests' process. Any other order is the path of a database.
 
-def serve_forks(channel: _socket.socket, paused: PausedCall, folder: str) -> NoReturn:
-    """Fork a worker for each set of pipes that arrives, until the main process hangs up."""
-    workers, pipes = [], []
+
+def serve_forks(line: _socket.socket, paused: PausedCall, folder: str, start: str) -> NoReturn:
+    """Once woken, fork a worker for each set of pipes that arrives, until the main process hangs up."""
+    workers, channel, caller = [], line, posix.getppid()
     try:
         gc.freeze()  # first, since collecting the tests' garbage may delete real files
         posix.setsid()  # Ctrl-C is for the tests
-        shared = descriptors.descriptors(but=[channel.fileno()])
+        shared = descriptors.descriptors(but=[line.fileno()])
         descriptors.replace(shared, folder)
+        line.settimeout(None)  # whatever default the tests have set
+        line.send(DONE)
+        while (order := line.recv(2**13)) != WAKE:
+            line.send(DONE if _is_saved(order.decode(errors="surrogateescape"), start) else b"-")
+        line.close()
+        protocol.send(channel := protocol.connect(folder), protocol.Woken(caller, posix.getpid()))
         descriptors.protect_shared_memory()
         _undo_the_runners_hooks()
         redirect.can_move()  # once, for every trial
@@ -42,15 +52,24 @@ def serve_forks(channel: _socket.socket, paused: PausedCall, folder: str) -> NoR
                 posix.close(pipe)
             channel.sendall(b"%d" % worker)
     except Exception as error:
-        if not pipes:  # wait to be asked, since the tests' process may still be writing to this channel
-            channel.recv(1)
-        channel.sendall(own_fault_in_one_line(error).encode(errors="replace"))
+        channel.sendall(own_fault_in_one_line(error).encode(errors="replace"), _socket.MSG_NOSIGNAL)
+        channel.recv(1)  # or whoever asks next would find the channel closed, and not read why
     finally:
         for worker in workers:
             with suppress(OSError):
                 posix.kill(worker, signal.SIGKILL)
                 posix.waitpid(worker, 0)
         posix._exit(0)
+
+
+def _is_saved(path: str, start: str) -> bool:
+    """Copy it here. If the tests' own process closed that file, it would drop its locks."""
+    target = f"{start}/{protocol.private_name(protocol.DatabaseName(path))}"
+    with suppress(OSError):
+        return files.exists(target) or (
+            files.exists(path) and files.copy_database(os.path.realpath(path), target)
+        )
+    return False
 
 
 def _undo_the_runners_hooks() -> None:

@@ -1,21 +1,20 @@
-"""In the tests' own process: stop at each call, have it swept, then let it go on."""
+"""In the tests' own process: fork at each call, make the call, and have it swept if it may write."""
 
-import _socket
 import functools
 import posix
 import sys
 import threading
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from random import getstate
-from signal import ITIMER_REAL, SIGKILL, setitimer
 from types import FunctionType, ModuleType
 from typing import Any
 
 from effectgate.model.errors import own_fault_in_one_line
 from effectgate.model.outcome import CallSummary
+from effectgate.snapshot import files
 from effectgate.watch import protocol
-from effectgate.watch.agent import fork_server, threads, writers
+from effectgate.watch.agent import parking, threads, writers
 from effectgate.watch.agent.forked_worker import PausedCall
 from effectgate.watch.agent.frameworks import libraries, routes
 from effectgate.watch.agent.frameworks.entrances import ENTRANCES, Entrance, for_function
@@ -25,7 +24,6 @@ from effectgate.worker.faults import sleeps
 from effectgate.worker.guards import c_openers
 from effectgate.worker.patch.functions import AnyFunction, is_a_generator, is_async, replace
 from effectgate.worker.patch.imports import replace_in
-from effectgate.worker.patch.no_warnings import fork
 
 
 def install(folder: str, functions: Sequence[str]) -> None:
@@ -40,6 +38,8 @@ def install(folder: str, functions: Sequence[str]) -> None:
     threads.install()
     calls = Calls(folder, recorder, [function.partition(":")[0] for function in functions])
     recorder.on_other_write, recorder.on_background_write = calls.note_the_writer, calls.note_unswept
+    recorder.on_open = parking.save
+    sys.addaudithook(parking.notice)
     for entrance in (*ENTRANCES, *map(for_function, functions)):
         replace_in(entrance.module, functools.partial(calls.hook, entrance))
 
@@ -102,6 +102,7 @@ class RealCall:
     def __init__(self, calls: Calls, paused: PausedCall) -> None:
         self.calls, self.folder, self.recorder, self.paused = calls, calls.folder, calls.recorder, paused
         self.caller, self.ending, self.failure = posix.getpid(), "", ""
+        self.is_complete, self.before = False, (0, 0)
 
     def __enter__(self) -> "RealCall":
         entrance, arguments = self.paused.entrance, self.paused.arguments
@@ -112,20 +113,22 @@ class RealCall:
         if self.is_outermost:
             threads.begin_a_call()
             routes.reached.clear()
-            self.recorder.tables = set()
+            self.recorder.tables, self.recorder.has_other_writes = set(), False
             self.recorder.calling_function = "" if entrance in ENTRANCES else writers.called_by_the_test()
             try:
-                self._wait_for_the_sweep()
-            except Exception as error:  # the real call is made all the same
-                self.failure = own_fault_in_one_line(error)
-            except BaseException as interruption:
-                self.__exit__(type(interruption))
-                raise
+                self._park()
+            except BaseException as error:
+                parking.end(wakes=False)
+                if not isinstance(error, Exception):
+                    self.__exit__(type(error))
+                    raise
+                self.failure = own_fault_in_one_line(error)  # the real call is made all the same
         return self
 
     def replied(self, reply: Any) -> Any:
         with suppress(Exception):  # a mock may have made it anything
             self.ending = self.paused.entrance.status(reply)
+            self.is_complete = self.paused.entrance.is_complete(reply) and not is_async(self.paused.function)
         return reply
 
     def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
@@ -133,37 +136,39 @@ class RealCall:
             self.calls.note_unswept(self.paused.endpoint, None)
         if not self.is_outermost:
             return
-        threads.end_the_call()
         tables, self.recorder.tables = frozenset(self.recorder.tables or ()), None
         if (drivers := self.recorder.other_drivers).driver:
             tables |= {drivers.driver}  # we can't see which tables it wrote to
         exception = raised.__name__ if raised else ""
         summary = CallSummary(self.ending, tables, self.paused.endpoint, exception, drivers.server_driver)
-        if self.caller == posix.getpid():  # and not a process that the call has forked
-            protocol.tell(self.folder, CallEnded(self.caller, summary, self.failure))
-        self.calls.one_at_a_time.release()
+        threads.end_the_call()
+        try:
+            parking.end(wakes=raised is not KeyboardInterrupt and self._may_write(summary))
+        finally:
+            if self.caller == posix.getpid():  # and not a process that the call has forked
+                protocol.tell(self.folder, CallEnded(self.caller, summary, self.failure))
+            self.calls.one_at_a_time.release()
 
-    def _wait_for_the_sweep(self) -> None:
-        with ExitStack() as at_the_end:
-            channel = protocol.connect(self.folder)
-            at_the_end.callback(channel.close)
-            # If the fork raises, its child holds the channel too, and both ends would wait for ever.
-            at_the_end.callback(channel.shutdown, _socket.SHUT_RDWR)
-            at_the_end.callback(setitimer, ITIMER_REAL, *setitimer(ITIMER_REAL, 0))  # a test's time limit
-            paused = self.paused._replace(own_modules=self.calls.own_modules, random_state=getstate())
-            call = _test(), paused.label, bool(paused.entrance.request), self.recorder.calling_function
-            surroundings = self.recorder.images(), libraries.own_tables(), len(sys._current_frames()) - 1
-            if not (child := fork()):
-                fork_server.serve_forks(channel, paused, self.folder)
-            try:
-                protocol.send(channel, CallBegins(self.caller, child, *call, *surroundings))
-                posix.waitpid(child, 0)
-            except BaseException:  # such as Ctrl-C
-                with suppress(OSError):
-                    if not posix.waitpid(child, posix.WNOHANG)[0]:
-                        posix.kill(child, SIGKILL)
-                        posix.waitpid(child, 0)
-                raise
+    def _park(self) -> None:
+        recorder, start = self.recorder, f"{self.folder}/start-{self.caller}-{threads.calls_begun}"
+        paused = self.paused._replace(own_modules=self.calls.own_modules, random_state=getstate())
+        call = _test(), paused.label, bool(paused.entrance.request), recorder.calling_function
+        surroundings = start, libraries.own_tables(), len(sys._current_frames()) - 1
+        protocol.tell(self.folder, CallBegins(self.caller, *call, *surroundings))
+        self.before = threads.children, libraries.commit_hooks()
+        posix.mkdir(start)
+        unsaved = recorder.save_databases(start)
+        parking.park(paused, self.folder, start)
+        for source in unsaved:
+            parking.save(source)
+
+    def _may_write(self, real: CallSummary) -> bool:
+        """Whether a trial may write. It goes further than the real call: to a reply's end, and into hooks."""
+        if not self.is_complete or real.server_driver or self.recorder.has_other_writes:
+            return True
+        has_put_off = self.before != (threads.children, libraries.commit_hooks())
+        is_wanted = files.exists(protocol.mark_for(self.folder, real.endpoint))
+        return has_put_off or is_wanted or bool(real.tables.difference(libraries.own_tables()))
 
 
 def _test() -> RunningTest:

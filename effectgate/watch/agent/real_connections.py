@@ -8,14 +8,16 @@ import threading
 import weakref
 from _thread import get_ident
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
+from io import BufferedWriter, FileIO
 from itertools import count
 from typing import Any
 
 from effectgate.model import errors, state, statement
 from effectgate.model.errors import Cause, Doubt, because
+from effectgate.snapshot import files
 from effectgate.watch.agent import threads
-from effectgate.watch.protocol import DatabaseName
+from effectgate.watch.protocol import DatabaseName, private_name
 from effectgate.worker.guards.audit import Guard, locate
 from effectgate.worker.patch.imports import wrap_in
 from effectgate.worker.sql import connections
@@ -40,6 +42,7 @@ SAVEPOINT = re.compile(r"(?i)\s*(SAVEPOINT|RELEASE|ROLLBACK(?=.*\bTO\b))\s(?:.*\
 RETURNING = re.compile(r"(?is)^\s*(?!SELECT)\w.*\bRETURNING\b")
 THREAD_CHECK = 3  # where check_same_thread stands among the arguments after the database
 HAS_EXTRAS = "its connection has TEMP tables or an attached database"
+SQLITE_DONE = 101
 LOCK_WAIT = 1  # second, for a connection that another thread is using
 
 
@@ -73,6 +76,8 @@ class RealRecorder(Recorder):
         self.tables: set[str] | None = None  # the tables that the running call has tried to write to
         self.writes_by_logging: dict[bool, set[str]] = {True: set(), False: set()}  # tables, in a trial
         self.calling_function = ""  # the project's own function, if one is making the call and not a test
+        self.has_other_writes = False  # the running call may have written in a way that names no table
+        self.on_open: Callable[[DatabaseName | None], None] = _go_on
         self.on_other_write: Callable[[], None] = _go_on
         self.on_background_write: Callable[[str, frozenset[str]], None] = _go_on
         self.opener: connections.Opener = self._open_for_real
@@ -84,6 +89,7 @@ class RealRecorder(Recorder):
                 wrap_in("_sqlite3", f"Connection.{name}", functools.partial(_set_and_remember, native))
 
     def _open_for_real(self, driver: Driver, connection: Any, database: Any, options: Options) -> Tracer:
+        self.on_open(source_of(database))
         (args, kwargs), checks_the_thread = options, False
         if driver is SQLITE3:
             # We may have to copy a connection from another thread, so our own lock does this check.
@@ -99,12 +105,10 @@ class RealRecorder(Recorder):
         self.real_tracers[tracer.number] = tracer
         return tracer
 
-    def images(self) -> dict[DatabaseName, bytes]:
-        """Call it as a call begins. Each open connection gets its `obstacle`, if it has one."""
-        images: dict[DatabaseName, bytes] = {}
-        for tracer in list(self.real_tracers.values()):
-            tracer.add_image(images)
-        return images
+    def save_databases(self, start: str) -> list[DatabaseName]:
+        """Call it as a call begins. It returns the databases that are left to be copied as files."""
+        tracers = [tracer for tracer in list(self.real_tracers.values()) if tracer.save_to(start)]
+        return [tracer.source for tracer in tracers if files.exists(tracer.source.name)]
 
 
 def _go_on(*_: object) -> Any:
@@ -185,6 +189,7 @@ class RealTracer(Tracer):
     def _note_pragma(self, name: str, value: str) -> None:
         connection = self.connection()
         has_no_effect = name in ("foreign_keys", "journal_mode") and connection and connection.in_transaction
+        self.recorder.has_other_writes |= name == "user_version"
         if name in PRAGMAS and not has_no_effect:
             self.pragmas[name] = value
 
@@ -202,6 +207,7 @@ class RealTracer(Tracer):
 
     def begin(self, sql: str) -> None:
         self.stop_a_trial()
+        self.recorder.has_other_writes = True  # through a blob, or a backup
 
     def is_news(self, error: sqlite3.Error) -> bool:
         return False
@@ -241,35 +247,54 @@ class RealTracer(Tracer):
             self.committed_changes, self.has_changed_the_schema = connection.total_changes, False
             self.open_savepoints = []
 
-    def add_image(self, images: dict[DatabaseName, bytes]) -> None:
-        """Serialize the database if a file copy won't do. In a fork, SQLite would lack the file's locks."""
+    def save_to(self, start: str) -> bool:
+        """Set `obstacle`, and say whether a file copy will do. If not, save the database through SQLite.
+
+        That can't wait for the fork, where SQLite would lack the file's locks.
+        """
         is_a_copy = self.driver is not SQLITE3
         self.obstacle = because(Cause.CANNOT_REDIRECT, "a copy of sqlite3") if is_a_copy else None
         if self.obstacle or (connection := self.connection()) is None:
-            return
+            return False
         has_written = connection.total_changes != self.committed_changes or self.has_changed_the_schema
         # Reading a file would take a lock that an idle transaction then keeps.
-        needs_one = self.source.in_memory or (connection.in_transaction and has_written)
+        needs_sqlite = self.source.in_memory or (connection.in_transaction and has_written)
         if not self.real_lock.lock.acquire(timeout=LOCK_WAIT):
             self.obstacle = because(Cause.CONNECTION_IN_USE)
-            return
+            return False
         try:
             with self.unseen():
                 if self.may_have_extras and self._has_extras(connection):
                     self.obstacle = because(Cause.TEMP_OR_ATTACHED, HAS_EXTRAS)
-                if needs_one and self.source not in images:
-                    is_empty = not _last_number(connection, "PRAGMA main.page_count")
-                    images[self.source] = b"" if is_empty else SQLITE3.Connection.serialize(connection)
+                if needs_sqlite and not files.exists(path := f"{start}/{private_name(self.source)}"):
+                    _write_image(connection, path)
         except sqlite3.Error as error:
             self.obstacle = because(Cause.COULD_NOT_RUN, f"its database could not be copied: {error}")
         finally:
             self.real_lock.lock.release()
+        return not needs_sqlite
 
     def _has_extras(self, connection: sqlite3.Connection) -> bool:
         has_attached = _last_number(connection, "PRAGMA database_list") > 1
         count_temp = "SELECT count(*) FROM temp.sqlite_master"
         self.may_have_extras = has_attached or _last_number(connection, count_temp) > 0
         return self.may_have_extras
+
+
+def _write_image(connection: sqlite3.Connection, path: str) -> None:
+    """`serialize` holds two more copies in memory. A backup holds none, but must wait for pending writes."""
+
+    def refuse_to_wait(status: int, *_: int) -> None:
+        if status != SQLITE_DONE:
+            raise BlockingIOError
+
+    try:
+        with closing(SQLITE3.Connection(path)) as target:
+            target.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
+            SQLITE3.Connection.backup(connection, target, progress=refuse_to_wait)
+    except BlockingIOError:
+        with BufferedWriter(FileIO(path, "w")) as file:
+            file.write(SQLITE3.Connection.serialize(connection))
 
 
 def _last_number(connection: sqlite3.Connection, sql: str) -> int:

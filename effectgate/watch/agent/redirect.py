@@ -2,7 +2,6 @@
 
 import functools
 import os
-import posix
 import sqlite3
 import sys
 from collections.abc import Callable, Collection
@@ -91,7 +90,7 @@ class Redirector:
 
         def ask(original: Any, path: Any, /, *args: Any, **kwargs: Any) -> Any:
             private = isinstance(path, (str, os.PathLike)) and self._private(DatabaseName(os.fspath(path)))
-            return original(private if private and _exists(private) else path, *args, **kwargs)
+            return original(private if private and files.exists(private) else path, *args, **kwargs)
 
         vars(os).update({name: functools.partial(ask, vars(os)[name]) for name in ("stat", "access")})
 
@@ -105,10 +104,10 @@ class Redirector:
 
     def _redirected(self, database: Any, source: DatabaseName) -> Any:
         private = self._private(source)
-        if not _exists(private):
+        if not files.exists(private):
             if source.in_memory or _is_temporary(source, self.recorder):
                 return database  # a scratch database of the call's own
-            if _exists(source.name):
+            if files.exists(source.name):
                 self.fetch(source)
         location = locate(database)
         return files.uri(private, "mode=ro") if location.read_only or location.immutable else private
@@ -152,10 +151,6 @@ class Redirector:
 
 def _is_temporary(source: DatabaseName, recorder: RealRecorder) -> bool:
     return is_within(os.path.realpath(source.name), recorder.guard.temporary)
-
-
-def _exists(path: str) -> bool:
-    return posix.access(path, posix.F_OK)
 
 
 def _pinned(connection: sqlite3.Connection) -> sqlite3.Cursor:

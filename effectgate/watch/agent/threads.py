@@ -22,7 +22,7 @@ class Ancestry(NamedTuple):
     calls_missed: int = 0  # how many calls had ended before it started; they can't have given it work
 
 
-calls_begun = _calls_ended = 0
+calls_begun = _calls_ended = children = 0  # the last are the threads and tasks that were ever started
 works_for = ContextVar("effectgate", default=0)  # frameworks carry this to the threads that serve a call
 _ancestries: "weakref.WeakKeyDictionary[object, Ancestry]" = weakref.WeakKeyDictionary()
 _driver_thread = threading.local()
@@ -43,6 +43,8 @@ def _ancestry() -> Ancestry:
 
 
 def _ancestry_of_a_child() -> Ancestry:
+    global children
+    children += 1
     if is_part_of_the_call():
         return Ancestry(calls_begun, _calls_ended)
     return _ancestry() if background_worker() else Ancestry(0, _calls_ended)

@@ -65,11 +65,20 @@ def _djangos_database() -> Any:
     return database if database and sys.modules["django.conf"].settings.configured else None
 
 
+def _djangos_wrappers() -> list[Any]:
+    return database.connections.all(initialized_only=True) if (database := _djangos_database()) else []
+
+
+def commit_hooks() -> int:
+    """How many wait for a commit. Under TestCase only a trial runs them."""
+    return sum(len(wrapper.run_on_commit) for wrapper in _djangos_wrappers())
+
+
 def leave_djangos_test_case() -> list[object]:
     """Forget the transaction that TestCase rolls back, and return the connections that were in it."""
-    database = _djangos_database()
-    wrappers = database.connections.all(initialized_only=True) if database else ()
-    inside = [wrapper for wrapper in wrappers if wrapper.vendor == "sqlite" and wrapper.in_atomic_block]
+    inside = [
+        wrapper for wrapper in _djangos_wrappers() if wrapper.vendor == "sqlite" and wrapper.in_atomic_block
+    ]
     for wrapper in inside:
         outside = {"in_atomic_block": False, "autocommit": True, "commit_on_exit": True}
         outside |= {name: [] for name in ("atomic_blocks", "savepoint_ids", "run_on_commit")}  # type: ignore[misc]
