@@ -1,4 +1,4 @@
-"""What a large executemany, a lazy import and a long transaction cost, each beside its small twin.
+"""What a large executemany, a lazy import and a long call cost, each beside its small twin.
 
 Run it with an interpreter that has SQLAlchemy. It exits 1 if a ratio is above its limit.
 """
@@ -39,10 +39,29 @@ def act(db):
         for number in range({0}):
             db.execute("INSERT INTO items VALUES (?)", [number])
 """
+ONE_TRANSACTION = """
+def act(db):
+    with db:
+        for number in range({0} - 2):
+            db.execute("INSERT INTO items VALUES (?)", [number])
+"""
+READS_FIRST = """
+def act(db):
+    for number in range({0} - 3):
+        db.execute("SELECT value FROM settings WHERE name = ?", [number]).fetchall()
+    with db:
+        db.execute("INSERT INTO items VALUES (1)")
+"""
+EACH_COMMITS = """
+def act(db):
+    for number in range({0} // 3):
+        with db:
+            db.execute("INSERT INTO items VALUES (?)", [number])
+"""
 
 
 def run(code: str, gate: str) -> tuple[float, int]:
-    """The seconds and the trials of a run that must pass."""
+    """The seconds and the trials of a run that must be judged."""
     with tempfile.TemporaryDirectory() as folder:
         suite = {"implementation": "app.py:act", "setup": SETUP, "cases": [{"id": "one"}]}
         Path(folder, "suite.json").write_text(json.dumps(suite))
@@ -57,8 +76,8 @@ def run(code: str, gate: str) -> tuple[float, int]:
         environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # Python's default
         start = time.perf_counter()
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-        if done.returncode:
-            sys.exit(f"this did not pass:\n{code}\n{done.stdout}{done.stderr}")
+        if done.returncode not in (0, 1):
+            sys.exit(f"this was not judged:\n{code}\n{done.stdout}{done.stderr}")
         return time.perf_counter() - start, json.loads(done.stdout)["trials"]
 
 
@@ -85,4 +104,11 @@ if __name__ == "__main__":
         compare("SQLAlchemy imported inside the call / at the top", seconds, lazy, eager, 2.5),
         compare("20 reads of settings and 20 writes / 2 and 2", schedules, long, short, 3),
     ]
+    shapes = {
+        "in one transaction": ONE_TRANSACTION,
+        "that only read": READS_FIRST,
+        "that commit often": EACH_COMMITS,
+    }
+    for shape, code in shapes.items():
+        met.append(compare(f"480 statements {shape} / 48", seconds, code.format(480), code.format(48), 12))
     sys.exit(0 if all(met) else 1)

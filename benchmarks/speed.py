@@ -23,7 +23,7 @@ from transfer import transfer_corrected
 
 KIT = Path(__file__).resolve().parent.parent
 ROUNDS = 15
-LIMITS = [("reproduce", "pytest", 0.6), ("faults", "pytest", 2.0), ("races", "faults", 3.0)]
+LIMITS = [("reproduce", "pytest", 0.6), ("faults", "pytest", 1.5), ("races", "faults", 3.0)]
 
 
 def seconds(*arguments: object, statuses: tuple[int, ...] = (0,)) -> float:

@@ -101,13 +101,10 @@ def _confirmed(runner: Runner, slot: Slot, history: History, baseline: Baseline,
 def _is_in_question(history: History, baseline: Baseline, policy: Policy) -> bool:
     """Whether a trial has failed in a way that more clean runs might excuse.
 
-    None can excuse a state that the second clean run went through, with other rows than at its end.
+    None can excuse a state that the second clean run went through, and did not end in.
     """
     judge, plan = fault_trial.TrialJudge(history, baseline, policy), history.plan
-    halfway = [
-        state for state in plan.on_the_way.values() if state.changes and state.outline != plan.state.outline
-    ]
-    proven = set(map(judge.masks.key, halfway))
+    proven = set(map(judge.masks.key, plan.on_the_way.values())) - {judge.masks.key(plan.state), frozenset()}
     judged = [
         (judge.of(attempt).judgement(attempt), attempt.trial.state) for attempt in history.attempts or ()
     ]

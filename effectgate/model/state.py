@@ -157,11 +157,6 @@ class State(NamedTuple):
         return frozenset((part, change.digest) for part, change in self.changes.items())
 
     @property
-    def outline(self) -> object:
-        """How many rows were changed. The rows themselves may hold times and tokens."""
-        return {part: (change.removed.total, change.added.total) for part, change in self.changes.items()}
-
-    @property
     def has_only_new_tables(self) -> bool:
         """Whether tables were made, with no row in them, and nothing else changed but `user_version`."""
         schemas = [change for part, change in self.changes.items() if part.kind is PartKind.SCHEMA]

@@ -89,4 +89,6 @@ class Trial(NamedTuple):
 
     @property
     def outline(self) -> object:
-        return self.outcome.ended, self.state.outline
+        """How it ended, and how many rows it changed. The rows themselves may hold times and tokens."""
+        changes = self.state.changes
+        return self.outcome.ended, {part: (c.removed.total, c.added.total) for part, c in changes.items()}

@@ -69,7 +69,7 @@ class Worker:
         self.guard.on_immutable_database = self.confinement.expect_a_write_attempt
         if self.confinement.note:
             self.send(Remarks.of(notes=[self.confinement.note]))
-        self.guard.install()
+        audit.listen(self.guard.check)
 
     def settle_in(self, folder: str) -> Recorder:
         """Make this new process ready for the user's import."""

@@ -68,8 +68,8 @@ def current_task() -> object:
 
 
 def _from(frame: FrameType | None) -> Stack:
-    outer = outwards(frame)
-    return [(f.f_code.co_filename, f.f_lineno, f.f_code.co_name, _number(f) if numbers else 0) for f in outer]
+    codes = ((f, f.f_code) for f in outwards(frame))  # each look at `f_code` is an audit event
+    return [(code.co_filename, f.f_lineno, code.co_name, _number(f) if numbers else 0) for f, code in codes]
 
 
 def _number(frame: Any) -> int:

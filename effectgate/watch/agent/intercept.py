@@ -21,7 +21,7 @@ from effectgate.watch.agent.frameworks.entrances import ENTRANCES, Entrance, for
 from effectgate.watch.agent.real_connections import RealRecorder
 from effectgate.watch.protocol import CallBegins, CallEnded, Hooked, RunningTest, Unswept, Writer
 from effectgate.worker.faults import sleeps
-from effectgate.worker.guards import c_openers
+from effectgate.worker.guards import audit, c_openers
 from effectgate.worker.patch.functions import AnyFunction, is_a_generator, is_async, replace
 from effectgate.worker.patch.imports import replace_in
 
@@ -39,7 +39,7 @@ def install(folder: str, functions: Sequence[str]) -> None:
     calls = Calls(folder, recorder, [function.partition(":")[0] for function in functions])
     recorder.on_other_write, recorder.on_background_write = calls.note_the_writer, calls.note_unswept
     recorder.on_open = parking.save
-    sys.addaudithook(parking.notice)
+    audit.listen(parking.notice)
     for entrance in (*ENTRANCES, *map(for_function, functions)):
         replace_in(entrance.module, functools.partial(calls.hook, entrance))
 

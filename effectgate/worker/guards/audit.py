@@ -41,6 +41,9 @@ SQLITES_TRUE = ("1", "on", "yes", "true")
 EMPTY_DEVICES, SHARED_MEMORY = ("/dev/null", "/dev/zero"), "/dev/shm"
 CHANGES_A_FILE = "change a file outside the trial's folder: {}"
 Refuse = Callable[[str, str], NoReturn]  # gets the action and its remedy
+Listener = Callable[[str, tuple[Any, ...]], None]
+
+_listeners: list[Listener] = []
 
 
 def stopped(place: statement.Place, action: str, remedy: str) -> errors.CannotRun:
@@ -60,6 +63,18 @@ def is_bytecode(path: str, prefix: str | None) -> bool:
     """`prefix` is a worker's sys.pycache_prefix."""
     is_in_a_cache = "__pycache__" in path.split(os.sep)[-2:]
     return is_in_a_cache or bool(prefix and is_within(path, os.path.realpath(prefix)))
+
+
+def listen(listener: Listener) -> None:
+    """Send the EVENTS here from now on. There is one hook, since each slows every look at a frame."""
+
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in EVENTS:
+            _listeners[-1](event, arguments)
+
+    _listeners.append(listener)
+    if len(_listeners) == 1:
+        sys.addaudithook(audit)
 
 
 class Location(NamedTuple):
@@ -106,13 +121,6 @@ class Guard:
         self.on_file_change: Callable[[str], None] = lambda path: None
         self.on_immutable_database: Callable[[str], None] = lambda path: None
 
-    def install(self) -> None:
-        def audit(event: str, arguments: tuple[Any, ...]) -> None:
-            if event in EVENTS:
-                self._check(event, arguments)
-
-        sys.addaudithook(audit)
-
     def database(self, name: Any, read_only: bool = False) -> str | None:
         """Check a database that is about to be opened. Return its path if it is part of the state."""
         location = locate(name)
@@ -139,7 +147,7 @@ class Guard:
         if not self.worker_is_forking and not _standard_caller().startswith(ASK_THE_SYSTEM):
             self._refuse_unless_allowed("subprocess", f"start a process: {command}")
 
-    def _check(self, event: str, arguments: tuple[Any, ...]) -> None:
+    def check(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "sqlite3.connect":
             self.database(arguments[0])
         elif event == "open":
