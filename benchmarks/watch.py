@@ -1,4 +1,4 @@
-"""The cost of `effectgate watch` on released projects' own tests, beside a plain run and beside version 3.4.0.
+"""The cost of `effectgate watch` on released projects' own tests, beside a plain run and version 3.4.0.
 
     python3 benchmarks/watch.py FOLDER [ROW ...]
 

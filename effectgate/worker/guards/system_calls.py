@@ -79,12 +79,13 @@ WITHHELD = {"io_uring_setup": 425, "openat2": 437, "setxattrat": 463, "removexat
 class Machine(NamedTuple):
     architecture: int  # the AUDIT_ARCH value that the filter sees
     seccomp: int  # the number of that system call
+    syncs: tuple[int, int]  # those of fsync and fdatasync
     calls: dict[int, SystemCall]
 
 
 MACHINES = {
-    "x86_64": Machine(0xC000003E, 317, {call.x86_64: call for call in SYSTEM_CALLS}),
-    "aarch64": Machine(0xC00000B7, 277, {call.aarch64: call for call in SYSTEM_CALLS if call.aarch64}),
+    "x86_64": Machine(0xC000003E, 317, (74, 75), {call.x86_64: call for call in SYSTEM_CALLS}),
+    "aarch64": Machine(0xC00000B7, 277, (82, 83), {c.aarch64: c for c in SYSTEM_CALLS if c.aarch64}),
 }
 MACHINE: Machine | None = None  # if system calls can be supervised here
 LINUX: tuple[int, ...] = ()  # its version
@@ -103,13 +104,15 @@ def _step(code: int, value: int, skip_if_so: int = 0, skip_if_not: int = 0) -> b
 
 
 STEP_SIZE = len(_step(LOAD, 0))
-ALLOW, ASK, ABSENT = (_step(RETURN, action) for action in (0x7FFF0000, 0x7FC00000, 0x50000 | 38))
+ALLOW, ASK, SKIP, ABSENT = (_step(RETURN, each) for each in (0x7FFF0000, 0x7FC00000, 0x50000, 0x50000 | 38))
 
 
 def filter_for(machine: Machine, allowed: Collection[str], line: int) -> bytes:
     """`line` is the socket on which the worker hands the filter over, before anyone can answer it."""
     steps = [_step(LOAD, ARCHITECTURE), _step(IF_EQUAL, machine.architecture, 1), ABSENT, _step(LOAD, NUMBER)]
     bodies = {number: [ABSENT] for number in WITHHELD.values()}
+    # A trial's own files need not reach the disk, since a kill leaves the kernel's buffers as they are.
+    bodies |= {number: [SKIP] for number in machine.syncs if "files" not in allowed}
     bodies |= {n: _body(call, line) for n, call in machine.calls.items() if call.guard not in allowed}
     for number, body in bodies.items():
         steps += [_step(IF_EQUAL, number, 0, len(body)), *body]
