@@ -65,6 +65,7 @@ def sweep(runner: Runner, chosen: Cases, examples: Cases, policy: Policy, judge:
         judge(*(confirmed := _confirmed(runner, slot, history, baseline, policy)))
         return confirmed[0]
 
+    sound.sort(key=lambda history: -history.plan.outcome.targets)  # or one slot may be left with a long one
     swept = runner.pool.map(work, [(history, share) for history in sound for share in shares])
     # A clock may have ticked meanwhile, and the other cases' replies are compared with those of every trial.
     others = [history for history in histories if history.case.id not in made]
