@@ -22,7 +22,7 @@ from effectgate.runner.runner import Runner
 from effectgate.runner.slots import Slot
 from effectgate.runner.start import listing_limits
 from effectgate.suite.name_checks import Shapes
-from effectgate.worker.faults.injections import lacking
+from effectgate.worker.faults.injections import LACKING
 from effectgate.worker.protocol import Call
 
 LINGER = 1.0  # seconds that a first clean run waits for threads and tasks which outlive its reply
@@ -58,9 +58,8 @@ def check(
             repeated = [result for result in ran if result.goes_on or result.has_the_right_reply]
             pipeline = pipeline._replace(runner=preload.with_libraries(runner, repeated))
         results, histories, claims = pipeline.faults_gate(results, [r for r in ran if r.has_the_right_reply])
-        notes += [
-            f"the {k.name} fault was not run: {why}" for k in policy.faults_to_run if (why := lacking(k))
-        ]
+        lacks = {kind.name: LACKING[kind.name] for kind in policy.faults_to_run if kind.name in LACKING}
+        notes += [f"the {name} fault was not run: {why}" for name, why in lacks.items()]
         if policy.gate.includes(Gate.RACES):
             results = pipeline.races_gate(results, histories, claims)
             notes += [] if only else [races.BOUND]

@@ -4,10 +4,12 @@ import math
 import threading
 from collections.abc import Callable, Sequence, Set
 from itertools import chain
+from typing import Any
 
 from effectgate.gates.targets import FaultRunner
-from effectgate.judge import fault_trial, replies
+from effectgate.judge import replies
 from effectgate.judge.baseline import Baseline, doubts_about, learn, relearn
+from effectgate.judge.fault_trial import TrialJudge
 from effectgate.model.errors import CannotRun
 from effectgate.model.faults import KILL, KINDS, Kind
 from effectgate.model.history import Attempt, History
@@ -16,7 +18,7 @@ from effectgate.model.trial import Clean, Faulted, Trial
 from effectgate.model.words import blurred, words_in
 from effectgate.runner.runner import Runner
 from effectgate.runner.slots import Slot
-from effectgate.worker.faults.injections import lacking
+from effectgate.worker.faults.injections import LACKING
 from effectgate.worker.protocol import Call
 from effectgate.worker.sql.log import MAX_RECORDED_STATEMENTS
 
@@ -32,7 +34,7 @@ Judge = Callable[[History, Baseline], object]  # gets each case as soon as it is
 
 def sweep(runner: Runner, chosen: Cases, examples: Cases, policy: Policy, judge: Judge) -> dict[str, History]:
     """Add this gate's trials to the chosen cases. The `examples` only show a success or a rejection."""
-    kinds, only = [kind for kind in policy.faults_to_run if not lacking(kind)], policy.only
+    kinds, only = [kind for kind in policy.faults_to_run if kind.name not in LACKING], policy.only
     if policy.is_retried and runner.start.changes_with_each_import:
         problem = 'each import changes the database anew; move that to "setup", or use "ignore"'
         raise CannotRun(f'"retried" needs a second import, and {problem}')
@@ -45,23 +47,24 @@ def sweep(runner: Runner, chosen: Cases, examples: Cases, policy: Policy, judge:
     sound = [h for h in histories[: len(chosen)] if not doubts_about(h, baseline, policy)]
     made: dict[str, list[list[Attempt]]] = {history.case.id: [] for history in sound}
     counting = threading.Lock()
-    shares = _shares(kinds, 1 if only else math.ceil(runner.pool.jobs / max(len(sound), 1)))
+    # Each share of a case needs a trunk of its own, so there are only as many as keep the jobs busy.
+    columns = list(dict.fromkeys(kind.column for kind in kinds))
+    count = 1 if only else max(min(math.ceil(runner.pool.jobs / max(len(sound), 1)), len(columns)), 1)
+    shares = [[kind for kind in kinds if kind.column in columns[n::count]] for n in range(count)]
 
     def work(slot: Slot, task: tuple[History, list[Kind]]) -> History | None:
         """The last slot to finish a share of a case also finishes the case, while the others go on."""
         history, share = task
-        faults, done = FaultRunner(runner, slot, history, baseline, policy), made[history.case.id]
+        faults = FaultRunner(runner, slot, history, TrialJudge(history, baseline, policy), policy)
         if only:
             attempts = [faults.replay(only)] if isinstance(only, Faulted) else []
         else:
             attempts = faults.each(share)
         with counting:
-            done.append(attempts)
+            (done := made[history.case.id]).append(attempts)
             if len(done) < len(shares):
                 return None
-        history = history._replace(
-            attempts=tuple(sorted(chain(*done), key=lambda a: KINDS.index(a.fault.kind)))
-        )
+        history = history._replace(attempts=sorted(chain(*done), key=lambda a: KINDS.index(a.fault.kind)))
         judge(*(confirmed := _confirmed(runner, slot, history, baseline, policy)))
         return confirmed[0]
 
@@ -71,15 +74,6 @@ def sweep(runner: Runner, chosen: Cases, examples: Cases, policy: Policy, judge:
     others = [history for history in histories if history.case.id not in made]
     others = runner.pool.map(lambda slot, h: h.with_repeat(clean_run(runner, slot, h)), others)
     return {history.case.id: history for history in (*histories, *rest, *swept, *others) if history}
-
-
-def _shares(kinds: Sequence[Kind], most: int) -> list[list[Kind]]:
-    """Deal the faults out by column, so that the locks stay together."""
-    columns = list(dict.fromkeys(kind.column for kind in kinds))
-    return [
-        [kind for kind in kinds if kind.column in columns[n::most]]
-        for n in range(min(most, len(columns) or 1))
-    ]
 
 
 def _confirmed(runner: Runner, slot: Slot, history: History, baseline: Baseline, policy: Policy) -> Swept:
@@ -92,7 +86,7 @@ def _confirmed(runner: Runner, slot: Slot, history: History, baseline: Baseline,
     # A seed makes a random id look fixed, and a retry may draw another. So first try to do without the seed.
     is_seeded = history.clean.outcome.drew_from_a_seed and not doubts_about(history, baseline, policy)
     for unseeded in (True, False) if is_seeded else (False,):
-        more = tuple(clean_run(runner, slot, history, n == 0, unseeded) for n in range(CONFIRMATIONS))
+        more = tuple(clean_run(runner, slot, history, not n, unseeded=unseeded) for n in range(CONFIRMATIONS))
         confirmed = history._replace(repeats=more if unseeded else (*history.repeats, *more))
         if not doubts_about(confirmed, learned := relearn(baseline, confirmed), policy):
             break
@@ -104,11 +98,9 @@ def _is_in_question(history: History, baseline: Baseline, policy: Policy) -> boo
 
     None can excuse a state that the second clean run went through, and did not end in.
     """
-    judge, plan = fault_trial.TrialJudge(history, baseline, policy), history.plan
+    judge, plan = TrialJudge(history, baseline, policy), history.plan
     proven = set(map(judge.masks.key, plan.on_the_way.values())) - {judge.masks.key(plan.state), frozenset()}
-    judged = [
-        (judge.of(attempt).judgement(attempt), attempt.trial.state) for attempt in history.attempts or ()
-    ]
+    judged = [(judge.of(each).judgement(each), each.trial.state) for each in history.attempts or ()]
     failed = [(each.claim, state) for each, state in judged if each.verdicts or each.hangs_on_the_claim]
     return any(claim is None or judge.masks.key(state) not in proven for claim, state in failed)
 
@@ -122,28 +114,24 @@ def _refuse_if_too_large(chosen: Cases, kinds: Sequence[Kind], replaying: bool) 
         raise CannotRun(f"the sweep could take {trials:,} trials, and the limit is {MAX_TRIALS:,}; {remedy}")
 
 
-def clean_run(
-    runner: Runner, slot: Slot, history: History, slow: bool = False, unseeded: bool = False
-) -> Trial:
+def clean_run(runner: Runner, slot: Slot, history: History, slow: bool = False, **options: Any) -> Trial:
+    """`options` are those of a `Call`."""
     case, pause = history.case, slow * SLOWED_BY / max(history.clean.outcome.statement_count, 1)
-    return runner.run(slot, Clean(case.id), Call(case.arguments, pause=pause, unseeded=unseeded))
+    return runner.run(slot, Clean(case.id), Call(case.arguments, pause=pause, **options))
 
 
 def _with_second_clean_runs(runner: Runner, histories: Cases, killed: Set[str]) -> list[History]:
-    """Run each case again in another slot, to show values that depend on the folder or the import.
-
-    For the `killed` cases, this run also shows what a kill at each statement would leave.
-    """
+    """Run each case again in another slot, to show values that depend on the folder or the import."""
     slots = runner.pool.slots
 
-    def run(slot: Slot, history: History) -> Trial:
-        case, statements = history.case, history.clean.outcome.statements
-        stops = frozenset(s.number for s in statements if case.id in killed and KILL.aims_at(s))
-        return runner.run(slot, Clean(case.id), Call(case.arguments, stops=stops))
+    def stops(history: History) -> frozenset[int]:
+        """For the `killed` cases, this run also shows what a kill at each statement would leave."""
+        statements = history.clean.outcome.statements if history.case.id in killed else ()
+        return frozenset(statement.number for statement in filter(KILL.aims_at, statements))
 
     def run_share(_: Slot, slot: Slot) -> dict[str, Trial]:
         share = [history for history in histories if (history.clean.slot + 1) % len(slots) == slot.index]
-        return {history.case.id: run(slot, history) for history in share}
+        return {history.case.id: clean_run(runner, slot, history, stops=stops(history)) for history in share}
 
     def written(trial: Trial) -> set[str]:
         changes = trial.state.changes.values()

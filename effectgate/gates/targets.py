@@ -1,15 +1,14 @@
 """Aim faults at the statements of a case."""
 
-import functools
 import math
 import re
 from bisect import bisect
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import count, product
 
-from effectgate.judge import blame, fault_trial
-from effectgate.judge.baseline import Baseline
+from effectgate.judge import blame
+from effectgate.judge.fault_trial import TrialJudge, claim_under
 from effectgate.model.errors import CannotRun
 from effectgate.model.faults import HELD_FAILURES, KILL, Fault, Kind
 from effectgate.model.history import Attempt, History, name_of
@@ -21,60 +20,48 @@ from effectgate.model.trial import Faulted, Trial
 from effectgate.runner.runner import Runner
 from effectgate.runner.slots import Slot
 from effectgate.runner.trunk import TrunkHandle
-from effectgate.worker.faults.injections import lacking
+from effectgate.worker.faults.injections import LACKING
 from effectgate.worker.protocol import Call
 
 MAX_TIMEOUTS = 3
-CANNOT_FAIL_UNSEEN = ("SELECT", "BEGIN", "SAVEPOINT", "RELEASE", "ROLLBACK")
+FAIL_OPENLY = ("SELECT", "BEGIN", "SAVEPOINT", "RELEASE", "ROLLBACK")  # a write or a commit may fail unseen
 
 
 class FaultRunner:
-    def __init__(
-        self, runner: Runner, slot: Slot, history: History, baseline: Baseline, policy: Policy
-    ) -> None:
-        self.runner, self.case, self.plan, self.policy = runner, history.case, history.plan, policy
-        self.slot, self.trunk = slot, TrunkHandle(runner, slot, Call(self.case.arguments))
-        self.stops = [s.number for s in self.plan.outcome.statements if s.begins_a_request]
-        self.judge = fault_trial.TrialJudge(history, baseline, policy)
+    def __init__(self, runner: Runner, slot: Slot, history: History, judge: TrialJudge, policy: Policy):
+        self.runner, self.slot, self.judge, self.policy = runner, slot, judge, policy
+        self.case, self.plan, self.planned = history.case, history.plan, history.plan.outcome.by_number
+        self.trunk, self.numbering = TrunkHandle(runner, slot, self.case), Numbering(self.plan.outcome)
+        self.stops = [number for number, statement in self.planned.items() if statement.can_fork]
         self.repeats: dict[StateKey, Trial] = {}  # by the new, empty tables that each was made on
-        self.planned, self.numbering = history.plan.outcome.by_number, Numbering(history.plan.outcome)
         self.reached: dict[Kind, float] = defaultdict(int)  # the statement that each held fault last failed
-        self.failed_alone: dict[int, list[Kind]] = defaultdict(list)
+        self.covered: set[tuple[str, int]] = set()  # faults and statements that another trial stands for
 
     def each(self, kinds: Sequence[Kind]) -> list[Attempt]:
         """Run these faults at each statement where they can have an effect of their own."""
-        attempts: list[Attempt] = []
-        timeouts = Counter[Kind]()
-        for statement, kind in product(self.planned.values(), kinds):
-            for held in self._ways(kind, statement) if timeouts[kind] < MAX_TIMEOUTS else ():
-                attempts.append(attempt := self._attempt(Fault(kind, statement, held)))
+        attempts, timeouts = [], Counter[Kind]()
+        for statement, kind, held in product(self.planned.values(), kinds, (True, False)):
+            if timeouts[kind] < MAX_TIMEOUTS and self._is_needed(fault := Fault(kind, statement, held)):
+                attempts.append(attempt := self._attempt(fault))
                 timeouts[kind] += (attempt.trial.resend or attempt.trial).outcome.ended is Ending.TIMED_OUT
         self.trunk.close()
         return attempts
 
-    def _ways(self, kind: Kind, statement: Statement) -> Iterator[bool]:
-        """For each trial that is needed here, whether it holds the fault. One trial may spare the next."""
+    def _is_needed(self, fault: Fault) -> bool:
+        kind, statement, held = fault
         is_aimed = kind.aims_at(statement) and statement.place.route not in self.policy.already_swept
-        is_settled = functools.partial(self._is_settled, kind, statement)
+        if not kind.can_be_held:
+            return is_aimed and not held
+        if (kind.name, statement.number) in self.covered:
+            return False
         # A held fault shows the first statement that it fails. Aiming earlier gives the same trial.
-        if is_aimed and kind.can_be_held and statement.number > self.reached[kind] and not is_settled():
-            yield True
-        is_hit = statement.number == self.reached[kind] and not statement.is_inner_row
-        if (is_hit and not is_settled()) if kind.can_be_held else is_aimed:
-            yield False
-
-    def _is_settled(self, kind: Kind, statement: Statement) -> bool:
-        """Whether this fault, or another lock, has failed this statement and had no other effect."""
-        kinds = self.failed_alone.get(statement.number, [])
-        # A reader stops only the commit. That may come later, and the reader must be there before it.
-        is_unlike = kind.name == "lock-reader" and (statement.in_transaction or statement.writes_late)
-        return kind in kinds or (
-            kind.column == "lock" and not is_unlike and any(k.column == "lock" for k in kinds)
-        )
+        if held:
+            return is_aimed and statement.number > self.reached[kind]
+        return statement.number == self.reached[kind] and not statement.is_inner_row
 
     def replay(self, name: Faulted) -> Attempt:
         count, kind = self.plan.outcome.statement_count, name.kind
-        if reason := lacking(kind):
+        if reason := LACKING.get(kind.name):
             raise CannotRun(f"--only: the {kind.name} fault can't be run: {reason}")
         if kind not in self.policy.faults:
             raise CannotRun(f'--only: the {kind.name} fault needs "{kind.key}" in the suite')
@@ -85,14 +72,10 @@ class FaultRunner:
         if not kind.can_hit(target):
             sql = shortened(target.sql, 40)
             raise CannotRun(f"--only: no {kind.name} is aimed at {sql}; try another fault")
-        attempt = self._attempt(fault := Fault(kind, target, name.held), is_explained=True)
         # Only within one run can a token be told from the one that replaces it.
-        read = self._read_from_the_plan(fault)
-        if read and self.judge.has_replaced_a_token(
-            unrun := Attempt(fault, read, target.number, whole=self.plan)
-        ):
-            return unrun
-        return attempt
+        if (read := self._kill_in_the_plan(Fault(kind, target))) and self.judge.of(read) is not self.judge:
+            return read
+        return self._attempt(Fault(kind, target, name.held), is_explained=True)
 
     def _attempt(self, fault: Fault, is_explained: bool = False) -> Attempt:
         def is_resent(outcome: Outcome, left: State) -> bool:
@@ -100,21 +83,16 @@ class FaultRunner:
             is_retried = self.policy.is_retried and self.case.positive
             is_retried |= may_be_first_use and left.key not in self.repeats
             has_ended = outcome.ended in (*ANSWERS, Ending.KILLED)
-            return (
-                is_retried
-                and has_ended
-                and not fault_trial.claim_under(fault.kind, outcome, self.judge.claims)
-            )
+            return is_retried and has_ended and not claim_under(fault.kind, outcome, self.judge.claims)
 
         name, call = name_of(self.case, fault), Call(self.case.arguments, fault, is_explained=is_explained)
-        trial = None if is_explained else self._read_from_the_plan(fault) or self._branch(fault)
-        if not trial or is_resent(trial.outcome, trial.state):
-            self.trunk.close()
-            trial = self.runner.run(self.slot, name, call, is_resent=is_resent)
-        else:
+        read = None if is_explained else self._kill_in_the_plan(fault)
+        trial = read.trial if read else None if is_explained else self._branch(fault)
+        if trial and not is_resent(trial.outcome, trial.state):
             self.runner.finish(name, self.slot)
-            if fault.kind is KILL:
-                return Attempt(fault, self._trimmed(trial, lambda _: False), name.statement, whole=self.plan)
+        else:
+            self.trunk.close()
+            trial, read = self.runner.run(self.slot, name, call, is_resent=is_resent), None
         if trial.resend and not self.policy.is_retried:
             self.repeats[trial.state.key], trial = trial.resend, trial._replace(resend=None)
         outcome, disturbed = trial.outcome, _disturbed(trial, self.plan)
@@ -123,34 +101,32 @@ class FaultRunner:
         if fault.kind.can_be_held and as_if_clean and not disturbed:
             hit = None
         if fault.held and not is_explained:
-            self.reached[fault.kind], target = hit or math.inf, self.planned.get(hit or 0)
-            if (
-                disturbed and target and _has_failed_alone(outcome, fault.kind, target)
-            ):  # so it is the brief fault's trial too
-                self.failed_alone[target.number].append(fault.kind)
+            self.reached[fault.kind], target = hit or math.inf, disturbed and self.planned.get(disturbed[0])
+            if target and (names := _stands_for(outcome, fault.kind, target)):
                 fault = Fault(fault.kind, target)
+                self.covered |= {(name, target.number) for name in names}
         under_fault = [s.number for s in outcome.statements if s.under_fault and not s.is_inner_row]
         spared = tuple(number for number in under_fault if hit is None or number < hit)
         trial = self._numbered(trial, hit)
         if not is_explained:
             trial = self._trimmed(trial, lambda s: hit is not None and s.number >= hit and s.under_fault)
-        return Attempt(fault, trial, hit, spared, self.repeats.get(trial.state.key))
+        return Attempt(fault, trial, hit, spared, self.repeats.get(trial.state.key), read and read.whole)
 
-    def _read_from_the_plan(self, fault: Fault) -> Trial | None:
-        """The trial for a kill, if the second clean run has shown what that would leave."""
+    def _kill_in_the_plan(self, fault: Fault) -> Attempt | None:
+        """A kill needs no run, if the second clean run has shown what it would leave."""
         plan, number = self.plan.outcome, fault.target.number
         if fault.kind is not KILL or number not in self.plan.on_the_way:
             return None
         statements = plan.statements[: bisect(plan.statements, number - 1, key=lambda s: s.number)]
-        changes = {path: step for path, step in plan.file_changes.items() if step.position < number}
         outcome = Outcome(Ending.KILLED, statements=statements, statement_count=number - 1, fault_fired=True)
-        return Trial(outcome._replace(file_changes=changes), self.plan.on_the_way[number], {})
+        changes = {path: step for path, step in plan.file_changes.items() if step.position < number}
+        trial = Trial(outcome._replace(file_changes=changes), self.plan.on_the_way[number], {})
+        return Attempt(fault, trial, number, whole=self.plan)
 
     def _branch(self, fault: Fault) -> Trial | None:
-        stops = self.stops[: bisect(self.stops, fault.target.number)]
-        if not stops or fault.kind is KILL or self.policy.is_retried:
+        if not (index := bisect(self.stops, fault.target.number)) or self.policy.is_retried:
             return None
-        trial = self.trunk.branch(stops[-1], fault)
+        trial = self.trunk.branch(self.stops[index - 1], fault)
         # Branches share their random values. Only runs that share none can show that a word is not random.
         return None if trial and self.judge.masks.takes_a_word_for_a_token(trial.state) else trial
 
@@ -180,12 +156,15 @@ def _disturbed(trial: Trial, plan: Trial) -> list[int]:
     return [statement.number for statement in disturbed + failures[HELD_FAILURES - 1 :]]
 
 
-def _has_failed_alone(outcome: Outcome, kind: Kind, target: Statement) -> bool:
-    """Whether a held fault did no more than it would if it began at this statement, and ended with it."""
-    if outcome.ended not in ANSWERS or (kind.column == "lock" and target.has_the_write_lock):
-        return False  # that lock may have to be taken earlier
-    since = [statement for statement in outcome.statements if statement.number > target.number]
-    return all(verb(statement.sql) in CANNOT_FAIL_UNSEEN and not statement.error for statement in since)
+def _stands_for(outcome: Outcome, kind: Kind, failed: Statement) -> list[str]:
+    """If a held fault has failed one statement and no more: the faults that would do just the same there."""
+    since = [statement for statement in outcome.statements if statement.number > failed.number]
+    is_alone = outcome.ended in ANSWERS and all(verb(s.sql) in FAIL_OPENLY and not s.error for s in since)
+    if not is_alone or (kind.column == "lock" and failed.has_the_write_lock):  # it may have to come earlier
+        return []
+    # A reader stops only the commit, which may come later.
+    weaker = ["lock-writer"] + ["lock-reader"] * (not failed.in_transaction and not failed.writes_late)
+    return [kind.name, *weaker] if kind.name == "lock-exclusive" else [kind.name]
 
 
 class Numbering:

@@ -44,23 +44,14 @@ class TrialJudge:
         self.case, self.clean, self.only_counts = history.case, history.clean, policy.only_counts
         self.masks, self.claims, self.work = baseline.masks[history.case.id], baseline.claims, baseline.work
 
-    def has_replaced_a_token(self, attempt: Attempt) -> bool:
-        """Whether only a token tells a kill's state from the end of the run that it was read from."""
-        if not attempt.whole or not attempt.trial.state.changes:
-            return False
-        states = attempt.trial.state, attempt.whole.state
-        masked, exact = (
-            {masks.key(state) for state in states} for masks in (self.masks, self.masks.within_one_run)
-        )
-        return len(masked) < len(exact)
-
     def of(self, attempt: Attempt) -> "TrialJudge":
-        """The judge for this trial."""
-        if not attempt.whole or not self.has_replaced_a_token(attempt):
+        """The judge for this trial. If it is read from a clean run, it must have that run's own tokens."""
+        left, whole, exact = attempt.trial.state, attempt.whole, self.masks.within_one_run
+        if not whole or self.masks.key(left) != self.masks.key(whole.state):
             return self
-        exact = copy.copy(self)
-        exact.clean, exact.masks = attempt.whole, self.masks.within_one_run
-        return exact
+        strict = copy.copy(self)
+        strict.clean, strict.masks = whole, exact
+        return self if exact.key(left) == exact.key(whole.state) else strict
 
     def judgement(self, attempt: Attempt) -> TrialJudgement:
         outcome, resend = attempt.trial.outcome, attempt.trial.resend

@@ -47,7 +47,7 @@ class History(NamedTuple):
     is_example: bool  # it passed the response gate, so it shows how a success or a rejection replies
     held: Set[str] = frozenset()  # words of the start
     repeats: tuple[Trial, ...] = ()  # further clean runs
-    attempts: tuple[Attempt, ...] | None = None  # None if it was not swept
+    attempts: Sequence[Attempt] | None = None  # None if it was not swept
 
     @property
     def plan(self) -> Trial:

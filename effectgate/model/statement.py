@@ -63,7 +63,7 @@ class Statement(NamedTuple):
     commits: frozenset[str] = frozenset()  # tables whose changes it made durable
     is_inner_row: bool = False  # a row of an executemany in a transaction, other than the two at each end
     is_last: bool = False
-    begins_a_request: bool = False  # the first that one call of the driver runs, outside any other call
+    can_fork: bool = False  # just before it the call is outside the driver, with one thread and no event loop
     can_be_interrupted: bool = False  # Ctrl-C can arrive just before it; known only with "interrupts"
     error: str | None = None
     under_fault: bool = False  # a fault was in force, or in a race it met the other caller's lock

@@ -14,13 +14,14 @@ from effectgate.runner import cleanup, folders
 from effectgate.runner.slots import Pool, Slot, Stopped
 from effectgate.runner.worker_handle import WorkerHandle
 from effectgate.runner.workspace import Workspace
-from effectgate.snapshot import files
+from effectgate.snapshot.files import regular_files, same_bytes, same_folders
 from effectgate.snapshot.reader import StateReader
 from effectgate.worker.protocol import Call, Go, Leave, Waiting
 
 RESTARTED = 2  # the number of the worker that imports anew for each call. A race has workers 0 and 1.
 TWICE_IN_A_RACE = '; in a race "before" runs twice, once for each caller'
 Resends = Callable[[Outcome, State], bool]  # whether a call that ended so is made again
+Made = tuple[Outcome, dict[int, State]]  # with the state at each stop
 
 
 class ReadyWorkers(NamedTuple):
@@ -44,15 +45,11 @@ class Runner(NamedTuple):
         if call.pause and self.program.before:
             # In any trial the clock may tick between "before" and the call. A slow run shows what that does.
             self.reader.wait_for_a_tick()
-        on_the_way: dict[int, State] = {}
-        outcome = self._outcome_of(
-            call, worker, lambda n: on_the_way.update(self._as_if_killed(slot, ready, n))
-        )
+        outcome, on_the_way = self._call(call, worker, slot, ready)
         for other in ready.workers:
             if other is not worker:
                 other.ask(Leave(), self.workspace.timeout)
         state = self.look(slot, ready).without_table(outcome.log)
-        on_the_way = {number: each.without_table(outcome.log) for number, each in on_the_way.items()}
         reopened = self.reader.listings(slot.folder, call.observed_tables or {})
         is_repeated = is_resent and is_resent(outcome, state)
         resend = self._resend(slot, name, call, ready, state) if is_repeated else None
@@ -77,7 +74,7 @@ class Runner(NamedTuple):
         for caller, call in enumerate(calls):
             if call.waits:
                 self._get_ready(slot, call, caller, TWICE_IN_A_RACE if before and caller else "")
-        if (start.imports_once and not before) or files.same_folders(slot.folder, start.folder):
+        if (start.imports_once and not before) or same_folders(slot.folder, start.folder):
             return ReadyWorkers(workers, start.folder)
         slot.save(slot.own_start)  # the call is not to blame for what was written so far
         self.reader.note_secrets(self.workspace.remarks, slot.own_start, start.tables)
@@ -103,22 +100,17 @@ class Runner(NamedTuple):
             error.args = (f"{error}{why_it_may_fail}",)
             raise
 
-    def _as_if_killed(self, slot: Slot, ready: ReadyWorkers, number: int) -> dict[int, State]:
-        """As a statement starts, the files hold what a kill would leave, unless a thread is writing."""
-        with suppress(OSError):
-            folders.refill(copy := os.path.join(slot.aside, "trial"), slot.folder)
-            if all(files.same_bytes(f"{copy}/{n}", f"{slot.folder}/{n}") for n in files.regular_files(copy)):
-                return {number: self.look(slot, ready, copy)}
-        return {}
-
-    def _outcome_of(
-        self, call: Call, worker: WorkerHandle, at_a_stop: Callable[[int], object] = int
-    ) -> Outcome:
-        order: Call | Go = Go() if call.waits else call
+    def _call(self, call: Call, worker: WorkerHandle, slot: Slot, ready: ReadyWorkers) -> Made:
+        """At each of the call's stops the files hold just what a kill would leave, so we read a copy."""
+        order, copy, states = Go() if call.waits else call, os.path.join(slot.aside, "trial"), {}
         while isinstance(outcome := worker.ask(order, self.workspace.timeout), Waiting):
-            at_a_stop(outcome.statements_run + 1)
+            with suppress(OSError):  # another thread may be changing the files
+                folders.refill(copy, slot.folder)
+                if all(same_bytes(f"{copy}/{name}", f"{slot.folder}/{name}") for name in regular_files(copy)):
+                    states[outcome.statements_run + 1] = self.look(slot, ready, copy)
             order = Go()
-        return outcome._replace(printed=worker.printed.take()) if call.is_explained else outcome
+        outcome = outcome._replace(printed=worker.printed.take()) if call.is_explained else outcome
+        return outcome, {number: state.without_table(outcome.log) for number, state in states.items()}
 
     def _resend(self, slot: Slot, name: TrialName, first: Call, ready: ReadyWorkers, left: State) -> Trial:
         """The same request in a new process, with no fault, on the folder as it was left."""
@@ -132,5 +124,5 @@ class Runner(NamedTuple):
             first_time = self.reader.state(ready.before, self.start.folder)
             second_time = self.reader.state(slot.second_start, ready.before, start_varies=True)
             left_out = frozenset(part for part, _ in second_time.key ^ left.key if part in first_time.changes)
-        outcome = self._outcome_of(call, worker)
+        outcome, _ = self._call(call, worker, slot, ready)
         return Trial(outcome, self.look(slot, ready), {}, left_out=left_out)

@@ -28,7 +28,8 @@ from effectgate.watch.policy import bookkeeping_in, may_have_bookkeeping
 from effectgate.watch.protocol import CallBegins, DatabaseName, private_name
 from effectgate.worker.protocol import Call, Go, Waiting
 
-MAX_STATEMENTS = 500  # the tests wait meanwhile, and a sweep's time grows with the square of this
+# The tests wait during a sweep. Its time grows with the statements, or with their square if it can't fork.
+MAX_STATEMENTS, MAX_WITHOUT_FORKS = 5000, 500
 
 Swept = Mapping[Hashable, Set[Hashable]]  # by the pattern of like calls: the routes that have had faults
 
@@ -116,8 +117,10 @@ def _through_the_gates(runner: Runner, case: Case, first: Outcome, policy: Polic
         if not gate.includes(Gate.FAULTS) and (doubt := calls.doubt_before_the_sweep(first, result)):
             raise inconclusive(doubt)
         so_far.append(result)
-        if gate is Gate.EFFECTS and result.goes_on and (count := first.targets) > MAX_STATEMENTS:
-            raise CannotRun(f"it runs {count:,} statements, and the limit is {MAX_STATEMENTS}; use less data")
+        forks = 2 * sum(statement.can_fork for statement in first.statements) >= (count := first.targets)
+        limit = MAX_STATEMENTS if forks else MAX_WITHOUT_FORKS
+        if gate is Gate.EFFECTS and result.goes_on and count > limit:
+            raise CannotRun(f"it runs {count:,} statements, and the limit is {limit:,}; use less data")
 
     try:
         report = check(runner, [case], policy, reached)

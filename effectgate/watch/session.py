@@ -36,8 +36,7 @@ def check_tests(words: Words, functions: Words, again: Words, checker: CallCheck
         for message, channel in command.messages():
             session.hear(message, channel)
     except KeyboardInterrupt:
-        for index, _ in sorted(session.running.values(), reverse=True):
-            del session.calls[index : index + (not session.calls[index].tried)]
+        session.calls = [call for call in session.calls if call.tried or call.real]
         command.stop()  # first, so that the report comes after the tests' last words
         raise Interrupted(session.report(["interrupted; later calls were not swept"], None)) from None
     too_old = command.mark("too-old")
@@ -77,9 +76,7 @@ class Session:
                 self.running[caller] = len(self.calls), message
                 self.calls.append(_untried(self._case(test, label), "its process has ended"))
             case protocol.Woken(caller, server):
-                self._check(
-                    *self.running[caller], ForkServer(server, channel, self.checker.workspace.timeout)
-                )
+                self._check(caller, ForkServer(server, channel, self.checker.workspace.timeout))
             case protocol.CallEnded(caller, summary, failure) if caller in self.running:
                 if failure:  # such as for want of memory
                     index, _ = self.running[caller]
@@ -100,17 +97,17 @@ class Session:
         origin = Origin(label, test.name, [*self.again, "--", *narrowed(self.command.words, test)], label)
         return Case(name if self.names[name] == 1 else f"{name} #{self.names[name]}", Expected.EITHER, origin)
 
-    def _check(self, index: int, begun: CallBegins, server: ForkServer) -> None:
+    def _check(self, caller: int, server: ForkServer) -> None:
+        index, begun = self.running[caller]
         try:
-            call = self.calls[index] = self.checker.check(
-                self.calls[index].case, begun, server.launch, self.swept
-            )
+            call = self.checker.check(self.calls[index].case, begun, server.launch, self.swept)
         except KeyboardInterrupt:
             self.command.interrupt()  # now, since in the real call a callback of SQLite's could swallow it
             raise
         finally:
             self.checker.workspace.progress(None)
             server.dismiss()
+        self.calls[index] = call
         if call.result and call.pattern is not None:
             self.swept[call.pattern] = self.swept.get(call.pattern, frozenset()) | call.routes
 

@@ -25,10 +25,8 @@ def report_on(calls: Sequence[WatchedCall], policy: Policy) -> Report:
     gone = [entry for entry in unused if _was_judged(entry, calls, policy)]
     entries = [*used, *(entry for entry in unused if entry not in gone)]
     notes += _notes_on(gone, len(unused) - len(gone), policy)
-    results = list(_each_once(every))
-    return Report(
-        "watch", policy.gate, results, masked, policy.ignore, notes, counts, entries, policy.left_out
-    )
+    report = Report("watch", policy.gate, list(_each_once(every)), masked, policy.ignore, notes)
+    return report._replace(calls=counts, known=entries, left_out=policy.left_out)
 
 
 def _was_judged(entry: Known, calls: Sequence[WatchedCall], policy: Policy) -> bool:

@@ -32,7 +32,7 @@ class CommandTest(ProjectTest):
             self.write(f"{name}.py", "")
         done = self.python("-m", "effectgate", "run", "--suite", "suite.json", PYTHONPATH=str(KIT))
         self.assertEqual(done.returncode, 1, done.stderr)
-        self.assertIn("-m effectgate run --suite suite.json --only one/lock-writer/5", done.stdout)
+        self.assertIn("-m effectgate run --suite suite.json --only one/lock-exclusive/5", done.stdout)
 
     def test_help_starts_with_examples(self):
         for command in ([], ["run"], ["reproduce"]):

@@ -48,14 +48,8 @@ class Masks:
     def takes_a_word_for_a_token(self, state: State) -> bool:
         """Whether a plain word in it is masked. That ends if another trial has the same word."""
         cells = _cells(Run((), state)) if self.variations else {}
-        words = [
-            (variation, word)
-            for site, variation in self.variations.items()
-            for word in words_in(cells.get(site, ()))
-        ]
-        return any(
-            is_plain(word) and isinstance(variation.mask_word(word), Token) for variation, word in words
-        )
+        words = [(site, word) for site in self.variations for word in words_in(cells.get(site, ()))]
+        return any(is_plain(w) and type(self.variations[site].mask_word(w)) is Token for site, w in words)
 
     def rows(self, part: Part, change: Change, rows: Iterable[Row]) -> list[MaskedRow]:
         """Mask each row by itself, ignoring where else its tokens occur."""

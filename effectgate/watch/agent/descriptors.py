@@ -21,11 +21,6 @@ PROT_READ = 1
 _far_ends: list[_socket.socket] = []  # the other ends of our sockets, which never answer
 
 
-def descriptors(but: Collection[int]) -> list[int]:
-    listed = map(int, posix.listdir("/proc/self/fd"))
-    return [number for number in listed if number not in but and posix.access(f"/proc/self/fd/{number}", 0)]
-
-
 def replace(numbers: Collection[int], folder: str) -> None:
     """Replace open descriptors with harmless ones. Each trial does so, to have its own file positions."""
     for number in numbers:

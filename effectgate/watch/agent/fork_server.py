@@ -20,6 +20,7 @@ from effectgate.watch import protocol
 from effectgate.watch.agent import descriptors, redirect
 from effectgate.watch.agent.forked_worker import ForkedWorker, PausedCall
 from effectgate.worker import main, stacks
+from effectgate.worker.faults import trunk
 from effectgate.worker.patch.no_warnings import fork
 
 DONE, WAKE = b"+", b"!"  # on the line to the tests' process. Any other order is the path of a database.
@@ -31,7 +32,7 @@ def serve_forks(line: _socket.socket, paused: PausedCall, folder: str, start: st
     try:
         gc.freeze()  # first, since collecting the tests' garbage may delete real files
         posix.setsid()  # Ctrl-C is for the tests
-        shared = descriptors.descriptors(but=[line.fileno()])
+        shared = [number for number in trunk.descriptors() if number != line.fileno()]
         descriptors.replace(shared, folder)
         line.settimeout(None)  # whatever default the tests have set
         line.send(DONE)
@@ -64,11 +65,9 @@ def serve_forks(line: _socket.socket, paused: PausedCall, folder: str, start: st
 
 def _is_saved(path: str, start: str) -> bool:
     """Copy it here. If the tests' own process closed that file, it would drop its locks."""
-    target = f"{start}/{protocol.private_name(protocol.DatabaseName(path))}"
+    real, target = os.path.realpath(path), f"{start}/{protocol.private_name(protocol.DatabaseName(path))}"
     with suppress(OSError):
-        return files.exists(target) or (
-            files.exists(path) and files.copy_database(os.path.realpath(path), target)
-        )
+        return files.exists(path) and (files.exists(target) or files.copy_database(real, target))
     return False
 
 

@@ -22,7 +22,7 @@ from effectgate.worker.patch.functions import AnyFunction, is_async
 from effectgate.worker.sql.recorder import Recorder
 
 SECRETS_DEPTH = 3  # objects within objects, as far as a field of httpx's multipart body
-NO_PART_OF_A_REQUEST = dict.fromkeys(["self", "cli", "app"])  # the test client, and the application
+NOT_OF_THE_REQUEST = dict.fromkeys(["self", "cli", "app"])  # the test client, and the application
 
 
 class PausedCall(NamedTuple):
@@ -83,9 +83,7 @@ class ForkedWorker(main.Worker):
         if driver := paused.recorder.other_drivers.driver:
             raise inconclusive(because(Cause.OTHER_DRIVER, driver))
         if call.explores:
-            named = paused.arguments | (
-                NO_PART_OF_A_REQUEST if paused.entrance in entrances.ENTRANCES else {}
-            )
+            named = paused.arguments | (NOT_OF_THE_REQUEST if paused.entrance in entrances.ENTRANCES else {})
             unnamed = list(paused.args[paused.function.__code__.co_argcount :])
             self.send(Remarks.of(secrets=secrets_in([named, unnamed], objects=SECRETS_DEPTH)))
             paused.recorder.where, stacks.numbers = self._place_in_a_first_run, itertools.count(1)

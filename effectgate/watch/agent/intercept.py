@@ -128,7 +128,7 @@ class RealCall:
     def replied(self, reply: Any) -> Any:
         with suppress(Exception):  # a mock may have made it anything
             self.ending = self.paused.entrance.status(reply)
-            self.is_complete = self.paused.entrance.is_complete(reply) and not is_async(self.paused.function)
+            self.is_complete = not self.paused.entrance.is_lazy(reply) and not is_async(self.paused.function)
         return reply
 
     def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:

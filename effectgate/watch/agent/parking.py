@@ -46,11 +46,9 @@ def save(source: DatabaseName | None) -> None:
 
 def notice(event: str, arguments: tuple[Any, ...]) -> None:
     """An audit hook. Trials must find the files as they were, so they run before the call changes one."""
-    if _parked and (
-        event in FILE_EVENTS or event in STARTS or (event == "open" and arguments[2] & WRITE_FLAGS)
-    ):
-        if not any(type(path) is str and "__pycache__" in path for path in arguments):
-            end(wakes=True)
+    changes = event in FILE_EVENTS or event in STARTS or (event == "open" and arguments[2] & WRITE_FLAGS)
+    if _parked and changes and not any(type(path) is str and "__pycache__" in path for path in arguments):
+        end(wakes=True)
 
 
 def end(wakes: bool) -> None:

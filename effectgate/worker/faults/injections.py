@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Collection
 from typing import Any
 
-from effectgate.model.faults import HELD_FAILURES, Fault, Kind
+from effectgate.model.faults import HELD_FAILURES, Fault
 from effectgate.model.statement import ENDINGS, verb
 from effectgate.worker.faults import interrupts, sleeps
 from effectgate.worker.faults.hooks import Denial, Failure, Hooks
@@ -30,11 +30,6 @@ class Injection(Hooks):
         """`databases` are the paths that the code has opened. They grow in number as the call goes on."""
         self.fault, self.databases, self.die = fault, databases, die
 
-    @staticmethod
-    def lacking() -> str | None:
-        """Why this system can't have the fault, if it can't."""
-        return None
-
 
 class Error(Injection):
     failure = Failure(INJECTED, 1, "SQLITE_ERROR")
@@ -46,11 +41,6 @@ class Error(Injection):
             return None
         self.fired = ends_transaction == (verb(target.sql) in ENDINGS)
         return Denial(target.sql, self.failure) if self.fired else None
-
-    @staticmethod
-    def lacking() -> str | None:
-        reason = f"SQLite {sqlite3.sqlite_version} cannot fail one statement; use 3.30 or later"
-        return None if SQLITE3.can_expire_statements else reason
 
 
 class Full(Error):
@@ -155,10 +145,6 @@ class Disk(Lasting):
         super().__init__(*arguments)
         self.limits = resource.getrlimit(resource.RLIMIT_FSIZE)  # once, before any thread can lower it
 
-    @staticmethod
-    def lacking() -> str | None:
-        return "Windows has no limit on file size to lower" if sys.platform == "win32" else None
-
     def apply(self) -> bool:
         return self._set_the_limit()
 
@@ -181,6 +167,9 @@ INJECTIONS: dict[str, type[Injection]] = {"error": Error, "disk": Disk, "full": 
 INJECTIONS |= dict.fromkeys(LOCKS, Lock)
 INJECTIONS |= {"outside": Unreachable, "interrupt": Interrupt, "lost-reply": LostReply}
 
-
-def lacking(kind: Kind) -> str | None:
-    return INJECTIONS[kind.name].lacking()
+LACKING: dict[str, str] = {}  # the faults that this system can't have, each with the reason
+if not SQLITE3.can_expire_statements:
+    _reason = f"SQLite {sqlite3.sqlite_version} cannot fail one statement; use 3.30 or later"
+    LACKING |= {"error": _reason, "full": _reason}
+if sys.platform == "win32":
+    LACKING["disk"] = "Windows has no limit on file size to lower"

@@ -132,7 +132,7 @@ class Guard:
         if not read_only and location.immutable and os.path.exists(path):
             self.on_immutable_database(path)
             read_only = True
-        if not read_only and not self._is_inside(path):
+        if not read_only and not self.is_inside(path):
             if _standard_caller().startswith("dbm."):  # from Python 3.13 a shelf is kept in SQLite
                 self.file(path)
             else:
@@ -191,12 +191,12 @@ class Guard:
             path = os.path.realpath(path)
         harmless = event == "open" and path == os.path.realpath(os.devnull)
         harmless = harmless or (event == "os.mkdir" and os.path.isdir(path))
-        if not (self._is_inside(path) or is_bytecode(path, sys.pycache_prefix) or harmless):
+        if not (self.is_inside(path) or is_bytecode(path, sys.pycache_prefix) or harmless):
             self._refuse_unless_allowed("files", CHANGES_A_FILE.format(path))
         if event in CAN_LOSE_A_FILE:
             self.on_file_change(path)
 
-    def _is_inside(self, path: str) -> bool:
+    def is_inside(self, path: str) -> bool:
         return is_within(path, self.folder) or is_within(path, self.temporary)
 
     def _refuse_unless_allowed(self, kind: str, action: str) -> None:

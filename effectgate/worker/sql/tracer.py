@@ -8,6 +8,7 @@ statement, so each one is authorized anew.
 import functools
 import re
 import sqlite3
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
@@ -25,6 +26,7 @@ from effectgate.worker.sql.drivers import SQLITE3, Driver
 from effectgate.worker.sql.large_values import LargeValues
 from effectgate.worker.sql.log import Draft
 from effectgate.worker.sql.recorder import Recorder
+from effectgate.worker.stacks import current_task
 
 WRITES = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
 BOUNDARIES = (sqlite3.SQLITE_TRANSACTION, sqlite3.SQLITE_SAVEPOINT)
@@ -201,7 +203,8 @@ class Tracer:
             self.opened_by = statement
         if self.is_interruptible and not self.started:
             statement.can_be_interrupted = not interrupts.is_a_rollback(self.recorder.log.drafts)
-        statement.begins_a_request = not self.started and self.recorder.hooks.methods_running == 1
+        is_outermost = not self.started and self.recorder.hooks.methods_running == 1
+        statement.can_fork = is_outermost and len(sys._current_frames()) == 1 and not current_task()
         self.started[1:] = [statement]
         self.running, self.latest, self.changes_before = (statement, sql), statement, connection.total_changes
         return statement

@@ -6,7 +6,7 @@ import unittest
 from unittest import mock
 
 from effectgate.model.faults import KINDS
-from effectgate.worker.faults.injections import lacking
+from effectgate.worker.faults.injections import LACKING
 from tests.support import ATOMIC, KIT, SCHEMA, TORN, ProjectTest, findings, linux_only
 
 AUTOCOMMIT = {"isolation_level": None}
@@ -236,7 +236,7 @@ class KindsTest(ProjectTest):
         shop = KIT / "examples" / "shop"
         arguments = ["--suite", shop / "suite.json", "--cases", "in-stock", "--json"]
         arguments += ["--implementation", shop / "shop.py:place_order_in_two_steps"]
-        for kind in [kind for kind in KINDS if not lacking(kind) and not kind.key]:
+        for kind in [kind for kind in KINDS if kind.name not in LACKING and not kind.key]:
             with self.subTest(kind.name), mock.patch("effectgate.suite.reader.KINDS", [kind]):
                 (finding,) = findings(json.loads(self.command(*arguments).stdout))
                 self.assertEqual((finding["verdict"], finding["faults"]), ("torn", [kind.column]))

@@ -118,7 +118,7 @@ class KnownTest(WatchTest):
             self.assertEqual(self.done.stdout.count("pass  app:act  replies null; 4 statements"), count)
 
     def test_on_a_terminal_progress_is_drawn_while_a_call_is_paused_and_then_wiped(self):
-        self.app("def act(db): time.sleep(0.1); both(db)", "act(db); print('went on', file=sys.stderr)")
+        self.app("def act(db): time.sleep(0.5); both(db)", "act(db); print('went on', file=sys.stderr)")
         ours, theirs = pty.openpty()
         words = self.words("--function", "app:act", "--jobs", "1")
         with subprocess.Popen(words, cwd=self.folder, env=self.env, stdout=subprocess.DEVNULL, stderr=theirs):

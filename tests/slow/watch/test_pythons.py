@@ -94,7 +94,7 @@ class OwnFailureTest(WatchTest):
         self.assert_named("import posix; posix.fork = lambda: 1 / 0", "ZeroDivisionError")
         late = "real = posix.fork; posix.fork = lambda: (child := real(), time.sleep(0.2 * bool(child)))[0]"
         self.assert_named(f"import posix; del posix.setsid; {late}", "AttributeError: .*setsid")
-        self.assert_named("sys.addaudithook = None", "TypeError")
+        self.assert_named("import signal; signal.SIGRTMAX = None", "TypeError")
         self.assert_named("os.dup = os.dup2 = None", "TypeError")
 
     def test_a_fork_that_raises_once_its_child_exists_does_not_hang(self):

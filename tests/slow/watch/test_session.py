@@ -394,7 +394,8 @@ class InconclusiveTest(WatchTest):
     def test_a_thread_that_writes_after_the_reply(self):
         code = """
         import threading
-        def later(): time.sleep(0.2); save(sqlite3.connect("real.db"))
+        REAL = os.getpid()
+        def later(): time.sleep(600 if os.getpid() == REAL else 0.2); save(sqlite3.connect("real.db"))
         def act(db): both(db); threading.Thread(target=later, daemon=True).start()
         """
         self.assert_cause("thread", "wrote after the reply", code, "act(db)")
@@ -504,8 +505,8 @@ class InconclusiveTest(WatchTest):
         self.assert_cause(
             "other", "clean runs differ in stock.quantity; leave its table or column out", code, "act(db)"
         )
-        code = "def act(db):\n    with db: [db.execute(NOTE) for _ in range(600)]"
-        self.assert_cause("other", "runs 602 statements", code, "act(db)")
+        code = "def act(db):\n    with db: [db.execute(NOTE) for _ in range(6000)]"
+        self.assert_cause("other", "runs 6,002 statements, and the limit is 5,000", code, "act(db)")
 
 
 @can_watch

@@ -30,7 +30,7 @@ class FunctionsTest(WatchTest):
         self.assertRegex(self.done.stdout, expected % self.line_of("# commits"))
 
     def test_even_if_the_call_is_too_long_to_sweep(self):
-        code = "def act(db):\n    with db: [db.execute(NOTE) for _ in range(600)]; return False"
+        code = "def act(db):\n    with db: [db.execute(NOTE) for _ in range(6000)]; return False"
         self.assertEqual(self.verdicts(code), {"act": "wrong-state"})
         self.watch_act(0, code, "act(db)", "--accept")
         self.watch_act(0, code, "act(db)")

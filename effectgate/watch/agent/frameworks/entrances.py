@@ -24,10 +24,8 @@ class Entrance(NamedTuple):
     status: Callable[[Any], str] = lambda response: f"HTTP {response.status_code}"
     label: Callable[[Arguments], str] = lambda arguments: ""  # its endpoint, unless a router gives one
     counts: Callable[[Arguments], bool] = lambda arguments: True  # whether this one is a call to check
-    # Whether reading the reply would run none of the application's code, as a stream's does.
-    is_complete: Callable[[Any], bool] = lambda r: (
-        not getattr(r, "streaming", 0) and getattr(r, "is_rendered", True)
-    )
+    # Whether reading the reply may run more of the application's code, as a stream's does.
+    is_lazy: Callable[[Any], Any] = lambda r: getattr(r, "streaming", 0) or not getattr(r, "is_rendered", 1)
     readable: Callable[[Any], Any] = lambda reply: reply  # in a trial: completes the reply
     served: Callable[[AnyFunction, Arguments], AnyFunction] = lambda function, arguments: function  # likewise
 
@@ -70,9 +68,7 @@ def for_function(spelled: str) -> Entrance:
         return f"the reply {reply}" if is_plain else f"a reply of type {type(reply).__name__}"
 
     module, _, name = spelled.partition(":")
-    return Entrance(
-        module, name, status=kind_of, label=lambda _: name, is_complete=lambda r: type(r) in PLAIN
-    )
+    return Entrance(module, name, "", kind_of, lambda _: name, is_lazy=lambda reply: type(reply) not in PLAIN)
 
 
 def _first_word(arguments: Arguments) -> str:
@@ -134,7 +130,7 @@ _asgi = partial(Entrance, request="request", readable=_once_awaited, served=serv
 _view_alone = partial(Entrance, request="request", label=_view, served=serving.with_atomic_requests)
 _call_command = for_function("django.core.management:call_command")
 _werkzeugs = Entrance("werkzeug.test", "Client.run_wsgi_app", "environ")  # `open` would follow redirects
-_werkzeugs = _werkzeugs._replace(is_complete=lambda reply: "Content-Length" in reply[2])
+_werkzeugs = _werkzeugs._replace(is_lazy=lambda reply: "Content-Length" not in reply[2])
 ENTRANCES = (
     Entrance("django.test.client", "Client.request", KEYWORDS),
     Entrance("django.test.client", "AsyncClient.request", KEYWORDS),

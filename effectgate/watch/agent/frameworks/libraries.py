@@ -76,9 +76,7 @@ def commit_hooks() -> int:
 
 def leave_djangos_test_case() -> list[object]:
     """Forget the transaction that TestCase rolls back, and return the connections that were in it."""
-    inside = [
-        wrapper for wrapper in _djangos_wrappers() if wrapper.vendor == "sqlite" and wrapper.in_atomic_block
-    ]
+    inside = [each for each in _djangos_wrappers() if each.vendor == "sqlite" and each.in_atomic_block]
     for wrapper in inside:
         outside = {"in_atomic_block": False, "autocommit": True, "commit_on_exit": True}
         outside |= {name: [] for name in ("atomic_blocks", "savepoint_ids", "run_on_commit")}  # type: ignore[misc]
