@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
-from effectgate.gates import preload, races
+from effectgate.gates import races
 from effectgate.gates.sweep import sweep
 from effectgate.judge import clean, escapes, faults, known, replies
 from effectgate.judge.baseline import Baseline, learn
@@ -54,9 +54,6 @@ def check(
     if isinstance(only := policy.only, Clean):
         results = [r.then(Judgement(r.judgement.gate, replay=replay_of(only, r.clean))) for r in results]
     if policy.gate.includes(Gate.FAULTS):
-        if any(result.goes_on for result in results):
-            repeated = [result for result in ran if result.goes_on or result.has_the_right_reply]
-            pipeline = pipeline._replace(runner=preload.with_libraries(runner, repeated))
         results, histories, claims = pipeline.faults_gate(results, [r for r in ran if r.has_the_right_reply])
         lacks = {kind.name: LACKING[kind.name] for kind in policy.faults_to_run if kind.name in LACKING}
         notes += [f"the {name} fault was not run: {why}" for name, why in lacks.items()]

@@ -88,8 +88,7 @@ class Outcome(NamedTuple):
     observation: Observation | None = None
     still_running: tuple[str, ...] = ()  # threads and tasks, if the call lingered
     late_statements: tuple[Statement, ...] = ()  # what those threads and tasks ran after the reply
-    libraries: tuple[str, ...] = ()  # that it imported; this and the next two only if the call is explained
-    traceback: str = ""
+    traceback: str = ""  # this and the next only if the call is explained
     printed: str = ""
     exit_status: int | None = None  # if it died
     timeout: float = 0  # if it timed out

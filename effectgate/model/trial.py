@@ -64,7 +64,6 @@ class Start(NamedTuple):
     tables: Mapping[Part, Table]
     rows: Mapping[str, Listing]  # of the tables that the suite's "start" lists
     words: frozenset[str] = frozenset()  # that the first rows of each table hold
-    libraries: tuple[str, ...] = ()  # modules that a call would import, which its worker imports first
     restarts: bool = False  # the import looks at the database, so a repeated request needs one of its own
 
     @property

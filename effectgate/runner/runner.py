@@ -66,8 +66,6 @@ class Runner(NamedTuple):
         for caller in range(len(calls)):
             if start.imports_once and not slot.worker(caller).imported:
                 slot.run_import(start.import_source, caller)
-            if slot.worker(caller).libraries != start.libraries:
-                slot.preload(start.libraries, start.folder, caller)
         workers = [slot.worker(caller) for caller in range(len(calls))]
         folders.refill(slot.folder, start.folder if start.imports_once else start.import_source)
         cleanup.empty(slot.temporary, keep=slot.imports_temporaries if start.imports_once else ())

@@ -72,14 +72,6 @@ class Slot:
         self.imports_temporaries.update(os.listdir(self.temporary))
         return answer
 
-    def preload(self, libraries: tuple[str, ...], start: str, caller: int) -> None:
-        folders.refill(self.folder, start)
-        can_fork = self.get_ready("the import", Import(libraries), caller).can_fork
-        if not can_fork or not files.same_folders(self.folder, start):
-            raise CannotRun("a module that the call imports differs each time; set EFFECTGATE_NO_FORK=1")
-        self.worker(caller).libraries = libraries
-        self.imports_temporaries.update(os.listdir(self.temporary))
-
     def save(self, target: str) -> None:
         folders.refill(target, self.folder)
         files.recover(target)

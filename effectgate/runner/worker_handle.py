@@ -58,7 +58,6 @@ class WorkerHandle:
     def __init__(self, settings: WorkerSettings, workspace: Workspace, launch: Launch) -> None:
         self.workspace, self.has_begun = workspace, False
         self.imported, self.timed_out, self.deadline = False, False, math.inf
-        self.libraries: tuple[str, ...] = ()
         self.closed, self.ending = threading.Event(), threading.Lock()
         self.printed = WorkerOutput()
         self.supervisor = supervisor = Supervisor(settings.folder, settings.temporary) if MACHINE else None

@@ -6,7 +6,6 @@ the disk fault would hit it too.
 
 import errno
 import gc
-import importlib
 import os
 import pickle
 import random
@@ -27,7 +26,7 @@ from effectgate.worker.faults import injections, sleeps
 from effectgate.worker.faults.hooks import Hooks, Pauses, Turns
 from effectgate.worker.guards import audit, c_openers, windows
 from effectgate.worker.guards.kernel import LANDLOCK_ALONE, confine
-from effectgate.worker.loader import LazyImports, Loaded, Loader
+from effectgate.worker.loader import Loaded, Loader
 from effectgate.worker.patch import no_warnings, outside_calls
 from effectgate.worker.places import Places
 from effectgate.worker.protocol import Call, Go, Leave, Message, Waiting
@@ -90,7 +89,7 @@ class Worker:
         while True:
             order = pickle.load(self.orders)
             if isinstance(order, protocol.Import):
-                can_fork = self.import_for_forking(order.libraries)
+                can_fork = self.import_for_forking()
                 self.tell_of_secrets()  # once, and not in each fork
                 self.send(Waiting(can_fork=can_fork, has_opened_a_database=bool(self.recorder.databases)))
             elif isinstance(order, program.Script):  # plain SQL leaves nothing behind in this process
@@ -152,16 +151,11 @@ class Worker:
         self.recorder.recording, self.recorder.hooks = False, Hooks()
         output.silence(self.orders.fileno(), self.messages.fileno())
 
-    def import_for_forking(self, libraries: tuple[str, ...]) -> bool:
+    def import_for_forking(self) -> bool:
         """Import, and say whether a fork is now as good as a new process."""
         untouched = random.getstate()
         self.loaded = self.loader.load_all(self.program)
         self.places.enter(self.loaded.function)  # once, so that each fork already knows its file
-        earlier = len(self.recorder.tracers)
-        for name in libraries:
-            importlib.import_module(name)
-        if any(tracer.durable for tracer in self.recorder.tracers[earlier:]):
-            return False
         if random.getstate() != untouched:  # a fork would forget the code's own seed
             self.random_state = random.getstate()
         if self.recorder.has_connection():
@@ -176,12 +170,8 @@ class Worker:
         loaded = self.loaded or self.loader.load_all(self.program)
         if self.random_state and not call.unseeded:
             random.setstate(self.random_state)
-        if call.lifts_no_guard:
-            self.guard.allow = ()
-        lazy = LazyImports()
         if call.is_explained:
             output.begin_a_call()
-            lazy.start()
         hooks: Hooks = Pauses(call.pause, call.stops, self.wait)
         if call.forks_at:
             hooks = trunk.Trunk(call.forks_at, self.recorder, self.ask, self.injection)
@@ -228,7 +218,7 @@ class Worker:
         left_open = self.recorder.lasting_transactions()
         opened_by = left_open[0].frozen() if left_open and left_open[0] else None
         outcome = self.outcome(ended, hooks)._replace(reply=reply, raised=raised, reading=read)
-        outcome = outcome._replace(libraries=lazy.libraries(), traceback=traceback, observation=observation)
+        outcome = outcome._replace(traceback=traceback, observation=observation)
         drew = self.random_state not in (None, random.getstate())
         outcome = outcome._replace(left_open=bool(left_open), opened_by=opened_by, drew_from_a_seed=drew)
         dropped, driver = self.recorder.has_dropped_a_transaction(), self.recorder.other_drivers.driver

@@ -23,8 +23,6 @@ class WorkerSettings(NamedTuple):
 class Import(NamedTuple):
     """Import the code, and answer with Waiting."""
 
-    libraries: tuple[str, ...] = ()  # to import as well
-
 
 class Call(NamedTuple):
     arguments: Mapping[str, case.Json]
@@ -38,7 +36,6 @@ class Call(NamedTuple):
     unseeded: bool = False  # forget the seed that the user's code or tests gave to `random`
     lingers: float = 0  # seconds to wait for what is still running after the reply
     is_explained: bool = False  # keep its traceback, its whole stacks and what it prints
-    lifts_no_guard: bool = False  # keep every guard on, whatever the suite allows
     explores: bool = False  # under watch: it may ask for a copy of each database that it opens
     method: str = ""  # under watch: send the request with this HTTP method in place of its own
     is_a_repeat: bool = False  # an earlier call has left its changes in the folder

@@ -71,7 +71,7 @@ class ForkedWorker(main.Worker):
         self.paused.recorder.start_over(self.guard, self.places.current, self.end_with)
         return self.paused.recorder
 
-    def import_for_forking(self, libraries: tuple[str, ...]) -> bool:
+    def import_for_forking(self) -> bool:
         return True
 
     def in_own_process(self, work: Callable[[Any], None], order: Any) -> None:

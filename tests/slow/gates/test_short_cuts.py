@@ -4,7 +4,7 @@ import sys
 import unittest
 from unittest import mock
 
-from tests.support import SCHEMA, TORN, ProjectTest, findings, linux_only, verdicts
+from tests.support import SCHEMA, ProjectTest, findings, verdicts
 
 INSERT = '"INSERT INTO orders (note) VALUES (?)"'
 
@@ -100,68 +100,6 @@ class ScheduleCountTest(ProjectTest):
     def test_a_write_lock_counts_only_while_there_is_one_database(self):
         for first in ("db.execute(\"ATTACH ':memory:' AS other\")", "sqlite3.connect('other.db')"):
             self.assertGreater(self.schedules(4, first=first), self.schedules(2, first=first))
-
-
-@linux_only
-class LazyImportTest(ProjectTest):
-    """The module notes in which process it was imported, and a call that did that itself prints so."""
-
-    def imports_in_the_call(self, module, first="pass", **suite):
-        self.install("heavy.py", f"import os, sqlite3, threading, time\nPID = os.getpid()\n{module}")
-        code = f"""
-def act(db):
-    {first}
-    import heavy
-    print(heavy.PID == os.getpid())
-    work(db, heavy)
-{TORN.replace("act(db)", "work(db, heavy)")}"""
-        self.project(code, **suite)
-        with mock.patch("effectgate.gates.preload.with_libraries", lambda runner, _: runner):
-            plain = self.report(1)
-        self.assertEqual(
-            (entries(report := self.report(1)), report["trials"]), (entries(plain), plain["trials"])
-        )
-        return self.report(1, "--only", "one/error/5")["cases"][0]["replay"]["printed"] == "True\n"
-
-    def test_an_installed_module_is_imported_once(self):
-        self.assertFalse(self.imports_in_the_call(""))
-        self.assertFalse(
-            self.imports_in_the_call("os.environ['OWN'] = '1'; sqlite3.connect(':memory:').close()")
-        )
-
-    def test_not_if_it_opens_the_database_starts_a_thread_or_writes_a_file(self):
-        for module in (
-            "sqlite3.connect('app.db').close()",
-            "threading.Thread(target=time.sleep, args=[0.2], daemon=True).start()",
-            "open('cache', 'w').close()",
-        ):
-            with self.subTest(module):
-                self.assertTrue(self.imports_in_the_call(module))
-
-    def test_not_if_the_call_has_set_something_for_it(self):
-        self.assertTrue(
-            self.imports_in_the_call("RETRIES = os.getenv('RETRIES')", "os.environ['RETRIES'] = '0'")
-        )
-        self.assertTrue(self.imports_in_the_call("time.configured", "time.configured = True"))
-
-    def test_not_if_the_call_then_takes_another_course(self):
-        self.assertTrue(
-            self.imports_in_the_call(
-                "IS_SET = hasattr(time, 'x')",
-                "time.x = 1; import heavy; heavy.IS_SET and db.execute('SELECT 1')",
-            )
-        )
-
-    def test_a_stub_that_it_would_miss_lets_nothing_out(self):
-        real = self.root / "sent"
-        self.install("mail.py", f"def send(): open({str(real)!r}, 'w').close()")
-        first = "import mail; mail.send = list; import heavy; heavy.send()"
-        self.assertTrue(self.imports_in_the_call("from mail import send", first, allow=["files"]))
-        self.assertFalse(real.exists())
-
-    def test_the_users_own_module_is_imported_in_each_call(self):
-        self.write("heavy.py", "import os\nPID = os.getpid()")
-        self.assertTrue(self.imports_in_the_call(""))
 
 
 class LargeValueTest(ProjectTest):
