@@ -85,11 +85,12 @@ def blurred(row: Row, table: Table, clock: Clock) -> Row:
     return tuple(cell.blurred() if n in varying else cell for n, cell in enumerate(row))
 
 
+@functools.lru_cache(maxsize=1000)
 def words_of(cell: Cell) -> tuple[str, ...]:
     """A text's words and what lies between them. Any other value is one word, or none."""
     value = cell.value
     if isinstance(value, str):
-        return _split(value)
+        return tuple(filter(None, BOUNDARY.split(value)))
     if value is None or isinstance(value, Long):
         return ()
     return (value.hex() if isinstance(value, bytes) else repr(value),)
@@ -97,11 +98,6 @@ def words_of(cell: Cell) -> tuple[str, ...]:
 
 def words_in(cells: Iterable[Cell]) -> set[str]:
     return {word for cell in cells for word in words_of(cell)}
-
-
-@functools.lru_cache(maxsize=1000)
-def _split(text: str) -> tuple[str, ...]:
-    return tuple(filter(None, BOUNDARY.split(text)))
 
 
 def is_number(word: str) -> bool:

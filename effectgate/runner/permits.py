@@ -6,9 +6,9 @@ import os
 import re
 import socket
 import tempfile
-import termios
 import threading
 from contextlib import suppress
+from termios import TIOCOUTQ
 from typing import NamedTuple
 
 from effectgate.runner.held_calls import HeldCall
@@ -67,7 +67,8 @@ class Permits:
     def held_datagram(self) -> Violation | None:
         """The violation, if the code has sent data on a connected UDP socket. The data never left."""
         with self.corking:
-            return next((violation for sock, violation in self.corked.values() if _holds_data(sock)), None)
+            held = [why for sock, why in self.corked.values() if any(fcntl.ioctl(sock, TIOCOUTQ, bytes(4)))]
+        return next(iter(held), None)
 
     def close(self) -> None:
         for corked, _ in self.corked.values():
@@ -150,10 +151,6 @@ class Permits:
         if is_harmless or (target != -1 and os.getsid(abs(target)) == self.worker):
             return None
         return Violation(f"signal process {target}", "subprocess")
-
-
-def _holds_data(corked: socket.socket) -> bool:
-    return any(fcntl.ioctl(corked, termios.TIOCOUTQ, bytes(4)))
 
 
 def _write_bytecode(held: HeldCall) -> Answer:

@@ -104,10 +104,6 @@ def copy_database(source: str, target: str) -> bool:
     return stamps() == before
 
 
-def has_journal(database: str) -> bool:
-    return any(os.path.isfile(database + end) and os.stat(database + end).st_size for end in JOURNALS)
-
-
 def recover(folder: str) -> None:
     """Let SQLite undo what was not committed and fold in its WAL, as the next start would."""
     names = regular_files(folder)

@@ -59,7 +59,8 @@ class StateReader:
         states = []
         for name in sorted({*files.databases(folder), *databases}):
             new, old = os.path.join(folder, name), os.path.join(start, name)
-            if files.has_journal(new):  # so the file alone does not hold the whole state
+            # With a journal, the file alone does not hold the whole state.
+            if any(os.path.isfile(new + end) and os.path.getsize(new + end) for end in files.JOURNALS):
                 states.append(self._compare(name, new, old))
             elif not files.same_bytes(new, old):
                 key = (name, files.fingerprint(new), files.fingerprint(old) if start_varies else ())

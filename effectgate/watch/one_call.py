@@ -3,6 +3,7 @@
 import os
 from collections.abc import Hashable, Mapping, Set
 from contextlib import closing, suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from effectgate.gates.pipeline import LINGER, check
@@ -25,8 +26,8 @@ from effectgate.snapshot.reader import StateReader
 from effectgate.watch import calls
 from effectgate.watch.calls import WatchedCall
 from effectgate.watch.policy import bookkeeping_in, may_have_bookkeeping
-from effectgate.watch.protocol import CallBegins, DatabaseName, private_name
-from effectgate.worker.protocol import Call, Go, Waiting
+from effectgate.watch.protocol import FETCHED, CallBegins
+from effectgate.worker.protocol import Call
 
 # The tests wait during a sweep. Its time grows with the statements, or with their square if it can't fork.
 MAX_STATEMENTS, MAX_WITHOUT_FORKS = 5000, 500
@@ -80,16 +81,12 @@ class CallChecker(NamedTuple):
         """A clean run that also builds the start: each database is copied there as the call opens it."""
         worker = slot.worker()
         folders.refill(slot.folder, start)
-        answer = worker.ask(Call({}, lingers=LINGER, explores=True, method=method), self.workspace.timeout)
-        while isinstance(answer, Waiting):
-            name = private_name(DatabaseName(answer.database))
-            if os.path.isfile(real := os.path.realpath(answer.database)):
-                if not files.copy_database(real, os.path.join(start, name)):
-                    raise CannotRun(f"{real} changed while it was copied; stop its other writer")
-                files.recover(start)
-                files.copy_database(os.path.join(start, name), os.path.join(slot.folder, name))
-            answer = worker.ask(Go(), self.workspace.timeout)
-        return answer
+        outcome = worker.ask(Call({}, lingers=LINGER, explores=True, method=method), self.workspace.timeout)
+        for path in Path(slot.temporary).glob(f"{FETCHED}*"):
+            path.rename(Path(start, path.name.removeprefix(FETCHED)))
+        files.recover(start)
+        assert isinstance(outcome, Outcome)
+        return outcome
 
     def _reader(self, folder: str, start: str) -> StateReader:
         """A report leaves out the file's name for one database: the first that the call changes."""

@@ -18,6 +18,7 @@ from effectgate.model.outcome import CallSummary
 if sys.platform != "win32":  # the messages are also used there, by tests on values
     import posix
 
+FETCHED = "effectgate-fetched-"  # starts the name of a database's copy in a trial's temporary folder
 NOT_FORKED = "the tests' process could not be forked for a trial"
 
 

@@ -27,11 +27,11 @@ from effectgate.worker.faults.hooks import Hooks, Pauses, Turns
 from effectgate.worker.guards import audit, c_openers, windows
 from effectgate.worker.guards.kernel import LANDLOCK_ALONE, confine
 from effectgate.worker.loader import Loaded, Loader
-from effectgate.worker.patch import no_warnings, outside_calls
+from effectgate.worker.patch import imports, no_warnings, outside_calls
 from effectgate.worker.places import Places
 from effectgate.worker.protocol import Call, Go, Leave, Message, Waiting
 from effectgate.worker.setup import Setups, observer
-from effectgate.worker.sql import connections, disk_space, drivers
+from effectgate.worker.sql import connections, drivers
 from effectgate.worker.sql.recorder import Recorder
 
 if sys.platform == "linux":
@@ -63,11 +63,9 @@ class Worker:
         stacks.install()
         self.outside = outside_calls.Outside(self.program.outside, self.recorder, self.loader)
         self.outside.install()
-        line = line if is_supervised else None
-        self.confinement = confine((folder, temporary), self.program.allow, line, self.say_where)
-        self.guard.on_immutable_database = self.confinement.expect_a_write_attempt
-        if self.confinement.note:
-            self.send(Remarks.of(notes=[self.confinement.note]))
+        self.unguarded = confine(self.guard, line if is_supervised else None, self.say_where)
+        if self.unguarded:
+            self.send(Remarks.of(notes=[self.unguarded]))
         audit.listen(self.guard.check)
 
     def settle_in(self, folder: str) -> Recorder:
@@ -171,7 +169,7 @@ class Worker:
         if self.random_state and not call.unseeded:
             random.setstate(self.random_state)
         if call.is_explained:
-            output.begin_a_call()
+            os.write(2, output.NEW_CALL)
         hooks: Hooks = Pauses(call.pause, call.stops, self.wait)
         if call.forks_at:
             hooks = trunk.Trunk(call.forks_at, self.recorder, self.ask, self.injection)
@@ -195,8 +193,6 @@ class Worker:
         self.places.keeps_stacks = call.is_explained
         if not call.is_explained:
             output.stop()
-        if (call.fault or call.forks_at) and not call.is_explained:
-            output.skip_tracebacks()
         self.recorder.start(hooks)
         try:
             received = self.caller.call(loaded.function, first, call.arguments, background)
@@ -229,13 +225,14 @@ class Worker:
         self.send(outcome._replace(still_running=running, late_statements=late))
 
     def injection(self, fault: Fault) -> Hooks:
+        imports.wrap_in("logging", "Formatter.formatException", output.without_a_faults_traceback)
         return injections.INJECTIONS[fault.kind.name](fault, self.recorder.databases, self.die)
 
     def describe(self, error: BaseException, function: Callable[..., Any]) -> Raised:
         text = state.shortened(encoding.safely(str, error), MAX_ERROR_LENGTH)
-        if disk_space.is_from_the_system(error, errno.ENOSPC):
+        if stacks.is_from_the_system(error, errno.ENOSPC):
             raise no_room(self.loader.explain(error))
-        if self.confinement.note == LANDLOCK_ALONE and disk_space.is_from_the_system(error, errno.EACCES):
+        if self.unguarded == LANDLOCK_ALONE and stacks.is_from_the_system(error, errno.EACCES):
             action = f"do what Landlock forbids: {text}"
             raise audit.stopped(self.places.of(error), action, audit.remedy_for("files"))
         # Python's own error for wrong arguments is the suite's mistake. It must not satisfy "raises".

@@ -36,19 +36,15 @@ def install() -> None:
     wrap_in("logging", "Logger.callHandlers", _print_the_record)
 
 
-def begin_a_call() -> None:
-    os.write(2, NEW_CALL)
-
-
 def stop() -> None:
     _Stderr.is_read = False
     silence(1, 2)
 
 
-def skip_tracebacks() -> None:
-    """Formatting one for a log that nobody reads may take longer than the rest of a trial."""
-    if logging := sys.modules.get("logging"):
-        logging.Formatter.formatException = lambda _, about: str(about[0])
+def without_a_faults_traceback(format_exception: Any, formatter: object, about: Any) -> Any:
+    """Formatting it for a log that nobody reads may take longer than the rest of a trial."""
+    is_unread = not _Stderr.is_read and type(about[1]).__name__ == "OperationalError"
+    return "OperationalError" if is_unread else format_exception(formatter, about)
 
 
 def silence(*descriptors: int) -> None:

@@ -1,9 +1,10 @@
 """Find the lines to show on a stack: the user's own, and an installed application's."""
 
 import os
+import sys
 import threading
 from collections.abc import Iterable
-from enum import Enum, auto
+from enum import Enum
 from typing import Any
 
 from effectgate.launch import PACKAGE, SHIPPED_KIT
@@ -20,13 +21,7 @@ PLUMBING = {
     *("flask", "werkzeug", "fastapi", "starlette", "httpx", "httpx2", "click", "typer"),
     *("rest_framework", "ninja", "falcon", "webtest", "webob", "django_webtest"),
 }
-
-
-class Owner(Enum):
-    USER = auto()
-    APPLICATION = auto()
-    LIBRARY = auto()
-    TOOL = auto()
+Owner = Enum("Owner", "USER APPLICATION LIBRARY TOOL")
 
 
 class Places:
@@ -55,7 +50,7 @@ class Places:
         place = self._on(stack := stacks.current())
         if not place.lines and threading.current_thread() is not threading.main_thread():
             # The user's code is waiting for this thread, as it does for a test client's.
-            waiting = stacks.of_the_main_thread()
+            waiting = stacks.stack_of(sys._current_frames().get(threading.main_thread().ident or 0))
             if not self._on(waiting).lines:
                 waiting = stacks.of_a_coroutine(self.coroutine)
             place = self._on(stack + waiting)

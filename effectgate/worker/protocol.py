@@ -36,7 +36,7 @@ class Call(NamedTuple):
     unseeded: bool = False  # forget the seed that the user's code or tests gave to `random`
     lingers: float = 0  # seconds to wait for what is still running after the reply
     is_explained: bool = False  # keep its traceback, its whole stacks and what it prints
-    explores: bool = False  # under watch: it may ask for a copy of each database that it opens
+    explores: bool = False  # under watch: it may copy each database that it opens
     method: str = ""  # under watch: send the request with this HTTP method in place of its own
     is_a_repeat: bool = False  # an earlier call has left its changes in the folder
 
@@ -59,7 +59,6 @@ class Waiting(NamedTuple):
     statements_run: int = 0  # by a call that has stopped
     can_fork: bool = False  # after an import, or of a trunk: a fork is as good as a new process
     has_opened_a_database: bool = False  # after an import
-    database: str = ""  # under watch: the path of a database that the call needs a copy of
     statements: tuple[statement.Statement, ...] = ()  # that a trunk has run since it last waited
 
 

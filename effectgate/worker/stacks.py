@@ -1,5 +1,6 @@
 """The frames that led to a statement, also where one task or thread has handed the work to another."""
 
+import opcode
 import sys
 import threading
 import weakref
@@ -30,7 +31,7 @@ def install() -> None:
 def current() -> Stack:
     if caller := getattr(_driver_thread, "caller", None):
         return list(caller)
-    stack = _from(sys._getframe())
+    stack = stack_of(sys._getframe())
     if _creators and (task := current_task()) and (creator := _creators.get(task)):
         # Below the task lies only the event loop.
         end = next((n for n, (_, _, function, _) in enumerate(stack) if function == EVENT_LOOP), len(stack))
@@ -42,14 +43,10 @@ def is_a_drivers_thread() -> bool:
     return hasattr(_driver_thread, "caller")
 
 
-def of_the_main_thread() -> Stack:
-    return _from(sys._current_frames().get(threading.main_thread().ident or 0))
-
-
 def of_a_coroutine(coroutine: Any) -> Stack:
     if (frame := getattr(coroutine, "cr_frame", None)) is None:
         return []
-    return of_a_coroutine(coroutine.cr_await) + _from(frame)[:1]
+    return of_a_coroutine(coroutine.cr_await) + stack_of(frame)[:1]
 
 
 def of_an_error(error: BaseException) -> Stack:
@@ -60,6 +57,16 @@ def of_an_error(error: BaseException) -> Stack:
     return stack[::-1]
 
 
+def is_from_the_system(error: BaseException, code: int) -> bool:
+    """Whether it is an OSError with this errno that the system raised, and not a `raise` statement."""
+    link = error.__traceback__
+    if not link or not isinstance(error, OSError) or error.errno != code:
+        return False
+    while link.tb_next:
+        link = link.tb_next
+    return opcode.opname[link.tb_frame.f_code.co_code[link.tb_lasti]] != "RAISE_VARARGS"
+
+
 def current_task() -> object:
     try:
         return sys.modules["asyncio"].current_task()
@@ -67,7 +74,7 @@ def current_task() -> object:
         return None
 
 
-def _from(frame: FrameType | None) -> Stack:
+def stack_of(frame: FrameType | None) -> Stack:
     codes = ((f, f.f_code) for f in outwards(frame))  # each look at `f_code` is an audit event
     return [(code.co_filename, f.f_lineno, code.co_name, _number(f) if numbers else 0) for f, code in codes]
 

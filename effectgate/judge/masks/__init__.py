@@ -1,4 +1,1 @@
-"""Learn which times and tokens vary between clean runs, so that comparisons can allow for them.
-
-It runs where judge/ does, and may import the same.
-"""
+"""Learn which times and tokens vary between clean runs, so that comparisons can allow for them."""

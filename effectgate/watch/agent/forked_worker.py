@@ -1,6 +1,5 @@
 """A worker that has the tests' code, fixtures and mocks, and makes their call on private databases."""
 
-import functools
 import itertools
 import sys
 from collections.abc import Callable, Sequence
@@ -14,7 +13,6 @@ from effectgate.redact.search import secrets_in
 from effectgate.watch.agent import descriptors, real_connections, threads
 from effectgate.watch.agent.frameworks import entrances, libraries, serving
 from effectgate.watch.agent.redirect import Redirector
-from effectgate.watch.protocol import DatabaseName
 from effectgate.worker import loader, main, protocol, replies, stacks
 from effectgate.worker.call import needs_a_loop
 from effectgate.worker.faults.hooks import Hooks
@@ -88,7 +86,7 @@ class ForkedWorker(main.Worker):
             self.send(Remarks.of(secrets=secrets_in([named, unnamed], objects=SECRETS_DEPTH)))
             paused.recorder.where, stacks.numbers = self._place_in_a_first_run, itertools.count(1)
         descriptors.replace(self.shared, self.guard.temporary)
-        redirector = Redirector(paused.recorder, functools.partial(self._fetch, call.explores))
+        redirector = Redirector(paused.recorder, call.explores)
         redirector.move_all(set_free=libraries.leave_djangos_test_case())
         libraries.restart_threads()
         if call.is_a_repeat:
@@ -151,9 +149,3 @@ class ForkedWorker(main.Worker):
             summary = summary._replace(log=min(logs))
             self.send(Remarks.of([f"{summary.log} was left out, where only a logging handler wrote to it"]))
         return super().outcome(ended, hooks)._replace(summary=summary)
-
-    def _fetch(self, explores: bool, source: DatabaseName) -> None:
-        """Ask the main process to copy a database. Closing the file here would drop our locks on it."""
-        if not explores:
-            self.refuse(f"open a database that the first clean run did not: {source.name}", "")
-        self.ask(protocol.Waiting(database=source.name))

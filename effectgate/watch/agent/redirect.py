@@ -8,14 +8,14 @@ from collections.abc import Callable, Collection
 from contextlib import closing
 from typing import Any
 
-from effectgate.model.errors import Cause, Doubt, because, inconclusive
+from effectgate.model.errors import CannotRun, Cause, Doubt, because, inconclusive
 from effectgate.model.statement import verb
 from effectgate.snapshot import files
 from effectgate.snapshot.files import is_within
 from effectgate.snapshot.tables import quote
 from effectgate.watch.agent import real_connections
 from effectgate.watch.agent.real_connections import SAVEPOINT, RealRecorder, RealTracer, source_of
-from effectgate.watch.protocol import DatabaseName, private_name
+from effectgate.watch.protocol import FETCHED, DatabaseName, private_name
 from effectgate.worker import stacks
 from effectgate.worker.guards.audit import locate
 from effectgate.worker.sql import connections
@@ -71,8 +71,8 @@ class TrialTracer(Tracer):
 
 
 class Redirector:
-    def __init__(self, recorder: RealRecorder, fetch: Callable[[DatabaseName], None]) -> None:
-        self.recorder, self.fetch = recorder, fetch
+    def __init__(self, recorder: RealRecorder, explores: bool) -> None:
+        self.recorder, self.explores = recorder, explores
         self.open_privately = connections.opener_for(recorder, TrialTracer)
         self.kept_alive: list[object] = []  # closing a real handle would delete the test's journal
 
@@ -108,9 +108,18 @@ class Redirector:
             if source.in_memory or _is_temporary(source, self.recorder):
                 return database  # a scratch database of the call's own
             if files.exists(source.name):
-                self.fetch(source)
+                self._fetch(os.path.realpath(source.name), private)
         location = locate(database)
         return files.uri(private, "mode=ro") if location.read_only or location.immutable else private
+
+    def _fetch(self, real: str, private: str) -> None:
+        """Copy a database that the real call has not opened. The main process adds it to the start."""
+        guard = self.recorder.guard
+        if not self.explores:
+            guard.refuse(f"open a database that the first clean run did not: {real}", "")
+        untouched = f"{guard.temporary}/{FETCHED}{os.path.basename(private)}"
+        if not files.copy_database(real, untouched) or not files.copy_database(untouched, private):
+            self.recorder.give_up(CannotRun(f"{real} changed while it was copied; stop its other writer"))
 
     def _move(self, old: RealTracer, connection: Any, set_free: Collection[object]) -> Doubt | None:
         if not can_move():

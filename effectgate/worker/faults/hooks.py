@@ -14,11 +14,7 @@ class Failure(NamedTuple):
     code: int
     name: str
     rolls_back: bool = False
-
-
-class Denial(NamedTuple):
-    sql: str  # from the clean run, since a denied statement is never traced
-    failure: Failure
+    sql: str = ""  # from the clean run, since a denied statement is never traced
 
 
 class Hooks:
@@ -28,7 +24,7 @@ class Hooks:
     skips_busy_timeout = False
     methods_running = 0
 
-    def denial(self, number: int, authorizations: int, ends_transaction: bool) -> Denial | None:
+    def denial(self, number: int, authorizations: int, ends_transaction: bool) -> Failure | None:
         """SQLite is compiling what will be statement `number`."""
         return None
 

@@ -8,7 +8,7 @@ from typing import Any
 from effectgate.model.faults import HELD_FAILURES, Fault
 from effectgate.model.statement import ENDINGS, verb
 from effectgate.worker.faults import interrupts, sleeps
-from effectgate.worker.faults.hooks import Denial, Failure, Hooks
+from effectgate.worker.faults.hooks import Failure, Hooks
 from effectgate.worker.sql.drivers import SQLITE3, Driver
 from effectgate.worker.sql.log import Draft
 
@@ -34,13 +34,13 @@ class Injection(Hooks):
 class Error(Injection):
     failure = Failure(INJECTED, 1, "SQLITE_ERROR")
 
-    def denial(self, number: int, authorizations: int, ends_transaction: bool) -> Denial | None:
+    def denial(self, number: int, authorizations: int, ends_transaction: bool) -> Failure | None:
         # FTS compiles statements of its own inside the last one. Counting the authorizer's calls skips them.
         target = self.fault.target
         if self.fired or number < target.number or authorizations != target.authorizations:
             return None
         self.fired = ends_transaction == (verb(target.sql) in ENDINGS)
-        return Denial(target.sql, self.failure) if self.fired else None
+        return self.failure._replace(sql=target.sql) if self.fired else None
 
 
 class Full(Error):

@@ -1,4 +1,1 @@
-"""Keep the user's code away from real files, servers and processes.
-
-It runs where worker/ does, and may import the same.
-"""
+"""Keep the user's code away from real files, servers and processes."""

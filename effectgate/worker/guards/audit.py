@@ -119,7 +119,7 @@ class Guard:
         self.folder, self.temporary, self.allow, self.refuse = folder, temporary, allow, refuse
         self.worker_is_forking = False
         self.on_file_change: Callable[[str], None] = lambda path: None
-        self.on_immutable_database: Callable[[str], None] = lambda path: None
+        self.on_immutable_database: Callable[[str], object] = lambda path: None
 
     def database(self, name: Any, read_only: bool = False) -> str | None:
         """Check a database that is about to be opened. Return its path if it is part of the state."""

@@ -11,9 +11,9 @@ import struct
 import sys
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
-from effectgate.worker.guards.audit import EMPTY_DEVICES, SHARED_MEMORY
+from effectgate.worker.guards.audit import EMPTY_DEVICES, SHARED_MEMORY, Guard
 from effectgate.worker.guards.system_calls import LINUX, MACHINE, STEP_SIZE, filter_for
 
 if sys.platform != "win32":
@@ -40,38 +40,27 @@ LANDLOCK_ALONE = (
 )
 
 
-class Confinement(NamedTuple):
-    """Which of the kernel's guards a worker got."""
-
-    note: str | None = None  # for the report, if C code is not fully guarded
-    line: _socket.socket | None = None  # to the supervisor, if there is one
-
-    def expect_a_write_attempt(self, path: str) -> None:
-        """SQLite opens even an immutable database for writing first, and does without if that fails."""
-        if self.line:
-            self.line.send(os.fsencode(path))
-
-
-def confine(
-    folders: Collection[str], allowed: Collection[str], line: int | None, when_stopped: Callable[[], object]
-) -> Confinement:
-    """`line` is a socket to the supervisor, if there is one."""
+def confine(guard: Guard, line: int | None, when_stopped: Callable[[], object]) -> str | None:
+    """`line` is a socket to the supervisor, if there is one. It returns a note if C code is not guarded."""
+    folders, allowed = (guard.folder, guard.temporary), guard.allow
     if {"files", "network"}.issubset(allowed):
-        return Confinement()
+        return None
     if "subprocess" in allowed:  # the guards could not be lifted for a child alone
-        return Confinement(LIFTED)
+        return LIFTED
     if not libc or libc.prctl(NO_NEW_PRIVILEGES, *map(ctypes.c_long, (1, 0, 0, 0))):
-        return Confinement(NOT_GUARDED)
+        return NOT_GUARDED
     has_landlock = _apply_landlock(folders, allowed)
     if line is None or (listener := _apply_filter(allowed, line)) < 0:
-        return Confinement(LANDLOCK_ALONE if has_landlock else NOT_GUARDED)
+        return LANDLOCK_ALONE if has_landlock else NOT_GUARDED
     signal.signal(signal.SIGRTMAX, lambda *_: when_stopped())
     channel = _socket.socket(fileno=line)
     channel.settimeout(None)  # whatever default the tests have set
     rights = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", listener)
     channel.sendmsg([os.fsencode(sys.pycache_prefix or "") + b"\0"], [rights])
     posix.close(listener)
-    return Confinement(line=channel)
+    # SQLite opens even an immutable database for writing first, and does without if that fails.
+    guard.on_immutable_database = lambda path: channel.send(os.fsencode(path))
+    return None
 
 
 def _system_call(*arguments: int | bytes | None) -> int:

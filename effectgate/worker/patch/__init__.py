@@ -1,4 +1,1 @@
-"""Replace the user's functions and modules, in ways that their other code does not notice.
-
-It runs where worker/ does, and may import the same.
-"""
+"""Replace the user's functions and modules, in ways that their other code does not notice."""

@@ -2,12 +2,10 @@
 
 import gc
 import os
-import sqlite3
 import threading
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NoReturn, Protocol
+from typing import Any, NoReturn
 
 from effectgate.model.errors import CannotRun, own_fault
 from effectgate.model.statement import Place, Statement
@@ -17,21 +15,6 @@ from effectgate.worker.guards.audit import Guard
 from effectgate.worker.guards.other_drivers import OtherDrivers
 from effectgate.worker.sql.drivers import Driver
 from effectgate.worker.sql.log import Draft, Log
-
-
-class Traced(Protocol):
-    """What the recorder needs of a connection's Tracer."""
-
-    durable: bool
-    pending: frozenset[str]
-    opened_by: Draft | None
-    reference: "weakref.ref[sqlite3.Connection]"
-
-    def connection(self) -> sqlite3.Connection | None: ...
-    def is_in_a_transaction(self) -> bool: ...
-    def is_left_open(self) -> bool: ...
-    def finish(self) -> None: ...
-
 
 GiveUp = Callable[[CannotRun], NoReturn]
 
@@ -46,7 +29,7 @@ class Recorder:
     def start_over(self, guard: Guard, where: Callable[[], Place], give_up: GiveUp) -> None:
         self.guard = self.other_drivers.guard = guard
         self.where, self.give_up = where, give_up
-        self.tracers: list[Traced] = []
+        self.tracers: list[Any] = []  # each a Tracer, whose module imports this one
         self.databases: dict[tuple[Driver, str], None] = {}  # in the order they were opened
         self.hooks = Hooks()
         self.recording = self.looks_for_interrupts = False

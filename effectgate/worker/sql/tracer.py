@@ -21,13 +21,13 @@ from effectgate.model.statement import ANY_TABLE, ENDINGS, verb
 from effectgate.worker.faults import interrupts, sleeps
 from effectgate.worker.faults.hooks import Failure, Hooks
 from effectgate.worker.guards.audit import Guard
-from effectgate.worker.sql import disk_space
 from effectgate.worker.sql.drivers import SQLITE3, Driver
 from effectgate.worker.sql.large_values import LargeValues
 from effectgate.worker.sql.log import Draft
 from effectgate.worker.sql.recorder import Recorder
 from effectgate.worker.stacks import current_task
 
+DEFAULT_MAX_PAGES = 2**30 - 1  # newer versions of SQLite allow more
 WRITES = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
 BOUNDARIES = (sqlite3.SQLITE_TRANSACTION, sqlite3.SQLITE_SAVEPOINT)
 CHANGES_ROWS = ("INSERT", "UPDATE", "DELETE", "REPLACE")
@@ -123,7 +123,7 @@ class Tracer:
             ends = action in BOUNDARIES and first != "BEGIN"
             if denial := hooks.denial(self.recorder.log.count + 1, self.authorizations, ends):
                 statement = self._record(denial.sql)
-                self.denied = (statement, denial.failure) if statement else None
+                self.denied = (statement, denial) if statement else None
                 return sqlite3.SQLITE_DENY
         users = self.users_authorizer
         return users(action, first, *rest) if users else sqlite3.SQLITE_OK
@@ -306,7 +306,9 @@ class Tracer:
         return args[0], map(binding, args[1]) if method == "executemany" else binding(args[1])
 
     def fail(self, error: sqlite3.Error, which: int) -> None:
-        if disk_space.sqlite_ran_out(error, self.recorder.hooks.fired, self._max_pages):
+        # Judge by the error whether the disk is really full, since SQLite frees its journal at once.
+        is_full = str(error) == "database or disk is full" and self._max_pages() >= DEFAULT_MAX_PAGES
+        if is_full or (str(error) == "disk I/O error" and not self.recorder.hooks.fired):
             self.recorder.give_up(no_room(f"SQLite says: {error}"))
         if not self.started or not self.recorder.recording:
             return

@@ -1,4 +1,1 @@
-"""All that is particular to a web framework, a driver or a test runner. None of them is imported here.
-
-It runs where agent/ does, and may import the same.
-"""
+"""All that is particular to a web framework, a driver or a test runner. None of them is imported here."""

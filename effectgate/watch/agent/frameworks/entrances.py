@@ -104,10 +104,6 @@ def _view(arguments: Arguments) -> str:
     return ".".join(filter(None, [f"{request.method} {type(view).__name__}", action]))
 
 
-def _werkzeugs_response(parts: Any) -> Any:
-    return sys.modules["werkzeug.wrappers"].Response(*parts)
-
-
 def _unrendered(response: Any) -> Any:
     """A request factory's request may lack what a template needs. REST framework's `data` is rendered."""
     if hasattr(response, "context_data") and not hasattr(response, "data"):
@@ -129,8 +125,8 @@ _command = partial(Entrance, status=lambda result: f"exit code {result.exit_code
 _asgi = partial(Entrance, request="request", readable=_once_awaited, served=serving.over_asgi)
 _view_alone = partial(Entrance, request="request", label=_view, served=serving.with_atomic_requests)
 _call_command = for_function("django.core.management:call_command")
-_werkzeugs = Entrance("werkzeug.test", "Client.run_wsgi_app", "environ")  # `open` would follow redirects
-_werkzeugs = _werkzeugs._replace(is_lazy=lambda reply: "Content-Length" not in reply[2])
+_werkzeugs = Entrance("werkzeug.test", "Client.run_wsgi_app", "environ", lambda reply: f"HTTP {reply[1][:3]}")
+_werkzeugs = _werkzeugs._replace(readable=lambda reply: sys.modules["werkzeug.wrappers"].Response(*reply))
 ENTRANCES = (
     Entrance("django.test.client", "Client.request", KEYWORDS),
     Entrance("django.test.client", "AsyncClient.request", KEYWORDS),
@@ -140,7 +136,7 @@ ENTRANCES = (
     _view_alone("ninja.testing.client", "TestClient._call", readable=lambda reply: reply._response),
     _view_alone("ninja.testing.client", "TestAsyncClient._call", readable=lambda reply: reply._response),
     _call_command._replace(label=_management_command, counts=_is_not_djangos_own),
-    _werkzeugs._replace(status=lambda reply: f"HTTP {reply[1][:3]}", readable=_werkzeugs_response),
+    _werkzeugs._replace(is_lazy=lambda reply: "Content-Length" not in reply[2]),  # `open` follows redirects
     Entrance("webtest.app", "TestApp.do_request", "req", served=serving.with_any_status),
     Entrance("falcon.testing.client", "simulate_request", KEYWORDS),
     Entrance("falcon.testing.client", "_simulate_request_asgi", KEYWORDS),
