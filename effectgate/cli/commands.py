@@ -9,16 +9,13 @@ from contextlib import closing
 
 from effectgate import __version__
 from effectgate.cli import options, terminal
-from effectgate.cli.options import Options
 from effectgate.gates import pipeline, suite_run
 from effectgate.launch import KIT, PACKAGE, SHIPPED_KIT
 from effectgate.model import errors, outcome
 from effectgate.model.finding import Report
 from effectgate.model.verdicts import Gate, Status
 from effectgate.redact.search import secrets_in
-from effectgate.report import endpoints, junit, text
-from effectgate.report.json import as_json, write_json
-from effectgate.report.secrets import hidden_in_error, hidden_in_report
+from effectgate.report import endpoints, json, junit, secrets, text
 from effectgate.runner.workspace import Workspace
 from effectgate.suite import name_checks, reader
 from effectgate.suite.known import load_known, write_known
@@ -60,14 +57,14 @@ def run_command(arguments: Sequence[str], script: str | None = None) -> int:
     return _carry_out(lambda: options.parse_run(arguments, program), script)
 
 
-def _carry_out(parse: Callable[[], Options], script: str | None = None) -> int:
+def _carry_out(parse: Callable[[], options.Options], script: str | None = None) -> int:
     given, remarks = None, outcome.Remarks.of(secrets=secrets_in(dict(os.environ)))
     try:
         with terminal.interruptible():
             given = parse()
             again = _words_to_start_again(given, script)
             if given.json:
-                write_json(given.json, None)  # or the report of an earlier run could stand for this one
+                json.write_json(given.json, None)  # or the report of an earlier run could stand for this one
             with closing(terminal.Progress(is_beside_tests=bool(given.command))) as progress:
                 with Workspace(given.timeout, progress.tick, remarks) as workspace:
                     checked = _check(given, again, workspace)
@@ -85,7 +82,7 @@ def _carry_out(parse: Callable[[], Options], script: str | None = None) -> int:
         if not isinstance(error, errors.CannotRun):
             error = errors.CannotRun(str(error)) if isinstance(error, OSError) else errors.own_fault(error)
         shows_all = bool(given and given.only)
-        status, lines = CANNOT_RUN, terminal.complain(hidden_in_error(error, remarks), shows_all)
+        status, lines = CANNOT_RUN, terminal.complain(secrets.hidden_in_error(error, remarks), shows_all)
     else:
         return _status_after(report)
     if given and given.junit:
@@ -93,7 +90,7 @@ def _carry_out(parse: Callable[[], Options], script: str | None = None) -> int:
     return status
 
 
-def _check(given: Options, again: Sequence[str], workspace: Workspace) -> Report:
+def _check(given: options.Options, again: Sequence[str], workspace: Workspace) -> Report:
     if given.command:
         from effectgate.watch import one_call, session  # here, since a suite has no use for them
         from effectgate.watch.policy import POLICY
@@ -110,7 +107,7 @@ def _check(given: Options, again: Sequence[str], workspace: Workspace) -> Report
     return suite_run.check_suite(suite, policy, workspace, given.jobs, given.keep)
 
 
-def _recorded(report: Report, given: Options) -> Report:
+def _recorded(report: Report, given: options.Options) -> Report:
     assert report.calls
     path = given.known or options.KNOWN_FILE
     note = f"{path} was not written, since this run is not complete"
@@ -120,18 +117,18 @@ def _recorded(report: Report, given: Options) -> Report:
     return report._replace(notes=[*report.notes, note])
 
 
-def _show(report: Report, given: Options, again: Sequence[str]) -> None:
+def _show(report: Report, given: options.Options, again: Sequence[str]) -> None:
     if given.json:
-        write_json(given.json, report)
+        json.write_json(given.json, report)
     if given.prints_json:
-        terminal.show(as_json(report))
+        terminal.show(json.as_json(report))
     elif given.command:
         terminal.show("\n" + terminal.as_text(endpoints.report_lines(report, given.verbose)))
     else:
         terminal.show(terminal.as_text(text.report_lines(report, again)))
 
 
-def _words_to_start_again(given: Options, script: str | None) -> list[str]:
+def _words_to_start_again(given: options.Options, script: str | None) -> list[str]:
     """For a `replay` line, which adds the trial or the test."""
     flags = [("suite", given.suite), ("implementation", given.implementation), ("known", given.known)]
     flags += [("function", name) for name in given.function] + [("ignore", name) for name in given.ignore]
@@ -142,7 +139,7 @@ def _words_to_start_again(given: Options, script: str | None) -> list[str]:
 
 
 def _finished(report: Report, remarks: outcome.Remarks) -> Report:
-    return hidden_in_report(report._replace(notes=[*report.notes, *sorted(remarks.notes)]), remarks)
+    return secrets.hidden_in_report(report._replace(notes=[*report.notes, *sorted(remarks.notes)]), remarks)
 
 
 def _status_after(report: Report) -> int:

@@ -11,8 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
-from effectgate.model.errors import CannotRun
-from effectgate.model.trial import TrialName
+from effectgate.model import errors, trial
 from effectgate.report.phrases import counted, explanation, printable
 
 LOG_INTERVAL = 30  # seconds between lines of progress, where there is no terminal to redraw
@@ -36,7 +35,7 @@ class Progress:
         self.thread = threading.Thread(target=self._redraw if sys.stderr.isatty() else self._log, daemon=True)
         self.thread.start()
 
-    def tick(self, name: TrialName | None) -> None:
+    def tick(self, name: trial.TrialName | None) -> None:
         """None says that the tests go on, and may print."""
         with self.lock:
             now = time.monotonic()
@@ -117,7 +116,7 @@ def show(text: str) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def complain(error: CannotRun, shows_all: bool) -> list[str]:
+def complain(error: errors.CannotRun, shows_all: bool) -> list[str]:
     """Print why the run could not go on, and return those lines. The first is the reason."""
     lines = [str(error), *explanation(error.traceback, error.printed, shows_all)]
     print("error:", "\n".join(map(printable, lines)), file=sys.stderr)

@@ -18,9 +18,8 @@ from effectgate.model.history import History, Pair
 from effectgate.model.policy import Policy
 from effectgate.model.trial import Clean, Faulted, Raced
 from effectgate.model.verdicts import Gate
+from effectgate.runner import slots, start
 from effectgate.runner.runner import Runner
-from effectgate.runner.slots import Slot
-from effectgate.runner.start import listing_limits
 from effectgate.suite.name_checks import Shapes
 from effectgate.worker.faults.injections import LACKING
 from effectgate.worker.protocol import Call
@@ -104,12 +103,12 @@ class Pipeline(NamedTuple):
         ran = [done[case.id] for case in cases if case.id in done]
         return sorted(ran, key=lambda result: not policy.selects(result.case))
 
-    def _call_once(self, work: escapes.Work, slot: Slot, case: Case) -> Result:
+    def _call_once(self, work: escapes.Work, slot: slots.Slot, case: Case) -> Result:
         runner, policy = self.runner, self.policy
         has_effects_checked = policy.selects(case) and policy.gate.includes(Gate.EFFECTS)
         tables = {**policy.start, **(case.state or {})}
         lingers = min(LINGER, runner.workspace.timeout / 2) if has_effects_checked else 0
-        call = Call(case.arguments, observed_tables=listing_limits(tables), lingers=lingers)
+        call = Call(case.arguments, observed_tables=start.listing_limits(tables), lingers=lingers)
         call = call._replace(is_explained=not case.is_watched)  # a test shows its own traceback and output
         trial = runner.run(slot, Clean(case.id), call)
         case = case._replace(was_accepted=replies.is_accepted(trial.outcome))

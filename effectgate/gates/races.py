@@ -11,12 +11,10 @@ from effectgate.gates.sweep import clean_run
 from effectgate.judge.blame import trouble_with, unjudgeable
 from effectgate.judge.claims import Claim, Claims
 from effectgate.judge.races import RaceJudge, SerialRuns
-from effectgate.model import errors, finding
+from effectgate.model import errors, finding, outcome, trial
 from effectgate.model.history import Pair, Play, RaceHistory
-from effectgate.model.outcome import Ending, Outcome
 from effectgate.model.policy import Policy
 from effectgate.model.state import UNCHANGED
-from effectgate.model.trial import Raced, Schedule, Trial
 from effectgate.runner.runner import Runner
 from effectgate.runner.slots import Slot
 from effectgate.worker.protocol import Call, Go
@@ -61,7 +59,7 @@ class Search:
             self._confirm([play for play, _ in done if play])
         return self.judge.judgement()
 
-    def replay(self, name: Raced) -> finding.Judgement:
+    def replay(self, name: trial.Raced) -> finding.Judgement:
         if self.judge.doubts_about_serial():
             return self.judge.judgement()
         play = _play(self.runner, self.history.pair, self.runner.pool.slots[0], name.schedule)
@@ -72,7 +70,7 @@ class Search:
     def _add(self, trials: int, **changes: Any) -> None:
         self.history = self.history._replace(trials=self.history.trials + trials, **changes)
 
-    def _try(self, slot: Slot, schedule: Schedule) -> tuple[Play | None, Steps]:
+    def _try(self, slot: Slot, schedule: trial.Schedule) -> tuple[Play | None, Steps]:
         """Return the play if it may have failed, and its steps for the next level."""
         play = _play(self.runner, self.history.pair, slot, schedule)
         return play if self.serial_runs.is_suspect(play) else None, _steps(play)
@@ -96,8 +94,8 @@ class Search:
             suspects = list(filter(self.serial_runs.is_suspect, suspects))
         self._add(0, plays=(*self.history.plays, *suspects))
 
-    def _run_alone(self, callers: Sequence[int], slowly: bool) -> list[Trial]:
-        def run(slot: Slot, caller: int) -> Trial:
+    def _run_alone(self, callers: Sequence[int], slowly: bool) -> list[trial.Trial]:
+        def run(slot: Slot, caller: int) -> trial.Trial:
             runner = self.runner._replace(caller=caller) if self.runner.program.before else self.runner
             return clean_run(runner, slot, self.history.pair.alone[caller], slowly)
 
@@ -118,18 +116,18 @@ def _steps(play: Play) -> Steps:
     return [step_of(caller, statement) for caller, statement in play.steps]
 
 
-def _play(runner: Runner, pair: Pair, slot: Slot, schedule: Schedule) -> Play:
+def _play(runner: Runner, pair: Pair, slot: Slot, schedule: trial.Schedule) -> Play:
     """Run one schedule. It is no preemption when a caller ends or meets a lock, and so loses its turn."""
     calls = [Call(case.arguments, takes_turns=True, waits=True) for case in pair.cases]
     ready = runner.get_ready_for(slot, calls)
     deadline = time.monotonic() + 2 * runner.workspace.timeout
     order: list[int] = []
-    ended: dict[int, Outcome] = {}
+    ended: dict[int, outcome.Outcome] = {}
     caller, trouble = schedule.first, None
     for _ in range(MAX_TURNS):
         length = sys.maxsize if ended else _turn_length(pair, schedule, caller, len(order))
         answer = ready.workers[caller].ask(Go(length), runner.workspace.timeout)
-        if isinstance(answer, Outcome):
+        if isinstance(answer, outcome.Outcome):
             ended[caller], count, trouble = answer, answer.statement_count, trouble_with(answer, UNCHANGED)
         else:
             count = answer.statements_run
@@ -141,14 +139,14 @@ def _play(runner: Runner, pair: Pair, slot: Slot, schedule: Schedule) -> Play:
     if len(ended) < 2:
         slot.close()
         trouble = trouble or errors.because(errors.Cause.ENDLESS_RETRIES)
-    outcomes = [ended.get(caller, Outcome(Ending.KILLED)) for caller in (0, 1)]
+    outcomes = [ended.get(caller, outcome.Outcome(outcome.Ending.KILLED)) for caller in (0, 1)]
     state = runner.look(slot, ready)
     runner.finish(pair.name_of(schedule), slot)
     trouble = trouble or unjudgeable(outcomes[0], state)
     return Play(schedule, tuple(order), outcomes, state, trouble, runner.reader.clock())
 
 
-def _turn_length(pair: Pair, schedule: Schedule, caller: int, steps_so_far: int) -> int:
+def _turn_length(pair: Pair, schedule: trial.Schedule, caller: int, steps_so_far: int) -> int:
     if not schedule.preemptions:
         return sys.maxsize
     # A caller that runs far longer than it does alone is polling for the other.

@@ -7,9 +7,8 @@ from itertools import chain
 from typing import Any
 
 from effectgate.gates.targets import FaultRunner
-from effectgate.judge import replies
+from effectgate.judge import fault_trial, replies
 from effectgate.judge.baseline import Baseline, doubts_about, learn, relearn
-from effectgate.judge.fault_trial import TrialJudge
 from effectgate.model.errors import CannotRun
 from effectgate.model.faults import KILL, KINDS, Kind
 from effectgate.model.history import Attempt, History
@@ -55,7 +54,7 @@ def sweep(runner: Runner, chosen: Cases, examples: Cases, policy: Policy, judge:
     def work(slot: Slot, task: tuple[History, list[Kind]]) -> History | None:
         """The last slot to finish a share of a case also finishes the case, while the others go on."""
         history, share = task
-        faults = FaultRunner(runner, slot, history, TrialJudge(history, baseline, policy), policy)
+        faults = FaultRunner(runner, slot, history, fault_trial.TrialJudge(history, baseline, policy), policy)
         if only:
             attempts = [faults.replay(only)] if isinstance(only, Faulted) else []
         else:
@@ -98,7 +97,7 @@ def _is_in_question(history: History, baseline: Baseline, policy: Policy) -> boo
 
     None can excuse a state that the second clean run went through, and did not end in.
     """
-    judge, plan = TrialJudge(history, baseline, policy), history.plan
+    judge, plan = fault_trial.TrialJudge(history, baseline, policy), history.plan
     proven = set(map(judge.masks.key, plan.on_the_way.values())) - {judge.masks.key(plan.state), frozenset()}
     judged = [(judge.of(each).judgement(each), each.trial.state) for each in history.attempts or ()]
     failed = [(each.claim, state) for each, state in judged if each.verdicts or each.hangs_on_the_claim]

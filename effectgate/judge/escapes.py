@@ -4,10 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
+from effectgate.model import history, state
 from effectgate.model.case import Case
-from effectgate.model.history import Run
 from effectgate.model.outcome import Outcome
-from effectgate.model.state import State
 from effectgate.model.statement import Statement
 
 
@@ -21,20 +20,20 @@ class Work:
         calls = [call for outcome in outcomes if outcome for call in outcome.outside_calls]
         return [call for call in calls if not self.marks.isdisjoint(_marks(call))]
 
-    def surplus(self, run: Run, usual: Run) -> list[Statement]:
+    def surplus(self, run: history.Run, usual: history.Run) -> list[Statement]:
         """The outside calls that `run` makes more often than `usual` does."""
         calls = self.calls_in(run.outcomes)
         more = Counter(map(name_of, calls)) - Counter(map(name_of, self.calls_in(usual.outcomes)))
         return [call for call in calls if name_of(call) in more]
 
-    def escaped(self, run: Run, case: Case, clean: Run) -> frozenset[str]:
+    def escaped(self, run: history.Run, case: Case, clean: history.Run) -> frozenset[str]:
         """Name the calls and files that escaped. `run` holds only the outcomes whose calls are judged."""
         if is_undone(run.state, clean.state, case):
             return frozenset([*map(name_of, self.calls_in(run.outcomes)), *run.state.lost_files])
         return frozenset(map(name_of, self.surplus(run, clean)))
 
 
-def is_undone(left: State, meant: State, case: Case) -> bool:
+def is_undone(left: state.State, meant: state.State, case: Case) -> bool:
     """Whether the database is unchanged, though this case is a rejection or should have changed it."""
     return not left.changes and (bool(meant.changes) or not case.positive)
 

@@ -9,12 +9,10 @@ from effectgate.judge.blame import trouble_with
 from effectgate.judge.claims import Claim, Claims
 from effectgate.judge.masks.compare import stored_in
 from effectgate.judge.replies import is_accepted
-from effectgate.model.errors import Cause, Doubt, because
-from effectgate.model.faults import Kind
+from effectgate.model import errors, faults, state
 from effectgate.model.history import Attempt, History, Run
 from effectgate.model.outcome import Ending, Outcome
 from effectgate.model.policy import Policy
-from effectgate.model.state import State
 from effectgate.model.trial import Trial
 from effectgate.model.verdicts import Verdict
 
@@ -26,7 +24,7 @@ class TrialJudgement(NamedTuple):
     counted: Sequence[str] = ()  # the words for what the policy only counts
 
 
-def claim_under(kind: Kind, outcome: Outcome, claims: Claims) -> Claim:
+def claim_under(kind: faults.Kind, outcome: Outcome, claims: Claims) -> Claim:
     """After a kill or Ctrl-C, an unclear reply counts as a failure: the caller expects no success."""
     claim = False if kind.loses_the_reply else claims.of(outcome)
     return bool(claim) if kind.cuts_short else claim
@@ -71,7 +69,7 @@ class TrialJudge:
         certain = [verdict for verdict in failing[0] if verdict in failing[-1]]
         return TrialJudgement(certain, claim, failing[0] != failing[-1], counted)
 
-    def left_and_meant(self, trial: Trial) -> tuple[State, State]:
+    def left_and_meant(self, trial: Trial) -> tuple[state.State, state.State]:
         meant = self.clean.state
         return trial.final_state, meant.without(trial.resend.left_out) if trial.resend else meant
 
@@ -82,17 +80,17 @@ class TrialJudge:
         clean = Run([self.clean.outcome], meant)
         return frozenset() if left.damage else self.work.escaped(Run(outcomes, left), self.case, clean)
 
-    def doubt_about(self, attempt: Attempt) -> Doubt | None:
+    def doubt_about(self, attempt: Attempt) -> errors.Doubt | None:
         """Why a trial with no verdict is no pass, if that is so."""
         trial, resend = attempt.trial, attempt.trial.resend
         if doubt := trouble_with(trial.outcome, trial.state):
             return doubt
         if not trial.outcome.fault_fired:
-            return because(Cause.MISSED_STATEMENT)
+            return errors.because(errors.Cause.MISSED_STATEMENT)
         if resend and (doubt := trouble_with(resend.outcome, resend.state)):
             return doubt._replace(is_of_the_repeat=True)
         has_nothing_left = self.clean.state.changes and not self.left_and_meant(trial)[1].changes
-        return because(Cause.NOTHING_TO_COMPARE) if has_nothing_left else None
+        return errors.because(errors.Cause.NOTHING_TO_COMPARE) if has_nothing_left else None
 
     def _is_a_first_use(self, attempt: Attempt) -> bool:
         """Whether it kept only empty tables that the clean run makes too, and which don't hinder a repeat."""

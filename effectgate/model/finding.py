@@ -3,11 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from effectgate.model import errors, history
+from effectgate.model import errors, history, policy, state
 from effectgate.model.case import Case
 from effectgate.model.outcome import Outcome
-from effectgate.model.policy import Extent, Known
-from effectgate.model.state import Change, Listing, Part
 from effectgate.model.statement import Statement
 from effectgate.model.trial import Raced, Trial, TrialName
 from effectgate.model.verdicts import Gate, Status, Verdict
@@ -33,8 +31,8 @@ class Evidence(NamedTuple):
     outcome: Outcome
     committed: Sequence[Statement]  # the earliest first
     failed: Statement | None
-    kept: Mapping[Part, Change]
-    missing: Mapping[Part, Change]
+    kept: Mapping[state.Part, state.Change]
+    missing: Mapping[state.Part, state.Change]
     damage: Sequence[str]
     escaped: Sequence[Statement] = ()  # outside calls and lost files
     neighbours: Sequence[Statement] = ()  # the steps just before and after those
@@ -68,15 +66,15 @@ class Overlap(NamedTuple):
 
 
 class Mismatch(NamedTuple):
-    expected: Listing
-    found: Listing | None  # None if there is no such table
+    expected: state.Listing
+    found: state.Listing | None  # None if there is no such table
 
 
 class FindingKey(NamedTuple):
     """What a finding is known by. It holds no line number and no value, so it is the same in each run."""
 
     verdict: Verdict
-    extent: Extent
+    extent: policy.Extent
     function: str = ""  # that made the last commit, as file:name
 
 
@@ -91,11 +89,11 @@ class Finding(NamedTuple):
     expected_by: Case | None = None  # if the reply is not the one that this case expects
     tables: Mapping[str, Mismatch] | None = None
     hint: str | None = None
-    extent: Extent = Extent()
+    extent: policy.Extent = policy.Extent()
     claims_success: bool | None = False  # None if that is unclear
     question: errors.Doubt | None = None  # what would make it clear
     known: str | None = None  # the reason why it is accepted
-    entry: Known | None = None  # the entry that would accept it, if none does yet
+    entry: policy.Known | None = None  # the entry that would accept it, if none does yet
     also: Sequence[str] = ()  # under watch: the other calls that show it
 
     @property
@@ -210,7 +208,7 @@ class Report(NamedTuple):
     ignored: Sequence[str]
     notes: Sequence[str]
     calls: CallCounts | None = None
-    known: Sequence[Known] = ()  # under watch: the entries that --accept would write
+    known: Sequence[policy.Known] = ()  # under watch: the entries that --accept would write
     left_out: Sequence[str] = ()  # by --faults
 
     @property

@@ -4,12 +4,10 @@ from collections.abc import Sequence, Set
 from itertools import count
 from typing import NamedTuple
 
-from effectgate.model import errors, words
+from effectgate.model import errors, faults, statement, words
 from effectgate.model.case import Case
-from effectgate.model.faults import Fault
 from effectgate.model.outcome import ANSWERS, Outcome
 from effectgate.model.state import State
-from effectgate.model.statement import Statement
 from effectgate.model.trial import Faulted, Raced, Schedule, Trial
 
 
@@ -27,7 +25,7 @@ class Run(NamedTuple):
 class Attempt(NamedTuple):
     """One trial under a fault."""
 
-    fault: Fault
+    fault: faults.Fault
     trial: Trial
     hit: int | None  # the statement that it disturbed
     spared: tuple[int, ...] = ()  # earlier statements that ran under the fault, and did not fail
@@ -66,7 +64,7 @@ class History(NamedTuple):
         return max(trial.clock for trial in self.clean_runs)
 
 
-def name_of(case: Case, fault: Fault) -> Faulted:
+def name_of(case: Case, fault: faults.Fault) -> Faulted:
     return Faulted(case.id, fault.kind, fault.held, fault.target.number)
 
 
@@ -85,7 +83,7 @@ class Play(NamedTuple):
         return Run(self.outcomes, self.state)
 
     @property
-    def steps(self) -> list[tuple[int, Statement | None]]:
+    def steps(self) -> list[tuple[int, statement.Statement | None]]:
         """Each caller in turn, with its statement if that was recorded."""
         statements = [map(outcome.by_number.get, count(1)) for outcome in self.outcomes]
         return [(caller, next(statements[caller])) for caller in self.order]

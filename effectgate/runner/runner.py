@@ -10,9 +10,8 @@ from effectgate.model.outcome import Outcome
 from effectgate.model.program import Program
 from effectgate.model.state import Part, State
 from effectgate.model.trial import Start, Trial, TrialName
-from effectgate.runner import cleanup, folders
+from effectgate.runner import cleanup, folders, worker_handle
 from effectgate.runner.slots import Pool, Slot, Stopped
-from effectgate.runner.worker_handle import WorkerHandle
 from effectgate.runner.workspace import Workspace
 from effectgate.snapshot.files import regular_files, same_bytes, same_folders
 from effectgate.snapshot.reader import StateReader
@@ -25,7 +24,7 @@ Made = tuple[Outcome, dict[int, State]]  # with the state at each stop
 
 
 class ReadyWorkers(NamedTuple):
-    workers: Sequence[WorkerHandle]  # by caller
+    workers: Sequence[worker_handle.WorkerHandle]  # by caller
     before: str  # the folder to compare with afterwards
 
 
@@ -98,7 +97,7 @@ class Runner(NamedTuple):
             error.args = (f"{error}{why_it_may_fail}",)
             raise
 
-    def _call(self, call: Call, worker: WorkerHandle, slot: Slot, ready: ReadyWorkers) -> Made:
+    def _call(self, call: Call, worker: worker_handle.WorkerHandle, slot: Slot, ready: ReadyWorkers) -> Made:
         """At each of the call's stops the files hold just what a kill would leave, so we read a copy."""
         order, copy, states = Go() if call.waits else call, os.path.join(slot.aside, "trial"), {}
         while isinstance(outcome := worker.ask(order, self.workspace.timeout), Waiting):

@@ -3,12 +3,10 @@
 import os
 import sqlite3
 
-from effectgate.model import case, errors, outcome, state, trial
-from effectgate.model.policy import Policy
+from effectgate.model import case, errors, outcome, policy, state, trial
 from effectgate.model.program import Existing
 from effectgate.model.words import words_in
-from effectgate.runner import folders
-from effectgate.runner.runner import Runner
+from effectgate.runner import folders, runner
 from effectgate.runner.slots import Pool, Slot
 from effectgate.runner.worker_handle import new_interpreter
 from effectgate.runner.workspace import Workspace
@@ -20,7 +18,7 @@ from effectgate.suite.reader import Suite
 SAMPLED_ROWS = 100  # of each table, for the times and tokens that the start holds
 
 
-def runner_for(suite: Suite, workspace: Workspace, jobs: int, slots: int) -> Runner:
+def runner_for(suite: Suite, workspace: Workspace, jobs: int, slots: int) -> runner.Runner:
     program, scratch = suite.program, workspace.folder
     pool = Pool([Slot(n, scratch, program, workspace, new_interpreter) for n in range(slots)], jobs)
     workspace.at_the_end.append(pool.close)
@@ -46,13 +44,13 @@ def runner_for(suite: Suite, workspace: Workspace, jobs: int, slots: int) -> Run
         start = start_in(folder, reader, workspace.remarks)
     except (sqlite3.Error, UnicodeError) as error:
         raise errors.CannotRun(f"{suite.label}: setup: the database can't be read: {error}") from None
-    only_the_start = suite._replace(cases=(), policy=Policy(start=suite.policy.start))
+    only_the_start = suite._replace(cases=(), policy=policy.Policy(start=suite.policy.start))
     if mistake := misnamed(only_the_start, list(start.tables.items())):
         raise errors.CannotRun(mistake)
     rows = reader.listings(folder, listing_limits(suite.policy.start))
     restarts = imported.has_opened_a_database and import_source == folder
     start = start._replace(import_source=import_source, imports_once=imported.can_fork, rows=rows)
-    return Runner(workspace, program, start._replace(restarts=restarts), pool, reader)
+    return runner.Runner(workspace, program, start._replace(restarts=restarts), pool, reader)
 
 
 def start_in(folder: str, reader: StateReader, remarks: outcome.Remarks) -> trial.Start:

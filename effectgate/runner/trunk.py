@@ -2,15 +2,12 @@
 
 import time
 
+from effectgate.model import faults, trial
 from effectgate.model.case import Case
-from effectgate.model.faults import Fault
 from effectgate.model.outcome import ANSWERS, Ending, Outcome
 from effectgate.model.statement import Statement
-from effectgate.model.trial import Trial
-from effectgate.runner import folders
+from effectgate.runner import folders, slots, worker_handle
 from effectgate.runner.runner import Runner
-from effectgate.runner.slots import Slot
-from effectgate.runner.worker_handle import WorkerHandle
 from effectgate.worker.protocol import Call, Go, Leave, Waiting
 
 # The code's own deadlines run on while a trunk waits. So a trunk is replaced once it is older than this many
@@ -19,16 +16,16 @@ MAX_AGE, MAX_SLOWDOWN = 0.25, 10
 
 
 class TrunkHandle:
-    def __init__(self, runner: Runner, slot: Slot, case: Case) -> None:
+    def __init__(self, runner: Runner, slot: slots.Slot, case: Case) -> None:
         self.runner, self.slot, self.case, self.timeout = runner, slot, case, runner.workspace.timeout
         self.is_usable = slot.may_fork and not runner.program.allow  # what is allowed can't be put back
         self.stop = 0  # the statement before which the trunk waits, if there is a trunk
         self.began = self.seconds_run = 0.0
-        self.worker: WorkerHandle
+        self.worker: worker_handle.WorkerHandle
         self.statements: tuple[Statement, ...] = ()  # that it has run; the worker sends the last one again
         self.copies = {slot.folder: f"{slot.aside}/trial", slot.temporary: f"{slot.aside}/temporary"}
 
-    def branch(self, stop: int, fault: Fault) -> Trial | None:
+    def branch(self, stop: int, fault: faults.Fault) -> trial.Trial | None:
         """The trial, forked before statement `stop`. None if it must be run from the start instead."""
         if time.monotonic() - self.began > max(MAX_AGE, MAX_SLOWDOWN * self.seconds_run):
             self.close()
@@ -42,7 +39,7 @@ class TrunkHandle:
         for home, copy in self.copies.items():
             folders.refill(home, copy)
         outcome = outcome._replace(statements=self.statements[:-1] + outcome.statements)
-        return Trial(outcome, state, {}, self.slot.index, self.runner.reader.clock())
+        return trial.Trial(outcome, state, {}, self.slot.index, self.runner.reader.clock())
 
     def close(self) -> None:
         if self.stop and not self.worker.closed.is_set():

@@ -7,16 +7,15 @@ from contextlib import suppress
 from subprocess import DEVNULL, PIPE, Popen
 
 from effectgate.launch import command_for
-from effectgate.model.errors import no_room
+from effectgate.model import errors, trial
 from effectgate.model.outcome import Remarks
-from effectgate.model.trial import TrialName
 from effectgate.runner import cleanup
 
 SPARE_BYTES = 2**18
 
 
 class Workspace:
-    def __init__(self, timeout: float, progress: Callable[[TrialName | None], None], remarks: Remarks):
+    def __init__(self, timeout: float, progress: Callable[[trial.TrialName | None], None], remarks: Remarks):
         self.timeout, self.progress, self.remarks = timeout, progress, remarks
         self.at_the_end: list[Callable[[], object]] = []  # called before the folder is removed
         # tempfile would pass over a TMPDIR that is full or read-only, and copy the database somewhere else.
@@ -24,7 +23,7 @@ class Workspace:
         try:
             made = tempfile.mkdtemp(prefix="effectgate-", dir=named if os.path.isdir(named) else None)
         except OSError as error:
-            raise no_room(error) from None
+            raise errors.no_room(error) from None
         self.folder = os.path.realpath(made)
         python, *words = command_for(cleanup.__name__)
         command = [python, "-S", *words, self.folder]
@@ -56,7 +55,7 @@ class Workspace:
             with tempfile.TemporaryFile(dir=self.folder) as file:
                 file.write(bytes(SPARE_BYTES))
         except OSError as error:
-            raise no_room(f"{error.strerror} in {os.path.dirname(self.folder)}") from None
+            raise errors.no_room(f"{error.strerror} in {os.path.dirname(self.folder)}") from None
 
     def _clean_up(self) -> None:
         for end in self.at_the_end:

@@ -4,16 +4,15 @@ import re
 from collections.abc import Collection, Sequence
 from urllib.parse import unquote
 
+from effectgate.model import state, verdicts
 from effectgate.model.errors import CannotRun
 from effectgate.model.faults import KINDS, Kind
 from effectgate.model.policy import Policy
-from effectgate.model.state import Part, PartKind, Table
 from effectgate.model.trial import CALLERS, Clean, Faulted, Raced, Schedule, TrialName
-from effectgate.model.verdicts import Gate
 from effectgate.snapshot.lost_files import matches
 from effectgate.suite import fields, reader
 
-Shapes = Sequence[tuple[Part, Table]]  # a table may occur twice, if a call has altered it
+Shapes = Sequence[tuple[state.Part, state.Table]]  # a table may occur twice, if a call has altered it
 
 
 def select(suite: reader.Suite, which: str) -> list[str]:
@@ -48,9 +47,9 @@ def misnamed(suite: reader.Suite, shapes: Shapes, files: Collection[str] = ()) -
     literals = {"start": suite.policy.start}
     literals |= {f"cases[{n}].state": case.state or {} for n, case in enumerate(suite.cases)}
     columns = [f"{part}.{column}" for part, table in shapes for column in table.columns]
-    tables: dict[str, Table] = {}
+    tables: dict[str, state.Table] = {}
     for part, table in shapes:
-        if part.kind is PartKind.TABLE:
+        if part.kind is state.PartKind.TABLE:
             tables.setdefault(str(part), table)
     ignored = tuple(name for name in suite.policy.ignore if not any(matches(file, name) for file in files))
     for key, names, kind, known in [
@@ -109,13 +108,13 @@ def _unescaped(text: str) -> str:
         raise no_such_trial(text) from None
 
 
-def replaying(name: TrialName, suite: reader.Suite, gate: Gate) -> Policy:
+def replaying(name: TrialName, suite: reader.Suite, gate: verdicts.Gate) -> Policy:
     """The policy that runs just this trial, with the clean runs that judge it."""
     ids = {name.case, name.partner} if isinstance(name, Raced) else {name.case}
     if not ids <= {case.id for case in suite.cases}:
         raise no_such_trial(str(name))
     if not isinstance(name, Clean):
-        gate = Gate.RACES if isinstance(name, Raced) else Gate.FAULTS
-    elif gate is not Gate.RESPONSE:
-        gate = Gate.EFFECTS
+        gate = verdicts.Gate.RACES if isinstance(name, Raced) else verdicts.Gate.FAULTS
+    elif gate is not verdicts.Gate.RESPONSE:
+        gate = verdicts.Gate.EFFECTS
     return suite.policy._replace(gate=gate, selected=ids, only=name)

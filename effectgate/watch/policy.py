@@ -2,9 +2,8 @@
 
 from effectgate.judge.blame import kept_writes
 from effectgate.judge.replies import is_accepted
+from effectgate.model import policy, state
 from effectgate.model.outcome import Ending, Outcome, is_exit, is_http
-from effectgate.model.policy import Policy
-from effectgate.model.state import Part, PartKind
 from effectgate.model.statement import ENDINGS, verb
 from effectgate.model.trial import Trial
 from effectgate.model.verdicts import Verdict
@@ -24,7 +23,7 @@ def only_counts(verdict: Verdict, outcome: Outcome) -> bool:
     return verdict is Verdict.WRONG_RESPONSE
 
 
-POLICY = Policy(only_counts=only_counts, excuses_first_use=True, blames_each_commit=True)
+POLICY = policy.Policy(only_counts=only_counts, excuses_first_use=True, blames_each_commit=True)
 
 
 def may_have_bookkeeping(first: Trial) -> bool:
@@ -34,15 +33,15 @@ def may_have_bookkeeping(first: Trial) -> bool:
     return min(commits, tables) > 1 if is_accepted(first.outcome) else tables > 0
 
 
-def bookkeeping_in(first: Trial, read: Trial) -> list[Part]:
+def bookkeeping_in(first: Trial, read: Trial) -> list[state.Part]:
     """The tables that a request changes only as a mere read of its URL does, and from the same lines."""
 
-    def lines(trial: Trial, part: Part) -> set[str]:
+    def lines(trial: Trial, part: state.Part) -> set[str]:
         return {write.place.innermost for write in kept_writes(trial) if part.name in write.writes}
 
-    def is_bookkeeping(part: Part) -> bool:
+    def is_bookkeeping(part: state.Part) -> bool:
         ours, theirs = first.state.changes[part], read.state.changes.get(part)
-        if not theirs or part.kind is not PartKind.TABLE or not lines(first, part) <= lines(read, part):
+        if not theirs or part.kind is not state.PartKind.TABLE or not lines(first, part) <= lines(read, part):
             return False
         is_no_more = all(side.total <= other.total for side, other in zip(ours.sides, theirs.sides))
         return is_no_more and ours.updated_columns <= theirs.updated_columns

@@ -15,20 +15,16 @@ import threading
 from collections.abc import Callable
 from typing import Any, BinaryIO, NoReturn
 
-from effectgate.model import program, state
+from effectgate.model import faults, program, state
 from effectgate.model.errors import CannotRun, no_room, own_fault
-from effectgate.model.faults import Fault
 from effectgate.model.outcome import Ending, Outcome, Raised, Reading, Remarks
 from effectgate.redact.search import secrets_in
-from effectgate.worker import encoding, output, protocol, replies, stacks
+from effectgate.worker import encoding, loader, output, places, protocol, replies, stacks
 from effectgate.worker.call import Background, Caller
 from effectgate.worker.faults import injections, sleeps
 from effectgate.worker.faults.hooks import Hooks, Pauses, Turns
-from effectgate.worker.guards import audit, c_openers, windows
-from effectgate.worker.guards.kernel import LANDLOCK_ALONE, confine
-from effectgate.worker.loader import Loaded, Loader
+from effectgate.worker.guards import audit, c_openers, kernel, windows
 from effectgate.worker.patch import imports, no_warnings, outside_calls
-from effectgate.worker.places import Places
 from effectgate.worker.protocol import Call, Go, Leave, Message, Waiting
 from effectgate.worker.setup import Setups, observer
 from effectgate.worker.sql import connections, drivers
@@ -47,12 +43,12 @@ class Worker:
         settings: protocol.WorkerSettings = pickle.load(orders)
         self.program, folder, temporary, self.forks, is_supervised = settings
         self.path = os.path.join(folder, self.program.database)
-        self.loaded: Loaded | None = None
+        self.loaded: loader.Loaded | None = None
         self.random_state: Any = None
         self.environment: dict[str, str] = {}  # as it was last searched for secrets
 
-        self.places = Places(self.program.folders)
-        self.loader, self.caller = Loader(self.places), Caller(self.places)
+        self.places = places.Places(self.program.folders)
+        self.loader, self.caller = loader.Loader(self.places), Caller(self.places)
         os.environ.update(dict.fromkeys(("TMPDIR", "TEMP", "TMP", "SQLITE_TMPDIR"), temporary))
         if "tempfile" in sys.modules:
             vars(sys.modules["tempfile"])["tempdir"] = None
@@ -63,7 +59,7 @@ class Worker:
         stacks.install()
         self.outside = outside_calls.Outside(self.program.outside, self.recorder, self.loader)
         self.outside.install()
-        self.unguarded = confine(self.guard, line if is_supervised else None, self.say_where)
+        self.unguarded = kernel.confine(self.guard, line if is_supervised else None, self.say_where)
         if self.unguarded:
             self.send(Remarks.of(notes=[self.unguarded]))
         audit.listen(self.guard.check)
@@ -224,7 +220,7 @@ class Worker:
             self.tell_of_secrets()
         self.send(outcome._replace(still_running=running, late_statements=late))
 
-    def injection(self, fault: Fault) -> Hooks:
+    def injection(self, fault: faults.Fault) -> Hooks:
         imports.wrap_in("logging", "Formatter.formatException", output.without_a_faults_traceback)
         return injections.INJECTIONS[fault.kind.name](fault, self.recorder.databases, self.die)
 
@@ -232,7 +228,7 @@ class Worker:
         text = state.shortened(encoding.safely(str, error), MAX_ERROR_LENGTH)
         if stacks.is_from_the_system(error, errno.ENOSPC):
             raise no_room(self.loader.explain(error))
-        if self.unguarded == LANDLOCK_ALONE and stacks.is_from_the_system(error, errno.EACCES):
+        if self.unguarded == kernel.LANDLOCK_ALONE and stacks.is_from_the_system(error, errno.EACCES):
             action = f"do what Landlock forbids: {text}"
             raise audit.stopped(self.places.of(error), action, audit.remedy_for("files"))
         # Python's own error for wrong arguments is the suite's mistake. It must not satisfy "raises".

@@ -3,9 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from effectgate.model import case, errors, statement
-from effectgate.model.faults import Fault
-from effectgate.model.outcome import Outcome
+from effectgate.model import case, errors, faults, outcome, statement
 from effectgate.model.program import Function, Program, Script
 
 # A worker's messages come after this line. Before it, a sitecustomize or a .pth file may have printed.
@@ -26,7 +24,7 @@ class Import(NamedTuple):
 
 class Call(NamedTuple):
     arguments: Mapping[str, case.Json]
-    fault: Fault | None = None
+    fault: faults.Fault | None = None
     takes_turns: bool = False
     waits: bool = False  # once it is ready, it waits for Go
     observed_tables: Mapping[str, int] | None = None  # to list after the call, each with a limit on its rows
@@ -51,7 +49,7 @@ class Leave(NamedTuple):
     """Tells a waiting worker to end without making the call."""
 
 
-Answer = Go | Fault  # to a call that waits
+Answer = Go | faults.Fault  # to a call that waits
 Order = Script | Function | Import | Call | Answer | Leave  # the first two are setups
 
 
@@ -72,4 +70,4 @@ class Exited(NamedTuple):
     status: int | None
 
 
-Message = Waiting | errors.CannotRun | DeniedAt | Exited | Outcome
+Message = Waiting | errors.CannotRun | DeniedAt | Exited | outcome.Outcome

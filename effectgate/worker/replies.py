@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 from effectgate.model.case import Json
 from effectgate.model.outcome import EXIT, HTTP, REPR, TYPE, Raised, Reading, same
-from effectgate.worker import output
-from effectgate.worker.encoding import encode
+from effectgate.worker import encoding, output
 
 ABSENT = object()
 
@@ -23,7 +22,7 @@ class Received(NamedTuple):
 
     def read(self, success: Callable[[Any], bool] | Mapping[str, Json] | None) -> Reading:
         summary = self.summary or {}
-        value = self.summary or encode(self.reply, as_read=True)
+        value = self.summary or encoding.encode(self.reply, as_read=True)
         if isinstance(success, Mapping):
             return Reading(value, _contains([summary, summary.get("json"), self.reply], success))
         if success:
@@ -62,9 +61,9 @@ def _http_summary(response: Any) -> dict[str, Json] | None:
     if not is_response or (body := _body(response)) is None:  # such as a row that records a request
         return None
     location = response.headers.get("Location")
-    summary = {TYPE: HTTP, "status_code": int(response.status_code), "location": encode(location)}
+    summary = {TYPE: HTTP, "status_code": int(response.status_code), "location": encoding.encode(location)}
     try:
-        return summary | {"json": encode(json.loads(body))}
+        return summary | {"json": encoding.encode(json.loads(body))}
     except ValueError:
         return summary | {"text": body.decode("utf-8", "replace")}
 
@@ -96,7 +95,7 @@ def _contains(sources: list[Any], wanted: Mapping[str, Json]) -> bool:
         found = next((item for source in sources if (item := _member(source, key)) is not ABSENT), ABSENT)
         if isinstance(value, dict):
             return found is not ABSENT and _contains([found], value)
-        return found is not ABSENT and same(encode(found), value)
+        return found is not ABSENT and same(encoding.encode(found), value)
 
     return all(has(key, value) for key, value in wanted.items())
 
@@ -104,5 +103,5 @@ def _contains(sources: list[Any], wanted: Mapping[str, Json]) -> bool:
 def _member(source: Any, key: str) -> Any:
     with suppress(Exception):  # what can't be read marks no success
         return source[key] if isinstance(source, Mapping) else getattr(source, key)
-    encoded = encode(source)  # a row, or a name that only reports use, such as <type>
+    encoded = encoding.encode(source)  # a row, or a name that only reports use, such as <type>
     return encoded.get(key, ABSENT) if isinstance(encoded, dict) and REPR in encoded else ABSENT

@@ -10,9 +10,8 @@ from effectgate.model.outcome import CallSummary, Ending, Outcome, Raised, Remar
 from effectgate.model.statement import Place
 from effectgate.redact.names import is_secret
 from effectgate.redact.search import secrets_in
-from effectgate.watch.agent import descriptors, real_connections, threads
+from effectgate.watch.agent import descriptors, real_connections, redirect, threads
 from effectgate.watch.agent.frameworks import entrances, libraries, serving
-from effectgate.watch.agent.redirect import Redirector
 from effectgate.worker import loader, main, protocol, replies, stacks
 from effectgate.worker.call import needs_a_loop
 from effectgate.worker.faults.hooks import Hooks
@@ -86,7 +85,7 @@ class ForkedWorker(main.Worker):
             self.send(Remarks.of(secrets=secrets_in([named, unnamed], objects=SECRETS_DEPTH)))
             paused.recorder.where, stacks.numbers = self._place_in_a_first_run, itertools.count(1)
         descriptors.replace(self.shared, self.guard.temporary)
-        redirector = Redirector(paused.recorder, call.explores)
+        redirector = redirect.Redirector(paused.recorder, call.explores)
         redirector.move_all(set_free=libraries.leave_djangos_test_case())
         libraries.restart_threads()
         if call.is_a_repeat:

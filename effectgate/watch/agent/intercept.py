@@ -14,8 +14,7 @@ from effectgate.model.errors import own_fault_in_one_line
 from effectgate.model.outcome import CallSummary
 from effectgate.snapshot import files
 from effectgate.watch import protocol
-from effectgate.watch.agent import parking, threads, writers
-from effectgate.watch.agent.forked_worker import PausedCall
+from effectgate.watch.agent import forked_worker, parking, threads, writers
 from effectgate.watch.agent.frameworks import libraries, routes
 from effectgate.watch.agent.frameworks.entrances import ENTRANCES, Entrance, for_function
 from effectgate.watch.agent.real_connections import RealRecorder
@@ -77,7 +76,7 @@ class Calls:
 
     def _stand_in(self, entrance: Entrance, function: AnyFunction) -> AnyFunction:
         def real_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> RealCall:
-            return RealCall(self, PausedCall(self.recorder, entrance, function, args, kwargs))
+            return RealCall(self, forked_worker.PausedCall(self.recorder, entrance, function, args, kwargs))
 
         async def awaited(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
@@ -99,7 +98,7 @@ class Calls:
 class RealCall:
     """Wraps the test's own call. A @contextmanager would change an exception that passes through it."""
 
-    def __init__(self, calls: Calls, paused: PausedCall) -> None:
+    def __init__(self, calls: Calls, paused: forked_worker.PausedCall) -> None:
         self.calls, self.folder, self.recorder, self.paused = calls, calls.folder, calls.recorder, paused
         self.caller, self.ending, self.failure = posix.getpid(), "", ""
         self.is_complete, self.before = False, (0, 0)

@@ -7,8 +7,7 @@ from contextlib import suppress
 from signal import ITIMER_REAL, SIGKILL, setitimer
 from typing import Any
 
-from effectgate.watch.agent.fork_server import DONE, WAKE, serve_forks
-from effectgate.watch.agent.forked_worker import PausedCall
+from effectgate.watch.agent import fork_server, forked_worker
 from effectgate.watch.protocol import DatabaseName
 from effectgate.worker.guards.audit import FILE_EVENTS, STARTS, WRITE_FLAGS
 from effectgate.worker.patch.no_warnings import fork
@@ -19,16 +18,16 @@ _parked: tuple[int, _socket.socket] | None = None  # the server, and the line to
 _lock = threading.RLock()
 
 
-def park(paused: PausedCall, folder: str, start: str) -> None:
+def park(paused: forked_worker.PausedCall, folder: str, start: str) -> None:
     """Fork the server, and wait until it has noted the position in each open file."""
     global _parked
     line, theirs = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
     if not (server := fork()):
-        serve_forks(theirs, paused, folder, start)
+        fork_server.serve_forks(theirs, paused, folder, start)
     theirs.close()
     _parked = server, line
     line.settimeout(FORK_WAIT)
-    if (answer := line.recv(2**12)) != DONE:
+    if (answer := line.recv(2**12)) != fork_server.DONE:
         raise OSError(answer.decode() or "the fork ended at once")
     line.settimeout(None)
 
@@ -39,7 +38,7 @@ def save(source: DatabaseName | None) -> None:
         if _parked and source and not source.in_memory:
             with suppress(OSError):
                 _parked[1].send(source.name.encode(errors="surrogateescape"), _socket.MSG_NOSIGNAL)
-                if _parked[1].recv(1) == DONE:
+                if _parked[1].recv(1) == fork_server.DONE:
                     return
             end(wakes=True)  # the file is missing, say, and the trials must find it missing too
 
@@ -60,7 +59,7 @@ def end(wakes: bool) -> None:
         (server, line), _parked, alarm = _parked, None, setitimer(ITIMER_REAL, 0)  # a test's time limit
         try:
             with suppress(OSError):
-                if wakes and line.send(WAKE, _socket.MSG_NOSIGNAL):
+                if wakes and line.send(fork_server.WAKE, _socket.MSG_NOSIGNAL):
                     posix.waitpid(server, 0)
         finally:  # also after Ctrl-C
             with suppress(OSError):

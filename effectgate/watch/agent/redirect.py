@@ -11,16 +11,14 @@ from typing import Any
 from effectgate.model.errors import CannotRun, Cause, Doubt, because, inconclusive
 from effectgate.model.statement import verb
 from effectgate.snapshot import files
-from effectgate.snapshot.files import is_within
 from effectgate.snapshot.tables import quote
 from effectgate.watch.agent import real_connections
 from effectgate.watch.agent.real_connections import SAVEPOINT, RealRecorder, RealTracer, source_of
 from effectgate.watch.protocol import FETCHED, DatabaseName, private_name
 from effectgate.worker import stacks
 from effectgate.worker.guards.audit import locate
-from effectgate.worker.sql import connections
+from effectgate.worker.sql import connections, log
 from effectgate.worker.sql.drivers import SQLITE3, Driver
-from effectgate.worker.sql.log import Draft
 from effectgate.worker.sql.tracer import Tracer
 
 KEPT_ATTRIBUTES = ("row_factory", "text_factory", "isolation_level")
@@ -48,7 +46,7 @@ class TrialTracer(Tracer):
             doubt = because(Cause.TEMP_OR_ATTACHED, "the call attaches a database")
             self.recorder.give_up(inconclusive(doubt))
 
-    def _record(self, sql: str) -> Draft | None:
+    def _record(self, sql: str) -> log.Draft | None:
         statement = super()._record(sql)
         if statement and self.stands_for_a_transaction:
             found, word = SAVEPOINT.match(sql), verb(sql)
@@ -159,7 +157,7 @@ class Redirector:
 
 
 def _is_temporary(source: DatabaseName, recorder: RealRecorder) -> bool:
-    return is_within(os.path.realpath(source.name), recorder.guard.temporary)
+    return files.is_within(os.path.realpath(source.name), recorder.guard.temporary)
 
 
 def _pinned(connection: sqlite3.Connection) -> sqlite3.Cursor:

@@ -8,8 +8,7 @@ import sys
 from types import FrameType
 
 from effectgate.launch import PACKAGE
-from effectgate.worker import stacks
-from effectgate.worker.places import library_root
+from effectgate.worker import places, stacks
 
 DJANGOS_COMMANDS = "django.core.management.commands."
 SOURCE_FOLDERS = [os.path.abspath(folder) for folder in (".", "src")]
@@ -44,5 +43,5 @@ def _is_own(file: str) -> bool:
     """An installed file, as under tox, is the project's if its source lies in the working directory."""
     if file.startswith(("<", PACKAGE + "/")):
         return False
-    root = library_root(file)
+    root = places.library_root(file)
     return not root or any(posix.access(f + file.removeprefix(root), posix.F_OK) for f in SOURCE_FOLDERS)

@@ -7,8 +7,7 @@ from typing import Any
 
 from effectgate.model.faults import HELD_FAILURES, Fault
 from effectgate.model.statement import ENDINGS, verb
-from effectgate.worker.faults import interrupts, sleeps
-from effectgate.worker.faults.hooks import Failure, Hooks
+from effectgate.worker.faults import hooks, interrupts, sleeps
 from effectgate.worker.sql.drivers import SQLITE3, Driver
 from effectgate.worker.sql.log import Draft
 
@@ -23,7 +22,7 @@ LOCKS = {
 }
 
 
-class Injection(Hooks):
+class Injection(hooks.Hooks):
     """A fault at work in one call. It sets `fired` when the call gets to its statement."""
 
     def __init__(self, fault: Fault, databases: Collection[tuple[Driver, str]], die: Callable[[], None]):
@@ -32,9 +31,9 @@ class Injection(Hooks):
 
 
 class Error(Injection):
-    failure = Failure(INJECTED, 1, "SQLITE_ERROR")
+    failure = hooks.Failure(INJECTED, 1, "SQLITE_ERROR")
 
-    def denial(self, number: int, authorizations: int, ends_transaction: bool) -> Failure | None:
+    def denial(self, number: int, authorizations: int, ends_transaction: bool) -> hooks.Failure | None:
         # FTS compiles statements of its own inside the last one. Counting the authorizer's calls skips them.
         target = self.fault.target
         if self.fired or number < target.number or authorizations != target.authorizations:
@@ -46,7 +45,7 @@ class Error(Injection):
 class Full(Error):
     """A full disk is imitated, since a real limit on pages would fire only when the file has to grow."""
 
-    failure = Failure("database or disk is full", 13, "SQLITE_FULL", rolls_back=True)
+    failure = hooks.Failure("database or disk is full", 13, "SQLITE_FULL", rolls_back=True)
 
 
 class Kill(Injection):

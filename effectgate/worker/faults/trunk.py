@@ -14,8 +14,7 @@ from effectgate.model.faults import Fault
 from effectgate.snapshot.files import JOURNALS
 from effectgate.worker import protocol
 from effectgate.worker.faults.hooks import Hooks
-from effectgate.worker.guards.audit import Guard
-from effectgate.worker.guards.kernel import libc
+from effectgate.worker.guards import audit, kernel
 from effectgate.worker.patch.no_warnings import is_the_only_thread
 from effectgate.worker.sql.recorder import Recorder
 
@@ -25,7 +24,7 @@ Ask = Callable[[protocol.Message], protocol.Answer]
 class OpenFile:
     """A branch shares each open file with its trunk, and also the position in it."""
 
-    def __init__(self, number: int, guard: Guard) -> None:
+    def __init__(self, number: int, guard: audit.Guard) -> None:
         self.number, self.link, self.contents = number, f"/proc/self/fd/{number}", b""
         self.path, self.position = posix.readlink(self.link), posix.lseek(number, 0, os.SEEK_CUR)
         self.is_own, about = guard.is_inside(self.path), posix.fstat(number)
@@ -65,7 +64,7 @@ class Trunk(Hooks):
             return
         types = descriptors()
         files = [OpenFile(number, self.recorder.guard) for number in types if types[number] == stat.S_IFREG]
-        can_fork = bool(libc) and is_the_only_thread() and not signal.getitimer(signal.ITIMER_REAL)[0]
+        can_fork = bool(kernel.libc) and is_the_only_thread() and not signal.getitimer(signal.ITIMER_REAL)[0]
         can_fork &= all(types[number] == stat.S_IFREG for number in types.keys() - self.earlier)
         order = self.ask(protocol.Waiting(log.count, can_fork, statements=log.hand_over()))
         while all(file.restore() for file in files):
@@ -73,7 +72,7 @@ class Trunk(Hooks):
                 self.stop = order.statements
                 return
             # With C's own fork the code notices nothing: no fork hook runs, and `random` keeps its state.
-            if not (child := libc.fork()):
+            if not (child := kernel.libc.fork()):
                 vars(os).update(getpid=lambda: self.pid, kill=self._kill)
                 self.recorder.hooks = self.inject(order)
                 return

@@ -11,10 +11,8 @@ from effectgate.model.errors import CannotRun, own_fault
 from effectgate.model.statement import Place, Statement
 from effectgate.snapshot.files import is_within, relative
 from effectgate.worker.faults.hooks import Hooks
-from effectgate.worker.guards.audit import Guard
-from effectgate.worker.guards.other_drivers import OtherDrivers
-from effectgate.worker.sql.drivers import Driver
-from effectgate.worker.sql.log import Draft, Log
+from effectgate.worker.guards import audit, other_drivers
+from effectgate.worker.sql import drivers, log
 
 GiveUp = Callable[[CannotRun], NoReturn]
 
@@ -22,18 +20,18 @@ GiveUp = Callable[[CannotRun], NoReturn]
 class Recorder:
     thaws = True  # objects from before the fork may be garbage-collected too
 
-    def __init__(self, guard: Guard, where: Callable[[], Place], give_up: GiveUp) -> None:
-        self.other_drivers = OtherDrivers(guard)
+    def __init__(self, guard: audit.Guard, where: Callable[[], Place], give_up: GiveUp) -> None:
+        self.other_drivers = other_drivers.OtherDrivers(guard)
         self.start_over(guard, where, give_up)
 
-    def start_over(self, guard: Guard, where: Callable[[], Place], give_up: GiveUp) -> None:
+    def start_over(self, guard: audit.Guard, where: Callable[[], Place], give_up: GiveUp) -> None:
         self.guard = self.other_drivers.guard = guard
         self.where, self.give_up = where, give_up
         self.tracers: list[Any] = []  # each a Tracer, whose module imports this one
-        self.databases: dict[tuple[Driver, str], None] = {}  # in the order they were opened
+        self.databases: dict[tuple[drivers.Driver, str], None] = {}  # in the order they were opened
         self.hooks = Hooks()
         self.recording = self.looks_for_interrupts = False
-        self.log = Log()
+        self.log = log.Log()
         self.lock = threading.RLock()
         guard.on_file_change = self.record_file_change
 
@@ -41,12 +39,12 @@ class Recorder:
         is_tracing = any(tracer.connection() is not None for tracer in self.tracers)
         return is_tracing or bool(self.other_drivers.in_transaction())
 
-    def open_transactions(self) -> list[Draft | None]:
+    def open_transactions(self) -> list[log.Draft | None]:
         """For each transaction that is left open, the statement that began it, if that was seen."""
         traced = [tracer.opened_by for tracer in self.tracers if tracer.is_left_open()]
         return traced + [None for is_open in self.other_drivers.in_transaction() if is_open]
 
-    def lasting_transactions(self) -> list[Draft | None]:
+    def lasting_transactions(self) -> list[log.Draft | None]:
         if not self.open_transactions():
             return []
         if self.thaws:
@@ -70,7 +68,7 @@ class Recorder:
         return last
 
     @contextmanager
-    def recording_into(self, aside: Log) -> Iterator[None]:
+    def recording_into(self, aside: log.Log) -> Iterator[None]:
         """Record into another log for a while, for statements that are no part of the call."""
         own, self.log = self.log, aside
         try:
@@ -95,7 +93,7 @@ class Recorder:
             step = Statement(0, "", self.where(), self.in_transaction(), position=self.log.count + 0.5)
             self.log.file_changes[relative(path, self.guard.folder)] = step
 
-    def record(self, sql: str, in_transaction: bool, batch: object, outside: str | None = None) -> Draft:
+    def record(self, sql: str, in_transaction: bool, batch: object, outside: str | None = None) -> log.Draft:
         with self.lock:
             statement = self.log.draft(sql, in_transaction, batch, self.where)
             statement.outside = outside
