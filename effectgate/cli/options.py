@@ -5,7 +5,7 @@ import math
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 from effectgate.model.errors import WATCH_NEEDS, CannotRun
 from effectgate.model.verdicts import Gate
@@ -45,26 +45,7 @@ examples:
 """
 WATCH_EPILOG = "exit status: 0 passed, 1 a finding, 2 could not run or the command failed, 3 inconclusive"
 
-
-class Options(NamedTuple):
-    jobs: int
-    timeout: float
-    junit: str | None
-    faults: str | None
-    suite: str | None = None  # this and the next six belong to `run`
-    implementation: str | None = None
-    gate: str = "faults"
-    cases: str = "all"
-    prints_json: bool = False
-    only: str | None = None
-    keep: str | None = None
-    function: Sequence[str] = ()  # this and the rest belong to `watch`
-    ignore: Sequence[str] = ()
-    json: str | None = None
-    known: str | None = None
-    accept: bool = False
-    verbose: bool = False
-    command: Sequence[str] = ()
+Options = argparse.Namespace
 
 
 class Parser(argparse.ArgumentParser):
@@ -90,14 +71,14 @@ class Parser(argparse.ArgumentParser):
         jobs = "trials at a time (default: the cores, up to 8)"
         self.add_argument("--jobs", metavar="N", type=int, default=min(cores or 1, 8), help=jobs)
         self.add_argument("--timeout", metavar="SECONDS", type=seconds, default=DEFAULT_TIMEOUT, help=limit)
-        values = vars(self.parse_args(arguments))
+        values = vars(given := self.parse_args(arguments))
         if values["jobs"] < 1:
             self.error(f"argument --jobs: must be 1 or more, not {values['jobs']}")
         for flag, value in values.items():
             if value == "":
                 self.error(f"argument --{flag}: must not be empty")
         _check_target("junit", values["junit"], "JUnit report", junit.is_a_report)
-        return Options(**values)
+        return given
 
 
 def _check_target(flag: str, path: str | None, kind: str, is_a_report: Callable[[str], bool]) -> None:
@@ -116,6 +97,7 @@ def seconds(text: str) -> float:
 
 def parse_run(arguments: Sequence[str], program: str) -> Options:
     parser = Parser(program, EXAMPLES, EPILOG)
+    parser.set_defaults(command=(), function=(), ignore=(), known=None, json=None, accept=False)  # of watch
     add = parser.add_argument
     add("--suite", metavar="FILE", help="default: the transfer experiment's cases.json")
     names = "baseline, corrected, reject-all, FILE.py:FUNCTION or module:FUNCTION"
@@ -135,6 +117,7 @@ def parse_run(arguments: Sequence[str], program: str) -> Options:
 def parse_watch(arguments: Sequence[str]) -> Options:
     parser = Parser("effectgate watch", WATCH_EXAMPLES, WATCH_EPILOG)
     parser.usage = "%(prog)s [options] -- COMMAND..."
+    parser.set_defaults(suite=None, implementation=None, only=None, prints_json=False)  # of run
     add = parser.add_argument
     calls = "sweep the calls of this function, as well as requests and commands; may be repeated"
     add("--function", metavar="MODULE:NAME", action="append", default=[], help=calls)
@@ -156,4 +139,5 @@ def parse_watch(arguments: Sequence[str]) -> Options:
     _check_target("json", given.json, "JSON report", json.is_a_report)
     if given.known and not given.accept and not os.path.lexists(given.known):
         raise CannotRun(f"--known: there is no file {given.known}; check the path, or make it with --accept")
-    return given._replace(function=list(dict.fromkeys(given.function)), command=command)
+    given.function, given.command = list(dict.fromkeys(given.function)), command
+    return given

@@ -100,10 +100,6 @@ class Outcome(NamedTuple):
         return {statement.number: statement for statement in self.statements}
 
     @property
-    def log(self) -> str:
-        return self.summary.log if self.summary else ""
-
-    @property
     def outside_calls(self) -> list[Statement]:
         """The outside calls that were made. A call that a fault failed is left out."""
         return [statement for statement in self.statements if statement.outside and not statement.error]

@@ -164,9 +164,6 @@ class State(NamedTuple):
         kinds = {row[0].value for change in schemas for row in change.added.rows}
         return is_rowless and "table" in kinds and not any(change.removed.total for change in schemas)
 
-    def without_table(self, name: str) -> "State":
-        return self.without({part for part in self.changes if part.name == name})
-
     def without(self, parts: Set[Part]) -> "State":
         return self._replace(changes={p: change for p, change in self.changes.items() if p not in parts})
 

@@ -77,11 +77,8 @@ class Clock(NamedTuple):
 
 def blurred(row: Row, table: Table, clock: Clock) -> Row:
     """Mask the values that are known to vary without a second run, keeping only their types."""
-
-    def is_now(cell: Cell) -> bool:
-        return any(map(clock.is_current, words_of(cell)))
-
-    varying = {*table.volatile, *(n for n in table.clocked if n < len(row) and is_now(row[n]))}
+    timed = [n for n in table.clocked if n < len(row) and any(map(clock.is_current, words_of(row[n])))]
+    varying = {*table.volatile, *timed}
     return tuple(cell.blurred() if n in varying else cell for n, cell in enumerate(row))
 
 

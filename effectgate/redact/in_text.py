@@ -29,12 +29,9 @@ Columns = Mapping[str, Sequence[str]]  # by table
 Named = tuple[str, str, str]  # a name, that of the table or field which holds it, and its value
 
 
-def named_in(text: str, columns: Columns) -> list[Named]:
+def named_in(text: str, columns: Columns) -> Iterator[Named]:
     """The named values in a text. Values with an ordinary name may be left out."""
-    return [*_fields_of(text), *_inserted_by(text, columns)]
-
-
-def _fields_of(text: str) -> Iterator[Named]:
+    yield from _inserted_by(text, columns)
     yield from (("password", "", unquote(value)) for value in IN_A_URL.findall(text))
     if not may_have_one(text):
         return

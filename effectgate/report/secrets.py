@@ -85,17 +85,15 @@ class Hider:
 
     def text(self, text: str) -> str:
         pieces, end = [], 0
-        for start in range(len(text)) if self._may_have_one(text) else ():
+        # With few secrets, a search for each is quicker than a look at each position of the text.
+        may_have_one = len(self.lengths) > FEW or any(beginning in text for beginning in self.lengths)
+        for start in range(len(text)) if may_have_one else ():
             is_likely = start >= end and text[start : start + MIN_LENGTH] in self.lengths
             if is_likely and (found := self._secret_at(text, start)):
                 number = self.numbers.setdefault(found[0], len(self.numbers) + 1)
                 pieces += [text[end:start], f"<secret {number}>"]
                 end = start + found[1]
         return "".join([*pieces, text[end:]])
-
-    def _may_have_one(self, text: str) -> bool:
-        """With few secrets, a search for each is quicker than a look at each position of the text."""
-        return len(self.lengths) > FEW or any(start in text for start in self.lengths)
 
     def _secret_at(self, text: str, start: int) -> tuple[str, int] | None:
         """The longest secret that starts here, and how many characters of the text it takes up."""

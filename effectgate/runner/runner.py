@@ -48,7 +48,7 @@ class Runner(NamedTuple):
         for other in ready.workers:
             if other is not worker:
                 other.ask(Leave(), self.workspace.timeout)
-        state = self.look(slot, ready).without_table(outcome.log)
+        state = without_the_log(self.look(slot, ready), outcome)
         reopened = self.reader.listings(slot.folder, call.observed_tables or {})
         is_repeated = is_resent and is_resent(outcome, state)
         resend = self._resend(slot, name, call, ready, state) if is_repeated else None
@@ -107,7 +107,7 @@ class Runner(NamedTuple):
                     states[outcome.statements_run + 1] = self.look(slot, ready, copy)
             order = Go()
         outcome = outcome._replace(printed=worker.printed.take()) if call.is_explained else outcome
-        return outcome, {number: state.without_table(outcome.log) for number, state in states.items()}
+        return outcome, {number: without_the_log(state, outcome) for number, state in states.items()}
 
     def _resend(self, slot: Slot, name: TrialName, first: Call, ready: ReadyWorkers, left: State) -> Trial:
         """The same request in a new process, with no fault, on the folder as it was left."""
@@ -123,3 +123,7 @@ class Runner(NamedTuple):
             left_out = frozenset(part for part, _ in second_time.key ^ left.key if part in first_time.changes)
         outcome, _ = self._call(call, worker, slot, ready)
         return Trial(outcome, self.look(slot, ready), {}, left_out=left_out)
+
+
+def without_the_log(state: State, outcome: Outcome) -> State:
+    return state.without({p for p in state.changes if outcome.summary and p.name == outcome.summary.log})

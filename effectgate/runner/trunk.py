@@ -7,7 +7,7 @@ from effectgate.model.case import Case
 from effectgate.model.outcome import ANSWERS, Ending, Outcome
 from effectgate.model.statement import Statement
 from effectgate.runner import folders, slots, worker_handle
-from effectgate.runner.runner import Runner
+from effectgate.runner.runner import Runner, without_the_log
 from effectgate.worker.protocol import Call, Go, Leave, Waiting
 
 # The code's own deadlines run on while a trunk waits. So a trunk is replaced once it is older than this many
@@ -35,7 +35,7 @@ class TrunkHandle:
         if not isinstance(outcome, Outcome) or outcome.ended not in (*ANSWERS, Ending.KILLED):
             self.is_usable = False
             return None
-        state = self.runner.look(self.slot, self.ready).without_table(outcome.log)
+        state = without_the_log(self.runner.look(self.slot, self.ready), outcome)
         for home, copy in self.copies.items():
             folders.refill(home, copy)
         outcome = outcome._replace(statements=self.statements[:-1] + outcome.statements)

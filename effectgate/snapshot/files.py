@@ -10,6 +10,7 @@ from urllib.parse import quote
 CHUNK = 2**16
 HEADER = b"SQLite format 3\0"
 JOURNALS = ("-journal", "-wal")
+SQLITES_OWN = ("", *JOURNALS, "-shm")  # how the names of a database's files end
 
 
 def is_link(path: str) -> bool:

@@ -4,22 +4,15 @@ import json
 import os
 import re
 import sqlite3
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from effectgate.snapshot import files, tables
-
-SQLITES_OWN = ("", *files.JOURNALS, "-shm")
 
 
 def matches(path: str, pattern: str) -> bool:
     """Only * is special. fnmatch won't do, since it misreads a bracket in a file's name."""
     return re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), path, re.DOTALL) is not None
-
-
-def other_files(folder: str, databases: Collection[str]) -> tuple[str, ...]:
-    own = {name + end for name in databases for end in SQLITES_OWN}
-    return tuple(path for path in files.regular_files(folder) if path not in own)
 
 
 def lost(paths: Iterable[str], folder: str, start: str, is_named: Callable[[str], bool]) -> dict[str, str]:

@@ -14,6 +14,7 @@ from effectgate.model.words import Clock
 from effectgate.redact import names, search
 from effectgate.snapshot import files, lost_files, tables
 from effectgate.snapshot.diff import change_between
+from effectgate.snapshot.files import SQLITES_OWN
 
 MAX_SECRETS = 100_000  # of one column
 
@@ -54,7 +55,10 @@ class StateReader:
         """How `folder` differs from `start`."""
         files.recover(folder)
         if start_varies or start not in self.starts:
-            self.starts[start] = self._contents(start)
+            own = {name + end for name in (*files.databases(start), self.database) for end in SQLITES_OWN}
+            others = tuple(path for path in files.regular_files(start) if path not in own)
+            heeded = [path for path in others if not any(lost_files.matches(path, n) for n in self.ignore)]
+            self.starts[start] = Contents(files.databases(start), others, heeded)
         databases, others, heeded = self.starts[start]
         states = []
         for name in sorted({*files.databases(folder), *databases}):
@@ -107,12 +111,6 @@ class StateReader:
                     database.text_factory = bytes
                     values = [value for (value,) in database.execute(sql) if isinstance(value, bytes)]
                     remarks.secrets.update(*map(search.as_secrets, values))
-
-    def _contents(self, start: str) -> Contents:
-        databases = files.databases(start)
-        others = lost_files.other_files(start, [*databases, self.database])
-        heeded = [path for path in others if not any(lost_files.matches(path, name) for name in self.ignore)]
-        return Contents(databases, others, heeded)
 
     def _is_named(self, name: str, start: str) -> bool:
         def is_named_in(file: str) -> bool:

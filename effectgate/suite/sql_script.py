@@ -14,7 +14,7 @@ BEFORE_THE_FIRST_WORD = re.compile(rf"(?:\s+|{COMMENT})*", re.DOTALL)
 INSIDE_A_TRIGGER = "CREATE TRIGGER;"
 # As the shell's .schema prints them. SQLite makes these tables by itself, and won't let a script do it.
 INTERNAL_TABLE = re.compile(r"CREATE TABLE sqlite_(sequence|stat\d)\(")
-QUOTED_TABLE = re.compile(r"""CREATE TABLE (?:IF NOT EXISTS )?['"](.*?)['"]\(""")
+QUOTED_TABLE = re.compile(r"""^CREATE TABLE (?:IF NOT EXISTS )?['"](.*?)['"]\(""")
 
 
 def script_of(statements: Iterable[tuple[str, str]]) -> program.Script:
@@ -26,12 +26,8 @@ def script_of(statements: Iterable[tuple[str, str]]) -> program.Script:
             word = sql.split()[0][:40]
             raise errors.CannotRun(f"{place}: {word} is a command of the sqlite3 shell, not SQL; {remedy}")
     shadows = {name for _, sql in statements if sql.startswith("CREATE VIRTUAL") for name in _shadows(sql)}
-
-    def is_made_by_sqlite(sql: str) -> bool:
-        quoted = QUOTED_TABLE.match(sql)
-        return bool(INTERNAL_TABLE.match(sql) or (quoted and quoted[1] in shadows))
-
-    return program.Script(tuple((place, sql) for place, sql in statements if not is_made_by_sqlite(sql)))
+    users = [(place, sql) for place, sql in statements if not INTERNAL_TABLE.match(sql)]
+    return program.Script(tuple(each for each in users if shadows.isdisjoint(QUOTED_TABLE.findall(each[1]))))
 
 
 def _shadows(create_virtual_table: str) -> list[str]:

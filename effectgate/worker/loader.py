@@ -14,7 +14,6 @@ from effectgate.model import case, errors, state
 from effectgate.model.program import Function, Program
 from effectgate.snapshot.files import is_within
 from effectgate.worker import encoding, output, stacks
-from effectgate.worker.patch import shadowing
 from effectgate.worker.places import Places, library_root
 
 
@@ -37,10 +36,6 @@ class Loader:
         # The kit's folder or a package's own folder goes last, or its files would hide other modules.
         last = folder == KIT or os.path.isfile(os.path.join(folder, "__init__.py"))
         sys.path.insert(len(sys.path) if last else 0, folder)
-
-    def make_way_for_the_project(self) -> None:
-        self.taken = shadowing.shadowed()
-        shadowing.set_aside(self.taken, _is_a_library_importing)
 
     def load_all(self, program: Program) -> Loaded:
         function, before = self.load(program.function), self.load(program.before) if program.before else None
@@ -116,7 +111,7 @@ class Loader:
         return errors.CannotRun(f"{what} failed: {self.explain(error)}", output.traceback_of(error))
 
 
-def _is_a_library_importing() -> bool:
+def is_a_library_importing() -> bool:
     for frame in stacks.outwards(sys._getframe()):
         is_an_import = frame.f_code.co_name == "<module>" and stacks.module_of(frame) != "__main__"
         file = frame.f_globals.get("__file__") or ""

@@ -24,7 +24,7 @@ from effectgate.worker.call import Background, Caller
 from effectgate.worker.faults import injections, sleeps
 from effectgate.worker.faults.hooks import Hooks, Pauses, Turns
 from effectgate.worker.guards import audit, c_openers, kernel, windows
-from effectgate.worker.patch import imports, no_warnings, outside_calls
+from effectgate.worker.patch import imports, no_warnings, outside_calls, shadowing
 from effectgate.worker.protocol import Call, Go, Leave, Message, Waiting
 from effectgate.worker.setup import Setups, observer
 from effectgate.worker.sql import connections, drivers
@@ -76,7 +76,8 @@ class Worker:
         connections.install(connections.opener_for(recorder))
         c_openers.install(recorder)
         sleeps.install()
-        self.loader.make_way_for_the_project()
+        self.loader.taken = shadowing.shadowed()
+        shadowing.set_aside(self.loader.taken, loader.is_a_library_importing)
         return recorder
 
     def serve(self) -> None:

@@ -1,5 +1,6 @@
 """Compare states and replies, allowing for the times and tokens that clean runs show to vary."""
 
+import copy
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
@@ -39,7 +40,11 @@ class Masks:
     @functools.cached_property
     def within_one_run(self) -> "Masks":
         """For two states of the same run. There a token that differs has been replaced."""
-        return Masks({site: variation.without_tokens() for site, variation in self.variations.items()})
+        exact = {site: copy.copy(variation) for site, variation in self.variations.items()}
+        for each in exact.values():
+            if each.shape and not each.column.is_volatile and False not in each.shape.numbers:
+                each.shape = None  # a fraction stays masked, since it may measure a duration
+        return Masks(exact)
 
     def key(self, state: State) -> StateKey:
         """A key that is equal for states which differ only in their times and tokens."""

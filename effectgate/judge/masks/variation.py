@@ -1,6 +1,5 @@
 """How the words of one column vary between runs that should be equal: which are times, and which tokens."""
 
-import copy
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence, Set
@@ -162,13 +161,6 @@ class Variation:
         if is_number(word):  # a number that replaces one of the start's may be a balance
             return len(word) >= MIN_TOKEN_LENGTH and not any(map(is_number, self.replaced))
         return len(word) >= MIN_TOKEN_LENGTH and not self.clock.moment_of(word)
-
-    def without_tokens(self) -> "Variation":
-        """It still masks times, a volatile column, and fractions, which may measure a duration."""
-        exact = copy.copy(self)
-        if self.shape and not self.column.is_volatile and False not in self.shape.numbers:
-            exact.shape = None
-        return exact
 
     def mask(self, cell: Cell) -> Cell | Masked:
         if cell in self.column.unchanged:

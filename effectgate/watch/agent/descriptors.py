@@ -11,8 +11,7 @@ import stat
 from collections.abc import Collection
 from contextlib import suppress
 
-from effectgate.snapshot.files import HEADER
-from effectgate.snapshot.lost_files import SQLITES_OWN
+from effectgate.snapshot.files import HEADER, SQLITES_OWN
 from effectgate.worker.output import null
 
 MAX_COPIED_BYTES = 2**24

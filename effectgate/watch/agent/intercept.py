@@ -156,7 +156,7 @@ class RealCall:
         protocol.tell(self.folder, CallBegins(self.caller, *call, *surroundings))
         self.before = threads.children, libraries.commit_hooks()
         posix.mkdir(start)
-        unsaved = recorder.save_databases(start)
+        unsaved = [tracer.source for tracer in list(recorder.real_tracers.values()) if tracer.save_to(start)]
         parking.park(paused, self.folder, start)
         for source in unsaved:
             parking.save(source)

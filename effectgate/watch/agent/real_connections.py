@@ -42,6 +42,7 @@ SAVEPOINT = re.compile(r"(?i)\s*(SAVEPOINT|RELEASE|ROLLBACK(?=.*\bTO\b))\s(?:.*\
 RETURNING = re.compile(r"(?is)^\s*(?!SELECT)\w.*\bRETURNING\b")
 THREAD_CHECK = 3  # where check_same_thread stands among the arguments after the database
 HAS_EXTRAS = "its connection has TEMP tables or an attached database"
+COUNT_TEMP = "SELECT count(*) FROM temp.sqlite_master"
 SQLITE_DONE = 101
 LOCK_WAIT = 1  # second, for a connection that another thread is using
 
@@ -104,11 +105,6 @@ class RealRecorder(Recorder):
         tracer.real_lock.owner = get_ident() if checks_the_thread else None
         self.real_tracers[tracer.number] = tracer
         return tracer
-
-    def save_databases(self, start: str) -> list[DatabaseName]:
-        """Call it as a call begins. It returns the databases that are left to be copied as files."""
-        tracers = [tracer for tracer in list(self.real_tracers.values()) if tracer.save_to(start)]
-        return [tracer.source for tracer in tracers if files.exists(tracer.source.name)]
 
 
 def _go_on(*_: object) -> Any:
@@ -264,7 +260,10 @@ class RealTracer(Tracer):
             return False
         try:
             with self.unseen():
-                if self.may_have_extras and self._has_extras(connection):
+                if self.may_have_extras:
+                    has_attached = _last_number(connection, "PRAGMA database_list") > 1
+                    self.may_have_extras = has_attached or _last_number(connection, COUNT_TEMP) > 0
+                if self.may_have_extras:
                     self.obstacle = because(Cause.TEMP_OR_ATTACHED, HAS_EXTRAS)
                 if needs_sqlite and not files.exists(path := f"{start}/{private_name(self.source)}"):
                     _write_image(connection, path)
@@ -272,13 +271,7 @@ class RealTracer(Tracer):
             self.obstacle = because(Cause.COULD_NOT_RUN, f"its database could not be copied: {error}")
         finally:
             self.real_lock.lock.release()
-        return not needs_sqlite
-
-    def _has_extras(self, connection: sqlite3.Connection) -> bool:
-        has_attached = _last_number(connection, "PRAGMA database_list") > 1
-        count_temp = "SELECT count(*) FROM temp.sqlite_master"
-        self.may_have_extras = has_attached or _last_number(connection, count_temp) > 0
-        return self.may_have_extras
+        return not needs_sqlite and files.exists(self.source.name)
 
 
 def _write_image(connection: sqlite3.Connection, path: str) -> None:
