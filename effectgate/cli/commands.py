@@ -93,7 +93,7 @@ def _carry_out(parse: Callable[[], options.Options], script: str | None = None) 
 def _check(given: options.Options, again: Sequence[str], workspace: Workspace) -> Report:
     if given.command:
         from effectgate.watch import one_call, session  # here, since a suite has no use for them
-        from effectgate.watch.policy import POLICY
+        from effectgate.watch.calls import POLICY
 
         known = load_known(path) if os.path.lexists(path := given.known or options.KNOWN_FILE) else []
         policy = POLICY._replace(ignore=given.ignore, known=known, accepts_all=given.accept)

@@ -8,9 +8,8 @@ from typing import NamedTuple
 from effectgate.gates import races
 from effectgate.gates.sweep import sweep
 from effectgate.judge import clean, escapes, faults, known, replies
-from effectgate.judge.baseline import Baseline, learn
+from effectgate.judge.baseline import Baseline, Claim, Claims, learn
 from effectgate.judge.blame import replay_of
-from effectgate.judge.claims import Claim, Claims
 from effectgate.model.case import Case
 from effectgate.model.errors import CannotRun, Cause, Doubt
 from effectgate.model.finding import Judgement, Report, Result

@@ -8,8 +8,8 @@ from typing import Any
 
 from effectgate.gates.schedules import MAX_PREEMPTIONS, Steps, step_of, unplayed
 from effectgate.gates.sweep import clean_run
+from effectgate.judge.baseline import Claim, Claims
 from effectgate.judge.blame import trouble_with, unjudgeable
-from effectgate.judge.claims import Claim, Claims
 from effectgate.judge.races import RaceJudge, SerialRuns
 from effectgate.model import errors, finding, outcome, trial
 from effectgate.model.history import Pair, Play, RaceHistory

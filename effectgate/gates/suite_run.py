@@ -11,7 +11,7 @@ from effectgate.model.finding import Report, Result
 from effectgate.model.policy import Policy
 from effectgate.model.verdicts import Gate
 from effectgate.redact.search import secrets_in
-from effectgate.runner import folders, start
+from effectgate.runner import cleanup, start
 from effectgate.runner.runner import Runner
 from effectgate.runner.workspace import Workspace
 from effectgate.snapshot import files
@@ -78,7 +78,7 @@ def _keep_the_start(runner: Runner, folder: str) -> str | None:
     target = os.path.join(folder, "start")
     while os.path.lexists(target):  # the trial has left a file of that name
         target += "_"
-    folders.refill(target, source)
+    cleanup.refill(target, source)
     # A suite's paths are relative to its folder. On Windows a relative path can't reach another drive.
     path, base = os.path.realpath(target), runner.program.folders[0]
     if os.path.splitdrive(path)[0] == os.path.splitdrive(base)[0]:

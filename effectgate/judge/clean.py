@@ -1,19 +1,22 @@
-"""Judge a clean run: the response gate, and the effects gate."""
+"""Judge a clean run at the response and effects gates, against the reply and the rows that are expected."""
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 
-from effectgate.judge import blame, escapes, literals
+from effectgate.judge import blame, escapes
+from effectgate.judge.blame import paste_volatile
 from effectgate.model import errors, history
-from effectgate.model.case import ANY_REPLY, Case, Expected
-from effectgate.model.finding import MEANINGS, Finding, Judgement
+from effectgate.model.case import ANY_REPLY, Case, Expected, Literals
+from effectgate.model.finding import MEANINGS, Finding, Judgement, Mismatch
 from effectgate.model.outcome import Ending, Outcome, is_http, same
 from effectgate.model.policy import Extent, Policy
-from effectgate.model.state import UNCHANGED
+from effectgate.model.state import UNCHANGED, Change, Listing, Part, Row, Table
 from effectgate.model.statement import Statement
 from effectgate.model.trial import Clean, Start, Trial
 from effectgate.model.verdicts import Gate, Verdict
+from effectgate.model.words import Clock, blurred, words_in
 
 # Exceptions that more often come from the suite than from the code.
 SUITE_HINTS = {
@@ -27,6 +30,11 @@ REJECTED_BUT_KEPT = "a rejected call must change nothing"
 NEVER_COMMITTED = "the reply claims success, and a write was never committed"
 NEGATIVE_HINT = 'A case that must be rejected needs "kind": "negative".'
 UNSTATED_SUCCESS_HINT = 'If that is meant, state its "response", or make the case positive with "state": {}.'
+MIN_HINTED_LENGTH = 10  # of a word that may be a time or a token; a shorter one is more often an amount
+
+Rows = Sequence[Row]
+Shapes = Mapping[Part, Table]
+Mismatches = Mapping[str, Mismatch]
 
 
 def judge_response(case: Case, trial: Trial, policy: Policy, start: Start) -> Judgement:
@@ -35,9 +43,9 @@ def judge_response(case: Case, trial: Trial, policy: Policy, start: Start) -> Ju
     if doubt := blame.unjudgeable(trial.outcome, trial.state):
         return judgement._replace(doubts=[doubt.at(Gate.RESPONSE, name)])
     before = trial._replace(state=UNCHANGED, reopened=start.rows)
-    if wrong := literals.mismatches(policy.start, before, start.tables):
+    if wrong := mismatches(policy.start, before, start.tables):
         finding = Finding(Gate.RESPONSE, Verdict.WRONG_STATE, name, WRONG_START)
-        return judgement._replace(findings=[literals.with_mismatches(finding, wrong, start.tables, policy)])
+        return judgement._replace(findings=[with_mismatches(finding, wrong, start.tables, policy)])
     if _is_expected(trial.outcome, case):
         is_success = policy.success and trial.outcome.reading.claims_success
         if case.positive or case.states_its_reply or not is_success:
@@ -106,9 +114,9 @@ def _wrong_effects(case: Case, trial: Trial, policy: Policy, start: Start) -> It
     elif case.state is not None:
         shapes = {**start.tables, **state.tables}
         unlisted = [str(part) for part in state.changes if part.name_in_a_suite not in case.state]
-        if wrong := literals.mismatches(case.state, trial, shapes, rejected=not case.positive):
+        if wrong := mismatches(case.state, trial, shapes, rejected=not case.positive):
             finding = wrong_state("the reopened rows are not the expected ones")
-            yield literals.with_mismatches(finding, wrong, shapes, policy)
+            yield with_mismatches(finding, wrong, shapes, policy)
         elif unlisted:
             yield wrong_state(f'{", ".join(unlisted)} changed, and "state" does not list it')
     elif state.changes and not case.positive and not _is_a_first_use(case, trial, policy):
@@ -163,3 +171,62 @@ def _finding(case: Case, trial: Trial, verdict: Verdict, message: str = "") -> F
     message = message or MEANINGS[verdict]
     finding = Finding(Gate.EFFECTS, verdict, Clean(case.id), message, blame.evidence(trial))
     return finding._replace(hint=blame.setup_hint(trial.state), extent=Extent(trial.state.changed))
+
+
+def with_mismatches(finding: Finding, wrong: Mismatches, shapes: Shapes, policy: Policy) -> Finding:
+    """Add the rows that differ, and a hint if a literal may be a placeholder for a time or a token."""
+    cells = [(str(p), table, n) for p, table in shapes.items() for n in range(len(table.columns))]
+    cells = [(name, table, n) for name, table, n in cells if name in wrong and n not in table.volatile]
+    columns = [f"{name}.{table.columns[n]}" for name, table, n in cells if _may_vary(wrong[name], n)]
+    hint = f"If a literal stands for a time or a token, {paste_volatile(policy.volatile, columns)}"
+    extent = finding.extent._replace(missing=frozenset(wrong))
+    return finding._replace(tables=wrong, extent=extent, hint=hint if columns else finding.hint)
+
+
+def _may_vary(mismatch: Mismatch, n: int) -> bool:
+    expected, found = ({row[n] for row in each.rows if n < len(row)} if each else set() for each in mismatch)
+    return any(len(word) >= MIN_HINTED_LENGTH and not word.isalpha() for word in words_in(found - expected))
+
+
+def mismatches(literals: Literals, trial: Trial, shapes: Shapes, rejected: bool = False) -> Mismatches:
+    parts, found, clock = {str(part): part for part in shapes}, trial.reopened, trial.clock
+
+    def is_as_listed(name: str) -> bool:
+        if name not in parts or name not in found:
+            return False
+        change = trial.state.changes.get(parts[name])
+        # No mask may hide what a rejection changed, such as one password hash for another.
+        if change and rejected and _changes_only_masked_values(change, clock):
+            return False
+        removed = change.removed.rows if change else ()
+        return _has_exactly(literals[name], found[name], shapes[parts[name]], removed, clock)
+
+    wrong = [name for name in literals if not is_as_listed(name)]
+    return {name: Mismatch(Listing(len(literals[name]), literals[name]), found.get(name)) for name in wrong}
+
+
+def _has_exactly(expected: Rows, found: Listing, table: Table, removed: Rows, clock: Clock) -> bool:
+    """Whether a table has just these rows. Any value of the right type stands for a masked one."""
+    wanted, present = Counter(expected), Counter(found.rows)
+    absent, surplus = wanted - present, present - wanted
+    # If the literal lists a row of the start, that exact row must stay. No mask may excuse its removal.
+    if found.total != len(expected) or not absent.keys().isdisjoint(removed):
+        return False
+    by_masks: dict[tuple[int, ...], Counter[Row]] = {}
+    for row in surplus.elements():
+        masked = blurred(row, table, clock)
+        columns = tuple(n for n, cell in enumerate(row) if cell != masked[n])
+        by_masks.setdefault(columns, Counter())[masked] += 1
+    for columns in sorted(by_masks, key=len):
+        unmatched = by_masks[columns]
+        for row in list(absent.elements()):
+            if unmatched[masked := blurred(row, Table((), volatile=columns), clock)]:
+                unmatched[masked] -= 1
+                absent[row] -= 1
+    return not absent.total()
+
+
+def _changes_only_masked_values(change: Change, clock: Clock) -> bool:
+    table = change.table._replace(volatile=change.table.volatile + change.table.clocked)
+    removed, added = (Counter(blurred(row, table, clock) for row in side.rows) for side in change.sides)
+    return removed == added

@@ -4,9 +4,8 @@ import copy
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from effectgate.judge.baseline import Baseline
+from effectgate.judge.baseline import Baseline, Claim, Claims
 from effectgate.judge.blame import trouble_with
-from effectgate.judge.claims import Claim, Claims
 from effectgate.judge.masks.compare import stored_in
 from effectgate.judge.replies import is_accepted
 from effectgate.model import errors, faults, state

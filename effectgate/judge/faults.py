@@ -4,8 +4,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from effectgate.judge import blame, escapes, replies
-from effectgate.judge.baseline import Baseline, doubts_about
-from effectgate.judge.claims import Claim, Claims
+from effectgate.judge.baseline import Baseline, Claim, Claims, doubts_about
 from effectgate.judge.fault_trial import TrialJudge, as_heard
 from effectgate.model import errors, state
 from effectgate.model.faults import Kind

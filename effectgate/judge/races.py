@@ -7,8 +7,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from effectgate.judge import escapes, known, replies
+from effectgate.judge.baseline import Claim, Claims
 from effectgate.judge.blame import instability, unjudgeable
-from effectgate.judge.claims import Claim, Claims
 from effectgate.judge.masks.compare import Leaves, Masks, learn_masks, stored_in
 from effectgate.model.errors import Cause, Doubt, because
 from effectgate.model.finding import MEANINGS, SUCCESS_HINT, Finding, FindingKey, Judgement, Overlap

@@ -10,7 +10,7 @@ from effectgate.model.outcome import Outcome
 from effectgate.model.program import Program
 from effectgate.model.state import Part, State
 from effectgate.model.trial import Start, Trial, TrialName
-from effectgate.runner import cleanup, folders, worker_handle
+from effectgate.runner import cleanup, worker_handle
 from effectgate.runner.slots import Pool, Slot, Stopped
 from effectgate.runner.workspace import Workspace
 from effectgate.snapshot.files import regular_files, same_bytes, same_folders
@@ -66,7 +66,7 @@ class Runner(NamedTuple):
             if start.imports_once and not slot.worker(caller).imported:
                 slot.run_import(start.import_source, caller)
         workers = [slot.worker(caller) for caller in range(len(calls))]
-        folders.refill(slot.folder, start.folder if start.imports_once else start.import_source)
+        cleanup.refill(slot.folder, start.folder if start.imports_once else start.import_source)
         cleanup.empty(slot.temporary, keep=slot.imports_temporaries if start.imports_once else ())
         for caller, call in enumerate(calls):
             if call.waits:
@@ -102,7 +102,7 @@ class Runner(NamedTuple):
         order, copy, states = Go() if call.waits else call, os.path.join(slot.aside, "trial"), {}
         while isinstance(outcome := worker.ask(order, self.workspace.timeout), Waiting):
             with suppress(OSError):  # another thread may be changing the files
-                folders.refill(copy, slot.folder)
+                cleanup.refill(copy, slot.folder)
                 if all(same_bytes(f"{copy}/{name}", f"{slot.folder}/{name}") for name in regular_files(copy)):
                     states[outcome.statements_run + 1] = self.look(slot, ready, copy)
             order = Go()

@@ -9,7 +9,7 @@ from typing import TypeVar
 from effectgate.model.errors import CannotRun
 from effectgate.model.outcome import Ending
 from effectgate.model.program import Program
-from effectgate.runner import folders
+from effectgate.runner import cleanup
 from effectgate.runner.worker_handle import Launch, WorkerHandle
 from effectgate.runner.workspace import Workspace
 from effectgate.snapshot import files
@@ -66,14 +66,14 @@ class Slot:
     def run_import(self, source: str, caller: int = 0) -> Waiting:
         """Have the worker import the user's code, so that its forks need not."""
         worker = self.worker(caller)
-        folders.refill(self.folder, source)
+        cleanup.refill(self.folder, source)
         answer = self.get_ready("the import", Import(), caller)
         worker.imported = True
         self.imports_temporaries.update(os.listdir(self.temporary))
         return answer
 
     def save(self, target: str) -> None:
-        folders.refill(target, self.folder)
+        cleanup.refill(target, self.folder)
         files.recover(target)
 
     def stop(self) -> None:

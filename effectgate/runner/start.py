@@ -6,7 +6,7 @@ import sqlite3
 from effectgate.model import case, errors, outcome, policy, state, trial
 from effectgate.model.program import Existing
 from effectgate.model.words import words_in
-from effectgate.runner import folders, runner
+from effectgate.runner import cleanup, runner
 from effectgate.runner.slots import Pool, Slot
 from effectgate.runner.worker_handle import new_interpreter
 from effectgate.runner.workspace import Workspace
@@ -72,7 +72,7 @@ def _set_up(suite: Suite, slot: Slot) -> None:
     if not isinstance(setup, Existing):
         slot.get_ready("the setup", setup)
     elif os.path.isdir(setup.path):
-        folders.refill(slot.folder, setup.path)
+        cleanup.refill(slot.folder, setup.path)
     elif not files.copy_database(setup.path, os.path.join(slot.folder, suite.program.database)):
         raise errors.CannotRun(f"{setup.path} changed while it was copied; stop its writer, or use a backup")
 

@@ -6,7 +6,7 @@ from effectgate.model import faults, trial
 from effectgate.model.case import Case
 from effectgate.model.outcome import ANSWERS, Ending, Outcome
 from effectgate.model.statement import Statement
-from effectgate.runner import folders, slots, worker_handle
+from effectgate.runner import cleanup, slots, worker_handle
 from effectgate.runner.runner import Runner, without_the_log
 from effectgate.worker.protocol import Call, Go, Leave, Waiting
 
@@ -37,7 +37,7 @@ class TrunkHandle:
             return None
         state = without_the_log(self.runner.look(self.slot, self.ready), outcome)
         for home, copy in self.copies.items():
-            folders.refill(home, copy)
+            cleanup.refill(home, copy)
         outcome = outcome._replace(statements=self.statements[:-1] + outcome.statements)
         return trial.Trial(outcome, state, {}, self.slot.index, self.runner.reader.clock())
 
@@ -58,5 +58,5 @@ class TrunkHandle:
         self.stop, self.statements = stop, self.statements[:-1] + answer.statements
         self.seconds_run += time.monotonic() - asked
         for home, copy in self.copies.items():
-            folders.refill(copy, home)
+            cleanup.refill(copy, home)
         return answer.can_fork and answer.statements_run == stop - 1

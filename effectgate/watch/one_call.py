@@ -16,7 +16,7 @@ from effectgate.model.program import Function, Program
 from effectgate.model.state import Part
 from effectgate.model.trial import Trial
 from effectgate.model.verdicts import Gate
-from effectgate.runner import cleanup, folders, worker_handle
+from effectgate.runner import cleanup, worker_handle
 from effectgate.runner.runner import Runner
 from effectgate.runner.slots import Pool, Slot
 from effectgate.runner.start import start_in
@@ -24,8 +24,7 @@ from effectgate.runner.workspace import Workspace
 from effectgate.snapshot import files
 from effectgate.snapshot.reader import StateReader
 from effectgate.watch import calls
-from effectgate.watch.calls import WatchedCall
-from effectgate.watch.policy import bookkeeping_in, may_have_bookkeeping
+from effectgate.watch.calls import WatchedCall, bookkeeping_in, may_have_bookkeeping
 from effectgate.watch.protocol import FETCHED, CallBegins
 from effectgate.worker.protocol import Call
 
@@ -80,7 +79,7 @@ class CallChecker(NamedTuple):
     def _explore(self, slot: Slot, start: str, method: str = "") -> Outcome:
         """A clean run that also builds the start: each database is copied there as the call opens it."""
         worker = slot.worker()
-        folders.refill(slot.folder, start)
+        cleanup.refill(slot.folder, start)
         outcome = worker.ask(Call({}, lingers=LINGER, explores=True, method=method), self.workspace.timeout)
         for path in Path(slot.temporary).glob(f"{FETCHED}*"):
             path.rename(Path(start, path.name.removeprefix(FETCHED)))

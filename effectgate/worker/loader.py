@@ -13,7 +13,7 @@ from effectgate.launch import KIT
 from effectgate.model import case, errors, state
 from effectgate.model.program import Function, Program
 from effectgate.snapshot.files import is_within
-from effectgate.worker import encoding, output, stacks
+from effectgate.worker import output, replies, stacks
 from effectgate.worker.places import Places, library_root
 
 
@@ -67,10 +67,10 @@ class Loader:
                 answer = function(reply)
                 if answer is None or isinstance(answer, bool):
                     return bool(answer)
-                problem = f"returned {state.shortened(encoding.safely(repr, answer), 80)}"
+                problem = f"returned {state.shortened(replies.safely(repr, answer), 80)}"
             except BaseException as error:
                 problem = f"raised {self.explain(error)}"
-            problem += f" for the reply {state.shortened(encoding.safely(repr, reply), 80)}"
+            problem += f" for the reply {state.shortened(replies.safely(repr, reply), 80)}"
             problem += "; it must return True or False for every reply"
             raise errors.CannotRun(f'{named.label}: "success" {problem}')
 

@@ -19,7 +19,7 @@ from effectgate.model import faults, program, state
 from effectgate.model.errors import CannotRun, no_room, own_fault
 from effectgate.model.outcome import Ending, Outcome, Raised, Reading, Remarks
 from effectgate.redact.search import secrets_in
-from effectgate.worker import encoding, loader, output, places, protocol, replies, stacks
+from effectgate.worker import loader, output, places, protocol, replies, stacks
 from effectgate.worker.call import Background, Caller
 from effectgate.worker.faults import injections, sleeps
 from effectgate.worker.faults.hooks import Hooks, Pauses, Turns
@@ -204,7 +204,7 @@ class Worker:
 
         observation = observe() if observe else None
         ended = Ending.RETURNED if received else Ending.RAISED
-        reply = encoding.encode(received.reply) if received and not raised else None
+        reply = replies.encode(received.reply) if received and not raised else None
         raised = raised or (received.raised if received else None)
         read = received.read(loaded.success) if received else Reading()
         del received
@@ -226,7 +226,7 @@ class Worker:
         return injections.INJECTIONS[fault.kind.name](fault, self.recorder.databases, self.die)
 
     def describe(self, error: BaseException, function: Callable[..., Any]) -> Raised:
-        text = state.shortened(encoding.safely(str, error), MAX_ERROR_LENGTH)
+        text = state.shortened(replies.safely(str, error), MAX_ERROR_LENGTH)
         if stacks.is_from_the_system(error, errno.ENOSPC):
             raise no_room(self.loader.explain(error))
         if self.unguarded == kernel.LANDLOCK_ALONE and stacks.is_from_the_system(error, errno.EACCES):

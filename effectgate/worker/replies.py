@@ -1,16 +1,91 @@
-"""Read a reply as its caller would: a generator by its items, a response by its status and body."""
+"""Read a reply as its caller would, such as a response by its status and body, and turn it into JSON."""
 
 import json
+import math
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from types import GeneratorType
 from typing import Any, NamedTuple
 
+from effectgate.model import case, state
 from effectgate.model.case import Json
 from effectgate.model.outcome import EXIT, HTTP, REPR, TYPE, Raised, Reading, same
-from effectgate.worker import encoding, output
+from effectgate.worker import output
 
+MAX_DEPTH = 100
+MAX_OBJECT_DEPTH = 2
+MAX_REPR_LENGTH = 1000
+READ_AS_TEXT = ("datetime", "uuid")  # so that they count as times and tokens
 ABSENT = object()
+
+
+def encode(value: Any, within: tuple[int, ...] = (), objects: int = 0, *, as_read: bool = False) -> case.Json:
+    """What JSON can't hold becomes an object with its type, its repr and its public attributes.
+
+    `as_read` gives what a caller would look at: fields by name, and no repr that only repeats them.
+    """
+    if value is None or isinstance(value, bool):
+        return value
+    for kind, plain in ((str, str.__str__), (int, int.__int__), (float, float.__float__)):
+        if issubclass(type(value), kind) and (kind is not float or math.isfinite(value)):
+            return plain(value)
+    if id(value) in within or len(within) > MAX_DEPTH:
+        return {TYPE: type(value).__qualname__}
+
+    def inner(item: object, is_attribute: bool = False) -> case.Json:
+        return encode(item, (*within, id(value)), objects + is_attribute, as_read=as_read)
+
+    if as_read and (type(value) is bytes or type(value).__module__ in READ_AS_TEXT):
+        return value.hex() if type(value) is bytes else safely(str, value)
+    if issubclass(type(value), (list, tuple)) and not (as_read and hasattr(value, "_fields")):
+        return list(map(inner, value))
+    if issubclass(type(value), dict):
+        return {str.__str__(k) if isinstance(k, str) else f"<{_repr(k)}>": inner(v) for k, v in value.items()}
+    fields = _attributes(value) if objects < MAX_OBJECT_DEPTH else {}
+    encoded = {TYPE: type(value).__qualname__} | ({} if as_read and fields else {REPR: _repr(value)})
+    if as_read:
+        fields |= _flags(value)
+    return encoded | {name: inner(item, is_attribute=True) for name, item in fields.items()}
+
+
+def safely(show: Callable[[object], str], value: object) -> str:
+    try:
+        return str.__str__(show(value))
+    except Exception:  # such as an ORM object whose session is closed
+        return f"<{type(value).__qualname__}>"
+
+
+def _repr(value: object) -> str:
+    return state.shortened(re.sub(r" at 0x[0-9a-fA-F]+", "", safely(repr, value)), MAX_REPR_LENGTH)
+
+
+def _attributes(value: Any) -> dict[str, object]:
+    try:
+        is_a_row = any(cls.__name__ == "Row" and "keys" in vars(cls) for cls in type(value).__mro__)
+        if isinstance(value, Mapping) or is_a_row:  # sqlite3's, or a drop-in driver's
+            found = dict(value)
+        else:
+            slots = [name for cls in type(value).__mro__ for name in vars(cls).get("__slots__", ())]
+            fields = getattr(type(value), "_fields", ())
+            found = {name: getattr(value, name, None) for name in (*slots, *fields)}
+            found |= getattr(value, "__dict__", {})
+    except Exception:  # a proxy with nothing behind it
+        return {}
+    return {str(name): item for name, item in found.items() if not str(name).startswith("_")}
+
+
+def _flags(value: object) -> dict[str, object]:
+    """Read `ok`, `success` and whether each private attribute is set. A method may reveal that to callers."""
+    flags: dict[str, object] = {}
+    with suppress(Exception):
+        private = {name: item for name, item in vars(value).items() if re.fullmatch("_.*[^_]", name)}
+        flags |= {name: type(item).__module__ != "builtins" or bool(item) for name, item in private.items()}
+    for name in ("ok", "success"):
+        with suppress(Exception):
+            if hasattr(type(value), name) and isinstance(flag := getattr(value, name), bool):
+                flags[name] = flag
+    return flags
 
 
 class Received(NamedTuple):
@@ -22,7 +97,7 @@ class Received(NamedTuple):
 
     def read(self, success: Callable[[Any], bool] | Mapping[str, Json] | None) -> Reading:
         summary = self.summary or {}
-        value = self.summary or encoding.encode(self.reply, as_read=True)
+        value = self.summary or encode(self.reply, as_read=True)
         if isinstance(success, Mapping):
             return Reading(value, _contains([summary, summary.get("json"), self.reply], success))
         if success:
@@ -61,9 +136,9 @@ def _http_summary(response: Any) -> dict[str, Json] | None:
     if not is_response or (body := _body(response)) is None:  # such as a row that records a request
         return None
     location = response.headers.get("Location")
-    summary = {TYPE: HTTP, "status_code": int(response.status_code), "location": encoding.encode(location)}
+    summary = {TYPE: HTTP, "status_code": int(response.status_code), "location": encode(location)}
     try:
-        return summary | {"json": encoding.encode(json.loads(body))}
+        return summary | {"json": encode(json.loads(body))}
     except ValueError:
         return summary | {"text": body.decode("utf-8", "replace")}
 
@@ -95,7 +170,7 @@ def _contains(sources: list[Any], wanted: Mapping[str, Json]) -> bool:
         found = next((item for source in sources if (item := _member(source, key)) is not ABSENT), ABSENT)
         if isinstance(value, dict):
             return found is not ABSENT and _contains([found], value)
-        return found is not ABSENT and same(encoding.encode(found), value)
+        return found is not ABSENT and same(encode(found), value)
 
     return all(has(key, value) for key, value in wanted.items())
 
@@ -103,5 +178,5 @@ def _contains(sources: list[Any], wanted: Mapping[str, Json]) -> bool:
 def _member(source: Any, key: str) -> Any:
     with suppress(Exception):  # what can't be read marks no success
         return source[key] if isinstance(source, Mapping) else getattr(source, key)
-    encoded = encoding.encode(source)  # a row, or a name that only reports use, such as <type>
+    encoded = encode(source)  # a row, or a name that only reports use, such as <type>
     return encoded.get(key, ABSENT) if isinstance(encoded, dict) and REPR in encoded else ABSENT

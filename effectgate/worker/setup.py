@@ -10,8 +10,8 @@ from effectgate.model import errors, outcome, state
 from effectgate.model.program import Function, Program, Script, Settings
 from effectgate.snapshot.tables import listing, quote
 from effectgate.worker.call import Background, Caller
-from effectgate.worker.encoding import encode
 from effectgate.worker.loader import Loaded, Loader
+from effectgate.worker.replies import encode
 from effectgate.worker.sql import connections
 from effectgate.worker.sql.recorder import Recorder
 

@@ -9,12 +9,12 @@ from effectgate.model.state import Table
 from effectgate.model.verdicts import Gate
 from effectgate.report.advice import causes_in
 from effectgate.watch.calls import (
+    POLICY,
     after_the_first_run,
     after_the_real_call,
     doubt_before_the_sweep,
     pattern_of,
 )
-from effectgate.watch.policy import POLICY
 from effectgate.watch.summary import report_on
 from tests.values import (
     AFTER,

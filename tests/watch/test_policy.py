@@ -10,7 +10,7 @@ from effectgate.model.outcome import CallSummary
 from effectgate.model.state import SCHEMA_TABLE, Part, PartKind, Table
 from effectgate.model.statement import Place
 from effectgate.model.trial import Start
-from effectgate.watch.policy import POLICY, bookkeeping_in
+from effectgate.watch.calls import POLICY, bookkeeping_in
 from tests.values import (
     AFTER,
     BEFORE,

@@ -6,7 +6,7 @@ from effectgate.model.errors import Cause, because
 from effectgate.model.policy import Known
 from effectgate.model.state import Part
 from effectgate.model.verdicts import Gate, Status, Verdict
-from effectgate.watch.policy import POLICY
+from effectgate.watch.calls import POLICY
 from effectgate.watch.summary import report_on
 from tests.values import BETWEEN, state
 from tests.watch.values import CALL, CASE, blamed, commit, swept

@@ -5,8 +5,7 @@ from effectgate.model.case import Case, Expected, Origin
 from effectgate.model.finding import Result
 from effectgate.model.outcome import HTTP, TYPE, CallSummary, Reading
 from effectgate.model.statement import Place
-from effectgate.watch.calls import WatchedCall
-from effectgate.watch.policy import POLICY
+from effectgate.watch.calls import POLICY, WatchedCall
 from effectgate.watch.summary import report_on
 from tests.values import BETWEEN, KILLED, OK, WRITE, history, judged
 

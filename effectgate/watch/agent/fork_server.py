@@ -1,4 +1,7 @@
-"""The fork server is a copy of the tests' process, made as a call begins. It forks that call's workers."""
+"""The fork server is a copy of the tests' process, made as a call begins. It forks that call's workers.
+
+It is parked while the real call runs, since a call that writes nothing needs no trial.
+"""
 
 import _socket
 import gc
@@ -12,18 +15,25 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from io import BufferedReader, BufferedWriter, FileIO
-from typing import NoReturn
+from signal import ITIMER_REAL, SIGKILL, setitimer
+from typing import Any, NoReturn
 
 from effectgate.model.errors import own_fault_in_one_line
 from effectgate.snapshot import files
 from effectgate.watch import protocol
-from effectgate.watch.agent import descriptors, redirect
+from effectgate.watch.agent import descriptors, forked_worker, redirect
 from effectgate.watch.agent.forked_worker import ForkedWorker, PausedCall
+from effectgate.watch.protocol import DatabaseName
 from effectgate.worker import main, stacks
 from effectgate.worker.faults import trunk
+from effectgate.worker.guards.audit import FILE_EVENTS, STARTS, WRITE_FLAGS
 from effectgate.worker.patch.no_warnings import fork
 
 DONE, WAKE = b"+", b"!"  # on the line to the tests' process. Any other order is the path of a database.
+FORK_WAIT = 10  # seconds; one of the tests' fork hooks may hang
+
+_parked: tuple[int, _socket.socket] | None = None  # the server, and the line to it
+_lock = threading.RLock()
 
 
 def serve_forks(line: _socket.socket, paused: PausedCall, folder: str, start: str) -> NoReturn:
@@ -91,3 +101,55 @@ def _become_a_worker(pipes: Sequence[int], paused: PausedCall, shared: Sequence[
         main.serve(messages, lambda: ForkedWorker(paused, shared, orders, messages, line))
     finally:
         posix._exit(2)
+
+
+def park(paused: forked_worker.PausedCall, folder: str, start: str) -> None:
+    """Fork the server, and wait until it has noted the position in each open file."""
+    global _parked
+    line, theirs = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+    if not (server := fork()):
+        serve_forks(theirs, paused, folder, start)
+    theirs.close()
+    _parked = server, line
+    line.settimeout(FORK_WAIT)
+    if (answer := line.recv(2**12)) != DONE:
+        raise OSError(answer.decode() or "the fork ended at once")
+    line.settimeout(None)
+
+
+def save(source: DatabaseName | None) -> None:
+    """Have a database copied before the real call can change it."""
+    with _lock:
+        if _parked and source and not source.in_memory:
+            with suppress(OSError):
+                _parked[1].send(source.name.encode(errors="surrogateescape"), _socket.MSG_NOSIGNAL)
+                if _parked[1].recv(1) == DONE:
+                    return
+            end(wakes=True)  # the file is missing, say, and the trials must find it missing too
+
+
+def notice(event: str, arguments: tuple[Any, ...]) -> None:
+    """An audit hook. Trials must find the files as they were, so they run before the call changes one."""
+    changes = event in FILE_EVENTS or event in STARTS or (event == "open" and arguments[2] & WRITE_FLAGS)
+    if _parked and changes and not any(type(path) is str and "__pycache__" in path for path in arguments):
+        end(wakes=True)
+
+
+def end(wakes: bool) -> None:
+    """Wake the server and wait for its trials, or else do without. Either way, its process is then gone."""
+    global _parked
+    with _lock:
+        if not _parked:
+            return
+        (server, line), _parked, alarm = _parked, None, setitimer(ITIMER_REAL, 0)  # a test's time limit
+        try:
+            with suppress(OSError):
+                if wakes and line.send(WAKE, _socket.MSG_NOSIGNAL):
+                    posix.waitpid(server, 0)
+        finally:  # also after Ctrl-C
+            with suppress(OSError):
+                if not posix.waitpid(server, posix.WNOHANG)[0]:
+                    posix.kill(server, SIGKILL)
+                    posix.waitpid(server, 0)
+            line.close()
+            setitimer(ITIMER_REAL, *alarm)

@@ -14,7 +14,7 @@ from effectgate.model.errors import own_fault_in_one_line
 from effectgate.model.outcome import CallSummary
 from effectgate.snapshot import files
 from effectgate.watch import protocol
-from effectgate.watch.agent import forked_worker, parking, threads, writers
+from effectgate.watch.agent import fork_server, forked_worker, threads, writers
 from effectgate.watch.agent.frameworks import libraries, routes
 from effectgate.watch.agent.frameworks.entrances import ENTRANCES, Entrance, for_function
 from effectgate.watch.agent.real_connections import RealRecorder
@@ -37,8 +37,8 @@ def install(folder: str, functions: Sequence[str]) -> None:
     threads.install()
     calls = Calls(folder, recorder, [function.partition(":")[0] for function in functions])
     recorder.on_other_write, recorder.on_background_write = calls.note_the_writer, calls.note_unswept
-    recorder.on_open = parking.save
-    audit.listen(parking.notice)
+    recorder.on_open = fork_server.save
+    audit.listen(fork_server.notice)
     for entrance in (*ENTRANCES, *map(for_function, functions)):
         replace_in(entrance.module, functools.partial(calls.hook, entrance))
 
@@ -117,7 +117,7 @@ class RealCall:
             try:
                 self._park()
             except BaseException as error:
-                parking.end(wakes=False)
+                fork_server.end(wakes=False)
                 if not isinstance(error, Exception):
                     self.__exit__(type(error))
                     raise
@@ -142,7 +142,7 @@ class RealCall:
         summary = CallSummary(self.ending, tables, self.paused.endpoint, exception, drivers.server_driver)
         threads.end_the_call()
         try:
-            parking.end(wakes=raised is not KeyboardInterrupt and self._may_write(summary))
+            fork_server.end(wakes=raised is not KeyboardInterrupt and self._may_write(summary))
         finally:
             if self.caller == posix.getpid():  # and not a process that the call has forked
                 protocol.tell(self.folder, CallEnded(self.caller, summary, self.failure))
@@ -157,9 +157,9 @@ class RealCall:
         self.before = threads.children, libraries.commit_hooks()
         posix.mkdir(start)
         unsaved = [tracer.source for tracer in list(recorder.real_tracers.values()) if tracer.save_to(start)]
-        parking.park(paused, self.folder, start)
+        fork_server.park(paused, self.folder, start)
         for source in unsaved:
-            parking.save(source)
+            fork_server.save(source)
 
     def _may_write(self, real: CallSummary) -> bool:
         """Whether a trial may write. It goes further than the real call: to a reply's end, and into hooks."""
