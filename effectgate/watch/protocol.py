@@ -42,11 +42,11 @@ class CallBegins(NamedTuple):
     caller: int  # the id of its process, which makes one call at a time
     test: RunningTest
     label: str
-    is_a_request: bool
-    calling_function: str  # the project's own function, if one is making the call and not a test
-    start: str  # the folder that gets a copy of each database, as it is before the call
-    ignore: tuple[str, ...]  # tables and columns that a framework keeps for itself
-    other_threads: int
+    is_a_request: bool = False
+    calling_function: str = ""  # the project's own function, if one is making the call and not a test
+    start: str = ""  # the folder that gets a copy of each database, as it is before the call
+    ignore: tuple[str, ...] = ()  # tables and columns that a framework keeps for itself
+    other_threads: int = 0
 
 
 class Woken(NamedTuple):

@@ -76,11 +76,10 @@ class Session:
                 self.calls.append(_untried(self._case(test, label), "its process has ended"))
             case protocol.Woken(caller, server):
                 self._check(caller, ForkServer(server, channel, self.checker.workspace.timeout))
-            case protocol.CallEnded(caller, summary, failure) if caller in self.running:
-                if failure:  # such as for want of memory
-                    index, _ = self.running[caller]
-                    self.calls[index] = _untried(self.calls[index].case, failure)
-                self.hear_of_the_end(caller, summary)
+            case protocol.CallEnded(caller, summary, failure):
+                if caller not in self.running:  # it failed before it could say that it began
+                    self.hear(CallBegins(caller, RunningTest("a test"), "call"), channel)
+                self.hear_of_the_end(caller, summary, failure)
             case protocol.Unswept(test, label):
                 if label not in self.unswept and (doubt := doubt_about(message, self.checker.policy.ignore)):
                     self.unswept.add(label)
@@ -110,10 +109,10 @@ class Session:
         if call.result and call.pattern is not None:
             self.swept[call.pattern] = self.swept.get(call.pattern, frozenset()) | call.routes
 
-    def hear_of_the_end(self, caller: int, real: outcome.CallSummary) -> None:
+    def hear_of_the_end(self, caller: int, real: outcome.CallSummary, failure: str = "") -> None:
         index, begun = self.running.pop(caller)
         cleanup.remove_patiently(begun.start)
-        before = self.calls[index]
+        before = _untried(self.calls[index].case, failure) if failure else self.calls[index]
         self.calls[index] = after = after_the_real_call(before, real, self.checker.policy.ignore)
         if before.result and after.pattern is None:  # its sweep does not count, so a like call gets one
             self.swept.pop(before.pattern, None)

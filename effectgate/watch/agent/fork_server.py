@@ -15,15 +15,14 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from io import BufferedReader, BufferedWriter, FileIO
-from signal import ITIMER_REAL, SIGKILL, setitimer
+from signal import ITIMER_REAL, setitimer
 from typing import Any, NoReturn
 
 from effectgate.model.errors import own_fault_in_one_line
 from effectgate.snapshot import files
 from effectgate.watch import protocol
-from effectgate.watch.agent import descriptors, forked_worker, redirect
+from effectgate.watch.agent import descriptors, redirect
 from effectgate.watch.agent.forked_worker import ForkedWorker, PausedCall
-from effectgate.watch.protocol import DatabaseName
 from effectgate.worker import main, stacks
 from effectgate.worker.faults import trunk
 from effectgate.worker.guards.audit import FILE_EVENTS, STARTS, WRITE_FLAGS
@@ -103,7 +102,7 @@ def _become_a_worker(pipes: Sequence[int], paused: PausedCall, shared: Sequence[
         posix._exit(2)
 
 
-def park(paused: forked_worker.PausedCall, folder: str, start: str) -> None:
+def park(paused: PausedCall, folder: str, start: str) -> None:
     """Fork the server, and wait until it has noted the position in each open file."""
     global _parked
     line, theirs = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
@@ -117,7 +116,7 @@ def park(paused: forked_worker.PausedCall, folder: str, start: str) -> None:
     line.settimeout(None)
 
 
-def save(source: DatabaseName | None) -> None:
+def save(source: protocol.DatabaseName | None) -> None:
     """Have a database copied before the real call can change it."""
     with _lock:
         if _parked and source and not source.in_memory:
@@ -149,7 +148,7 @@ def end(wakes: bool) -> None:
         finally:  # also after Ctrl-C
             with suppress(OSError):
                 if not posix.waitpid(server, posix.WNOHANG)[0]:
-                    posix.kill(server, SIGKILL)
+                    posix.kill(server, signal.SIGKILL)
                     posix.waitpid(server, 0)
             line.close()
             setitimer(ITIMER_REAL, *alarm)

@@ -101,7 +101,7 @@ class RealCall:
     def __init__(self, calls: Calls, paused: forked_worker.PausedCall) -> None:
         self.calls, self.folder, self.recorder, self.paused = calls, calls.folder, calls.recorder, paused
         self.caller, self.ending, self.failure = posix.getpid(), "", ""
-        self.is_complete, self.before = False, (0, 0)
+        self.is_complete = False  # its reply needs no more of the application's code
 
     def __enter__(self) -> "RealCall":
         entrance, arguments = self.paused.entrance, self.paused.arguments
@@ -152,8 +152,8 @@ class RealCall:
         recorder, start = self.recorder, f"{self.folder}/start-{self.caller}-{threads.calls_begun}"
         paused = self.paused._replace(own_modules=self.calls.own_modules, random_state=getstate())
         call = _test(), paused.label, bool(paused.entrance.request), recorder.calling_function
-        surroundings = start, libraries.own_tables(), len(sys._current_frames()) - 1
-        protocol.tell(self.folder, CallBegins(self.caller, *call, *surroundings))
+        self.ignore, other_threads = libraries.own_tables(), len(sys._current_frames()) - 1
+        protocol.tell(self.folder, CallBegins(self.caller, *call, start, self.ignore, other_threads))
         self.before = threads.children, libraries.commit_hooks()
         posix.mkdir(start)
         unsaved = [tracer.source for tracer in list(recorder.real_tracers.values()) if tracer.save_to(start)]
@@ -163,11 +163,12 @@ class RealCall:
 
     def _may_write(self, real: CallSummary) -> bool:
         """Whether a trial may write. It goes further than the real call: to a reply's end, and into hooks."""
-        if not self.is_complete or real.server_driver or self.recorder.has_other_writes:
-            return True
-        has_put_off = self.before != (threads.children, libraries.commit_hooks())
-        is_wanted = files.exists(protocol.mark_for(self.folder, real.endpoint))
-        return has_put_off or is_wanted or bool(real.tables.difference(libraries.own_tables()))
+        with suppress(Exception):  # a mock may have broken anything
+            has_put_off = not self.is_complete or self.before != (threads.children, libraries.commit_hooks())
+            has_written = real.tables.difference(self.ignore) or self.recorder.has_other_writes
+            is_wanted = real.server_driver or files.exists(protocol.mark_for(self.folder, real.endpoint))
+            return bool(has_put_off or has_written or is_wanted)
+        return True
 
 
 def _test() -> RunningTest:
