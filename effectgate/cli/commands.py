@@ -11,8 +11,7 @@ from effectgate import __version__
 from effectgate.cli import options, terminal
 from effectgate.gates import pipeline, suite_run
 from effectgate.launch import KIT, PACKAGE, SHIPPED_KIT
-from effectgate.model import errors, outcome
-from effectgate.model.finding import Report
+from effectgate.model import errors, finding, outcome
 from effectgate.model.verdicts import Gate, Status
 from effectgate.redact.search import secrets_in
 from effectgate.report import endpoints, json, junit, secrets, text
@@ -90,7 +89,7 @@ def _carry_out(parse: Callable[[], options.Options], script: str | None = None) 
     return status
 
 
-def _check(given: options.Options, again: Sequence[str], workspace: Workspace) -> Report:
+def _check(given: options.Options, again: Sequence[str], workspace: Workspace) -> finding.Report:
     if given.command:
         from effectgate.watch import one_call, session  # here, since a suite has no use for them
         from effectgate.watch.calls import POLICY
@@ -107,7 +106,7 @@ def _check(given: options.Options, again: Sequence[str], workspace: Workspace) -
     return suite_run.check_suite(suite, policy, workspace, given.jobs, given.keep)
 
 
-def _recorded(report: Report, given: options.Options) -> Report:
+def _recorded(report: finding.Report, given: options.Options) -> finding.Report:
     assert report.calls
     path = given.known or options.KNOWN_FILE
     note = f"{path} was not written, since this run is not complete"
@@ -117,7 +116,7 @@ def _recorded(report: Report, given: options.Options) -> Report:
     return report._replace(notes=[*report.notes, note])
 
 
-def _show(report: Report, given: options.Options, again: Sequence[str]) -> None:
+def _show(report: finding.Report, given: options.Options, again: Sequence[str]) -> None:
     if given.json:
         json.write_json(given.json, report)
     if given.prints_json:
@@ -138,11 +137,11 @@ def _words_to_start_again(given: options.Options, script: str | None) -> list[st
     return [*start, *(word for name, value in flags if value for word in text.flag(name, value))]
 
 
-def _finished(report: Report, remarks: outcome.Remarks) -> Report:
+def _finished(report: finding.Report, remarks: outcome.Remarks) -> finding.Report:
     return secrets.hidden_in_report(report._replace(notes=[*report.notes, *sorted(remarks.notes)]), remarks)
 
 
-def _status_after(report: Report) -> int:
+def _status_after(report: finding.Report) -> int:
     calls = report.calls
     if calls and calls.error:
         terminal.complain(errors.CannotRun(calls.error), shows_all=False)

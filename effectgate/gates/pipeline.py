@@ -76,9 +76,7 @@ def shapes_in(runner: Runner, results: Sequence[Result]) -> Shapes:
     return list(dict.fromkeys(shape for tables in seen for shape in tables.items()))
 
 
-class Pipeline(NamedTuple):
-    """Each gate runs its trials, and then judges them."""
-
+class Pipeline(NamedTuple):  # each gate runs its trials, and then judges them
     runner: Runner
     policy: Policy
     reached: Reached

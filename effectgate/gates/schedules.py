@@ -13,9 +13,7 @@ MAX_PREEMPTIONS = 2
 COUNTER = re.compile(r"(?i)PRAGMA\s+\S*data_version")  # as FTS5 does by itself
 
 
-class Step(NamedTuple):
-    """What the search needs of a statement."""
-
+class Step(NamedTuple):  # what the search needs of a statement
     caller: int
     reads: frozenset[str] | None = None  # the tables that it read; None if it did more than read
     writes: frozenset[str] = frozenset()

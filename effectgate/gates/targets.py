@@ -17,8 +17,8 @@ from effectgate.model.policy import Policy
 from effectgate.model.state import State, StateKey, shortened
 from effectgate.model.statement import Statement, verb
 from effectgate.model.trial import Faulted, Trial
-from effectgate.runner import slots, trunk
-from effectgate.runner.runner import Runner
+from effectgate.runner import slots
+from effectgate.runner.runner import Runner, TrunkHandle
 from effectgate.worker.faults.injections import LACKING
 from effectgate.worker.protocol import Call
 
@@ -30,7 +30,7 @@ class FaultRunner:
     def __init__(self, runner: Runner, slot: slots.Slot, history: History, judge: TrialJudge, policy: Policy):
         self.runner, self.slot, self.judge, self.policy = runner, slot, judge, policy
         self.case, self.plan, self.planned = history.case, history.plan, history.plan.outcome.by_number
-        self.trunk, self.numbering = trunk.TrunkHandle(runner, slot, self.case), Numbering(self.plan.outcome)
+        self.trunk, self.numbering = TrunkHandle(runner, slot, self.case), Numbering(self.plan.outcome)
         self.stops = [number for number, statement in self.planned.items() if statement.can_fork]
         self.repeats: dict[StateKey, Trial] = {}  # by the new, empty tables that each was made on
         self.reached: dict[Kind, float] = defaultdict(int)  # the statement that each held fault last failed

@@ -27,9 +27,7 @@ MAX_MARK_LENGTH = 60
 Claim = bool | None  # True for success, False for failure, None if it is unclear
 
 
-class Example(NamedTuple):
-    """What one case replied in its clean runs."""
-
+class Example(NamedTuple):  # what one case replied in its clean runs
     case: Case
     masks: Masks
     value: Json  # the first reply, as read

@@ -25,9 +25,7 @@ REPEAT_HINT = "Give the request a key, store it in a UNIQUE column, and answer a
 OUTER_ROWS_ONLY = "faults were aimed at the first two and the last two rows of each executemany"
 
 
-class Signature(NamedTuple):
-    """Trials with the same signature are one finding."""
-
+class Signature(NamedTuple):  # trials with the same signature are one finding
     verdict: Verdict
     extent: Extent
     claim: Claim

@@ -10,14 +10,12 @@ from effectgate.judge import escapes, known, replies
 from effectgate.judge.baseline import Claim, Claims
 from effectgate.judge.blame import instability, unjudgeable
 from effectgate.judge.masks.compare import Leaves, Masks, learn_masks, stored_in
-from effectgate.model.errors import Cause, Doubt, because
+from effectgate.model import errors, state, verdicts
 from effectgate.model.finding import MEANINGS, SUCCESS_HINT, Finding, FindingKey, Judgement, Overlap
 from effectgate.model.history import Play, RaceHistory, Run
 from effectgate.model.outcome import Outcome
 from effectgate.model.policy import Extent, Policy
-from effectgate.model.state import UNCHANGED
 from effectgate.model.trial import Schedule
-from effectgate.model.verdicts import Gate, Verdict
 
 BOTH_ORDERS = ("AB", "BA")
 
@@ -33,9 +31,7 @@ class Fit(IntEnum):
 FAILS: Mapping[Claim, Fit] = {True: Fit.NO, None: Fit.UNCLEAR, False: Fit.YES}
 
 
-class CallerReplies(NamedTuple):
-    """What the serial runs show of one caller's replies."""
-
+class CallerReplies(NamedTuple):  # what the serial runs show of one caller's replies
     may_lose: bool  # it is accepted and writes, so it may be turned down even when it meets no lock
     by_chance: set[replies.Path]  # the parts that differ between runs that should be equal
     by_order: set[replies.Path]  # the parts of a success that depend on the order
@@ -50,7 +46,7 @@ class SerialRuns:
         self.pair, self.claims = history.pair, claims
         a, b = (each.clean_runs for each in self.pair.alone)
         # Keyed by the callers that took part, in their order. Each has a list of repeated runs.
-        self.runs = {"": [Run((None, None), UNCHANGED)]}
+        self.runs = {"": [Run((None, None), state.UNCHANGED)]}
         self.runs["A"] = [Run((trial.outcome, None), trial.state) for trial in a]
         self.runs["B"] = [Run((None, trial.outcome), trial.state) for trial in b]
         for play in history.serial:
@@ -159,14 +155,14 @@ class RaceJudge:
         self.history, self.pair, self.serial, self.policy = history, history.pair, serial_runs, policy
 
     def judgement(self) -> Judgement:
-        judgement = Judgement(Gate.RACES, self.history.trials, masked=self.serial.masks.columns)
+        judgement = Judgement(verdicts.Gate.RACES, self.history.trials, masked=self.serial.masks.columns)
         if doubts := self.doubts_about_serial():
             return judgement._replace(doubts=doubts)
         found = list(self.findings())
         doubts = list(islice(self._doubts(), 1)) if all(is_listed for _, is_listed in found) else []
         return judgement._replace(findings=[finding for finding, _ in found], doubts=doubts)
 
-    def doubts_about_serial(self) -> list[Doubt]:
+    def doubts_about_serial(self) -> list[errors.Doubt]:
         """Why no schedule can be compared with the serial runs, if that is so."""
         pair = self.pair
         for play in self.history.serial:
@@ -178,7 +174,7 @@ class RaceJudge:
         for each, usual in zip(pair.alone, pair.unpaired):
             clean = each.clean
             if clean.outcome.manner != usual.outcome.manner or clean.state.changed != usual.state.changed:
-                return [self._in_this_race(because(Cause.SPOILED_BY_BEFORE, each.case.id))]
+                return [self._in_this_race(errors.because(errors.Cause.SPOILED_BY_BEFORE, each.case.id))]
         for first, again in ((runs[0], run) for runs in self.serial.runs.values() for run in runs[1:]):
             if doubts := list(instability(first.state, again.state, self.serial.masks, self.policy.volatile)):
                 return list(map(self._in_this_race, doubts))
@@ -190,11 +186,11 @@ class RaceJudge:
         for play in sorted(self.history.plays, key=lambda p: (len(p.schedule.preemptions), len(p.order))):
             if play.trouble or self.serial.fit(play) is not Fit.NO:
                 continue
-            verdict, extent = Verdict.RACE, self.serial.extent(play)
+            verdict, extent = verdicts.Verdict.RACE, self.serial.extent(play)
             if any(outcome.left_open for outcome in play.outcomes):
-                verdict = Verdict.LEFT_OPEN
+                verdict = verdicts.Verdict.LEFT_OPEN
             elif escaped := self.serial.escaped(play):
-                verdict, extent = Verdict.ESCAPED, extent._replace(kept=escaped)
+                verdict, extent = verdicts.Verdict.ESCAPED, extent._replace(kept=escaped)
             if (key := FindingKey(verdict, extent)) not in seen:
                 seen.add(key)
                 is_listed = bool(known.entries_for(self.pair.cases[0], key, self.policy))
@@ -202,7 +198,7 @@ class RaceJudge:
                 if not is_listed:
                     return
 
-    def _doubts(self) -> Iterator[Doubt]:
+    def _doubts(self) -> Iterator[errors.Doubt]:
         for play in self.history.plays:
             if play.trouble:
                 yield self._in_this_race(play.trouble, play.schedule)
@@ -213,11 +209,11 @@ class RaceJudge:
                         question = self.serial.claims.question(outcome, self.pair.cases[caller])
                         yield self._in_this_race(question, play.schedule)
         if self.history.stopped_at is not None:
-            yield self._in_this_race(because(Cause.TOO_MANY_SCHEDULES, self.history.stopped_at))
+            yield self._in_this_race(errors.because(errors.Cause.TOO_MANY_SCHEDULES, self.history.stopped_at))
 
-    def _finding(self, verdict: Verdict, extent: Extent, play: Play) -> Finding:
+    def _finding(self, verdict: verdicts.Verdict, extent: Extent, play: Play) -> Finding:
         serial, message, hint = self.serial, MEANINGS[verdict], None
-        if verdict is Verdict.ESCAPED:
+        if verdict is verdicts.Verdict.ESCAPED:
             message = "an outside call was made more often than in the serial run that gives this state"
             hint = "Let only the caller whose write changed a row make the call, after its commit."
         elif not play.schedule.preemptions:
@@ -229,8 +225,8 @@ class RaceJudge:
                 hint = SUCCESS_HINT
         name = self.pair.name_of(play.schedule)
         overlap = Overlap(name, play, [(order, serial.runs[order][0]) for order in BOTH_ORDERS])
-        return Finding(Gate.RACES, verdict, name, message, overlap=overlap, hint=hint, extent=extent)
+        return Finding(verdicts.Gate.RACES, verdict, name, message, overlap=overlap, hint=hint, extent=extent)
 
-    def _in_this_race(self, doubt: Doubt, schedule: Schedule | None = None) -> Doubt:
+    def _in_this_race(self, doubt: errors.Doubt, schedule: Schedule | None = None) -> errors.Doubt:
         trial = self.pair.name_of(schedule) if schedule else None
-        return doubt._replace(gate=Gate.RACES, trial=trial, partner=self.pair.cases[1].id)
+        return doubt._replace(gate=verdicts.Gate.RACES, trial=trial, partner=self.pair.cases[1].id)

@@ -3,9 +3,8 @@
 import json
 import re
 
-from effectgate.model.case import Json
+from effectgate.model import case, state
 from effectgate.model.outcome import REPR, TYPE, Ending, Outcome, is_http
-from effectgate.model.state import TYPE_NAMES, Cell, shortened
 
 MAX_SHOWN = 200
 REJECTS = re.compile(r"(?i)(<\w+\.)?(rejected|refused|declined|denied|error|fail(ed|ure)?|invalid)(: .*>)?")
@@ -13,24 +12,24 @@ REJECTS = re.compile(r"(?i)(<\w+\.)?(rejected|refused|declined|denied|error|fail
 Path = tuple[str | int, ...]  # the keys and indexes that lead to a value inside a reply
 
 
-def leaves(value: Json, path: Path = ()) -> dict[Path, Cell]:
+def leaves(value: case.Json, path: Path = ()) -> dict[Path, state.Cell]:
     """Each innermost value, by the keys that lead to it."""
-    if type(value) in TYPE_NAMES:
-        return {path: Cell(TYPE_NAMES[type(value)], value)}
+    if type(value) in state.TYPE_NAMES:
+        return {path: state.Cell(state.TYPE_NAMES[type(value)], value)}
     if isinstance(value, bool) or not value:
-        return {path: Cell("json", json.dumps(value))}
+        return {path: state.Cell("json", json.dumps(value))}
     members = value.items() if isinstance(value, dict) else enumerate(value)
     return {p: leaf for key, item in members for p, leaf in leaves(item, (*path, key)).items()}
 
 
-def fields(value: Json) -> dict[str, Json]:
+def fields(value: case.Json) -> dict[str, case.Json]:
     """The keys of a reply, or of its JSON body."""
     if is_http(value):
         value = value.get("json")
     return value if isinstance(value, dict) else {}
 
 
-def is_a_rejection(value: Json) -> bool:
+def is_a_rejection(value: case.Json) -> bool:
     """Whether a reply says so by itself. An `errors` list does not, since a batch may say what it skipped."""
     keys = fields(value)
     is_a_pair = isinstance(value, list) and len(value) == 2 and isinstance(value[1], str)  # with its reason
@@ -54,13 +53,13 @@ def is_accepted(outcome: Outcome) -> bool:
     return outcome.ended is Ending.RETURNED and bool(outcome.reading.claims_success)
 
 
-def shown(value: Json) -> str:
+def shown(value: case.Json) -> str:
     if is_http(value):
         value = {key: item for key, item in value.items() if key != TYPE and item is not None}
-    return shortened(json.dumps(value, ensure_ascii=False), MAX_SHOWN)
+    return state.shortened(json.dumps(value, ensure_ascii=False), MAX_SHOWN)
 
 
-def both_shown(one: Json, other: Json) -> tuple[str, str]:
+def both_shown(one: case.Json, other: case.Json) -> tuple[str, str]:
     """Two pages start alike, so each is shown from shortly before where they differ."""
     texts = [value.get("text", "") if is_http(value) else "" for value in (one, other)]
     if (start := next((n for n, (a, b) in enumerate(zip(*texts)) if a != b), 0) - MAX_SHOWN // 4) > 0:

@@ -57,9 +57,7 @@ class Evidence(NamedTuple):
         return sorted(steps, key=lambda labelled: labelled[1].position)
 
 
-class Overlap(NamedTuple):
-    """One schedule of two callers."""
-
+class Overlap(NamedTuple):  # one schedule of two callers
     name: Raced
     play: history.Play
     serial: Sequence[tuple[str, history.Run]] = ()  # each order, such as "AB", and what it gives
@@ -122,9 +120,7 @@ class Replay(NamedTuple):
     committed: Sequence[Statement]  # those that made its changes durable
 
 
-class Judgement(NamedTuple):
-    """What one gate made of one case."""
-
+class Judgement(NamedTuple):  # what one gate made of one case
     gate: Gate
     trials: int = 0
     findings: Sequence[Finding] = ()
@@ -149,9 +145,7 @@ class Judgement(NamedTuple):
         return joined._replace(dropped_a_transaction=dropped, counted=self.counted | later.counted)
 
 
-class Result(NamedTuple):
-    """One case, as far as it has got."""
-
+class Result(NamedTuple):  # one case, as far as it has got
     case: Case
     clean: Trial
     judgement: Judgement
@@ -185,9 +179,7 @@ class Result(NamedTuple):
         return outcome.traceback if is_unexpected else "", outcome.printed
 
 
-class CallCounts(NamedTuple):
-    """What became of the calls that watch saw."""
-
+class CallCounts(NamedTuple):  # what became of the calls that watch saw
     calls: int
     swept: int
     repeats: int  # calls that were skipped, since a call like them was swept

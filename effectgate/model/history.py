@@ -11,9 +11,7 @@ from effectgate.model.state import State
 from effectgate.model.trial import Faulted, Raced, Schedule, Trial
 
 
-class Run(NamedTuple):
-    """How one or two callers ended."""
-
+class Run(NamedTuple):  # how one or two callers ended
     outcomes: Sequence[Outcome | None]  # by caller; None for one that took no part
     state: State
 
@@ -22,9 +20,7 @@ class Run(NamedTuple):
         return cls((trial.outcome,), trial.state)
 
 
-class Attempt(NamedTuple):
-    """One trial under a fault."""
-
+class Attempt(NamedTuple):  # one trial under a fault
     fault: faults.Fault
     trial: Trial
     hit: int | None  # the statement that it disturbed
@@ -37,9 +33,7 @@ class Attempt(NamedTuple):
         return self.trial.outcome.ended in ANSWERS and not self.fault.kind.cuts_short
 
 
-class History(NamedTuple):
-    """The trials of one case."""
-
+class History(NamedTuple):  # the trials of one case
     case: Case
     clean: Trial
     is_example: bool  # it passed the response gate, so it shows how a success or a rejection replies
@@ -68,9 +62,7 @@ def name_of(case: Case, fault: faults.Fault) -> Faulted:
     return Faulted(case.id, fault.kind, fault.held, fault.target.number)
 
 
-class Play(NamedTuple):
-    """One race: a run of both callers in the order of one schedule."""
-
+class Play(NamedTuple):  # one race: a run of both callers in the order of one schedule
     schedule: Schedule
     order: tuple[int, ...]  # the caller of each statement
     outcomes: Sequence[Outcome]  # by caller
@@ -108,9 +100,7 @@ class Pair(NamedTuple):
         return Raced(self.cases[0].id, self.cases[1].id, schedule)
 
 
-class RaceHistory(NamedTuple):
-    """The search for one pair."""
-
+class RaceHistory(NamedTuple):  # the search for one pair
     pair: Pair
     serial: tuple[Play, ...]  # the plays of both serial orders, with their repeats
     plays: tuple[Play, ...] = ()  # the other plays, if they may have failed

@@ -4,30 +4,29 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from effectgate.model import state, verdicts
-from effectgate.model.case import Json
+from effectgate.model import case, state, verdicts
 from effectgate.model.statement import Place, Statement
 
 TYPE, REPR = "<type>", "<repr>"  # the keys of an object that JSON can't hold
 HTTP, EXIT = "HTTP response", "exit"  # the types of two replies that are read specially
 
 
-def same(one: Json, other: Json) -> bool:
+def same(one: case.Json, other: case.Json) -> bool:
     """Equality in which 1, 1.0 and true all differ."""
     return json.dumps(one, sort_keys=True) == json.dumps(other, sort_keys=True)
 
 
 class Reading(NamedTuple):
-    value: Json = None
+    value: case.Json = None
     claims_success: bool | None = None  # None unless the suite, a status or an exit code says
 
 
-def is_http(value: Json) -> bool:
+def is_http(value: case.Json) -> bool:
     """Whether a reply was read as an HTTP response."""
     return isinstance(value, dict) and value.get(TYPE) == HTTP
 
 
-def is_exit(value: Json) -> bool:
+def is_exit(value: case.Json) -> bool:
     return isinstance(value, dict) and value.get(TYPE) == EXIT
 
 
@@ -49,10 +48,8 @@ class Raised(NamedTuple):
     place: Place
 
 
-class Observation(NamedTuple):
-    """What the function's own connection showed after the call."""
-
-    settings: Mapping[str, Json]
+class Observation(NamedTuple):  # what the function's own connection showed after the call
+    settings: Mapping[str, case.Json]
     in_transaction: bool
     rows: Mapping[str, state.Listing]
 
@@ -72,7 +69,7 @@ class CallSummary(NamedTuple):
 
 class Outcome(NamedTuple):
     ended: Ending
-    reply: Json = None
+    reply: case.Json = None
     raised: Raised | None = None  # also beside a return: sys.exit(0), or an error that a server caught
     reading: Reading = Reading()
     statements: tuple[Statement, ...] = ()

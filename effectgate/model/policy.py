@@ -14,9 +14,7 @@ DEFAULT_FAULTS = tuple(kind for kind in KINDS if not kind.key)
 NO_REASON = "no reason was given"
 
 
-class Extent(NamedTuple):
-    """The tables that tell one finding from another with the same verdict."""
-
+class Extent(NamedTuple):  # the tables that tell one finding from another with the same verdict
     kept: frozenset[str] = frozenset()  # they differ from the start; or the calls and files that escaped
     missing: frozenset[str] = frozenset()  # they differ from the state that a clean run leaves
 

@@ -25,9 +25,7 @@ def steady(table: str) -> str:
     return re.sub(r"[0-9a-f]{8,}|(?<=_)[0-9a-f]*\d[0-9a-f]*(?![a-z0-9])", "#", bare)
 
 
-class Long(NamedTuple):
-    """Stands for a text or a blob that is too long to keep."""
-
+class Long(NamedTuple):  # stands for a text or a blob that is too long to keep
     length: int
     sha256: str
 
@@ -37,9 +35,7 @@ class Long(NamedTuple):
         return cls(len(value), hashlib.sha256(data).hexdigest())
 
 
-class Cell(NamedTuple):
-    """A value with its type, since Python takes 1 and 1.0 for equal."""
-
+class Cell(NamedTuple):  # a value with its type, since Python takes 1 and 1.0 for equal
     type: str
     value: Value | Long
 
@@ -71,9 +67,7 @@ class PartKind(Enum):
     USER_VERSION = auto()
 
 
-class Part(NamedTuple):
-    """One piece of the state that is compared by itself."""
-
+class Part(NamedTuple):  # one piece of the state that is compared by itself
     file: str | None  # None for the suite's own database
     name: str  # of the table that a statement writes to in order to change this part
     kind: PartKind = PartKind.TABLE
@@ -90,9 +84,7 @@ class Part(NamedTuple):
         return str(Part(self.file, self.name) if self.kind is PartKind.SEARCH_INDEX else self)
 
 
-class Table(NamedTuple):
-    """The shape of a part."""
-
+class Table(NamedTuple):  # the shape of a part
     columns: tuple[str, ...]
     primary_key: tuple[int, ...] = ()
     volatile: tuple[int, ...] = ()  # as the suite says

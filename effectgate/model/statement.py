@@ -12,9 +12,7 @@ MAX_LINES = 4  # of a place
 ENDINGS = ("COMMIT", "END", "RELEASE", "ROLLBACK")
 
 
-class Frame(NamedTuple):
-    """One run of a function, at one of its lines."""
-
+class Frame(NamedTuple):  # one run of a function, at one of its lines
     number: int  # equal for two statements only if the same run of the function made both
     function: str
     line: str
@@ -24,9 +22,7 @@ class Frame(NamedTuple):
         return self.line.rpartition(":")[0], self.function
 
 
-class Place(NamedTuple):
-    """Where something happened, as file:line."""
-
+class Place(NamedTuple):  # where something happened, as file:line
     lines: tuple[str, ...] = ()  # the user's own, innermost first
     application: tuple[str, ...] = ()  # the lines of an installed application that the user's code called
     stack: tuple[str, ...] = ()  # every frame, if the call was asked for that

@@ -38,9 +38,7 @@ class Moment(NamedTuple):
     resolution: int  # in seconds; 0 if it is finer
 
 
-class Clock(NamedTuple):
-    """How far the run has got, in seconds since 1970."""
-
+class Clock(NamedTuple):  # how far the run has got, in seconds since 1970
     began: float = 0
     now: float = 0
     utc_offset: int = 0

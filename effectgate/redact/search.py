@@ -10,7 +10,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from effectgate.model.state import Cell, Part, decode
-from effectgate.redact import in_text, names
+from effectgate.redact import names
 
 MIN_LENGTH = 8
 # A call's arguments may be huge, and they are searched within its time limit.
@@ -20,14 +20,14 @@ A_SCHEME = re.compile(r"(?i)^(bearer|token|basic) ")
 Member = tuple[str, str, Any]  # its name, the name of what holds it, and its value
 
 
-def secrets_in(value: object, columns: in_text.Columns | None = None, objects: int = 0) -> set[str]:
+def secrets_in(value: object, columns: names.Columns | None = None, objects: int = 0) -> set[str]:
     """`objects` is how deep to look into the attributes of objects. No code of theirs is run."""
     found, seen, columns = set(), set(), columns or {}
     for name, within, text in _texts(value, columns, objects):
         pairs = [(name, within, text)]
         if text not in seen:
             seen.add(text)
-            pairs += in_text.named_in(text, columns)
+            pairs += names.named_in(text, columns)
         found |= {secret for each in pairs if names.is_secret(*each[:2]) for secret in as_secrets(each[2])}
     return found
 
@@ -39,7 +39,7 @@ def as_secrets(value: str | bytes) -> set[str]:
     return {each for each in texts if len(each) >= MIN_LENGTH and not A_DATE.fullmatch(each)}
 
 
-def _texts(root: object, columns: in_text.Columns, objects: int) -> Iterator[in_text.Named]:
+def _texts(root: object, columns: names.Columns, objects: int) -> Iterator[names.Named]:
     """Each text inside, with its name and with the name of what holds it. The outer ones come first."""
     queue: deque[tuple[str, str, Any, int]] = deque([("", "", root, objects)])
     seen: dict[tuple[str, int], object] = {}  # it keeps each object alive, so that no id is reused
@@ -61,7 +61,7 @@ def _texts(root: object, columns: in_text.Columns, objects: int) -> Iterator[in_
                     queue.append((name, within, object.__getattribute__(value, "__dict__"), depth - 1))
 
 
-def _members(name: str, within: str, value: Any, columns: in_text.Columns, most: int | None) -> list[Member]:
+def _members(name: str, within: str, value: Any, columns: names.Columns, most: int | None) -> list[Member]:
     if isinstance(value, dict):
         members = [(_as_text(key), name, item) for key, item in islice(dict.items(value), most)]
         if "name" in dict.keys(value) and "value" in dict.keys(value):  # such as a field of a form

@@ -7,11 +7,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from effectgate.judge.blame import replay_of
-from effectgate.model import errors, history
+from effectgate.model import errors, history, state
 from effectgate.model.case import ANY_REPLY, Case, Json
 from effectgate.model.finding import Evidence, Finding, GridRow, Overlap, Replay, Report, Result
 from effectgate.model.outcome import Ending, Outcome, same
-from effectgate.model.state import MAX_LISTED_ROWS, Cell, Change, Listing, Long, Part
 from effectgate.model.statement import Statement
 from effectgate.model.trial import CALLERS
 from effectgate.model.verdicts import Status
@@ -150,7 +149,7 @@ def _grid_row(row: GridRow) -> Object:
 
 
 def _trace(outcome: Outcome) -> list[Object]:
-    return [_statement(statement) for statement in outcome.statements[:MAX_LISTED_ROWS]]
+    return [_statement(statement) for statement in outcome.statements[: state.MAX_LISTED_ROWS]]
 
 
 def _statement(statement: Statement) -> Object:
@@ -180,29 +179,29 @@ def _expected_reply(case: Case) -> Object:
     return {"returned_anything": True} if case.response is ANY_REPLY else {"returned": case.response}
 
 
-def _changes(changes: Mapping[Part, Change]) -> Object:
-    def as_object(change: Change) -> Object:
+def _changes(changes: Mapping[state.Part, state.Change]) -> Object:
+    def as_object(change: state.Change) -> Object:
         shape = {"columns": list(change.table.columns), "key": list(change.table.primary_key)}
         return shape | {"removed": _rows(change.removed), "added": _rows(change.added)}
 
     return {str(part): as_object(change) for part, change in changes.items()}
 
 
-def _tables(tables: Mapping[str, Listing]) -> Object:
+def _tables(tables: Mapping[str, state.Listing]) -> Object:
     return {name: _rows(listing) for name, listing in tables.items()}
 
 
-def _rows(listing: Listing) -> Json:
-    if listing.total > MAX_LISTED_ROWS:
+def _rows(listing: state.Listing) -> Json:
+    if listing.total > state.MAX_LISTED_ROWS:
         return {"count": listing.total}
     return [list(map(_cell, row)) for row in listing.rows]
 
 
-def _cell(cell: Cell) -> Json:
+def _cell(cell: state.Cell) -> Json:
     value = cell.value
     if isinstance(value, (str, bytes)) and len(value) > MAX_VALUE_LENGTH:
-        value = Long.of(value)
-    if isinstance(value, Long):
+        value = state.Long.of(value)
+    if isinstance(value, state.Long):
         return {cell.type: value.length, "sha256": value.sha256}
     if isinstance(value, float) and math.isinf(value):
         return {"real": str(value)}

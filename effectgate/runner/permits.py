@@ -26,16 +26,12 @@ DISPENSABLE = re.compile(r"^/dev/log$|^/run/systemd/journal/|/run/uuidd/|/var/li
 UDP_CORK = 1
 
 
-class Violation(NamedTuple):
-    """A guard has stopped the call."""
-
+class Violation(NamedTuple):  # a guard has stopped the call
     action: str
     guard: str
 
 
-class Substitute(NamedTuple):
-    """A descriptor that the caller gets in place of what it asked for."""
-
+class Substitute(NamedTuple):  # a descriptor that the caller gets in place of what it asked for
     descriptor: int
     replaced: int | None = None  # the caller's own descriptor, if this one is to replace it
 

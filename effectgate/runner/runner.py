@@ -1,16 +1,19 @@
-"""Run trials: refill a folder, make the call, and read the state that was left."""
+"""Run trials, each from the start or as a branch of a trunk, and read the state that each has left."""
 
 import os
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from effectgate.model.errors import CannotRun
-from effectgate.model.outcome import Outcome
+from effectgate.model import errors, faults, trial
+from effectgate.model.case import Case
+from effectgate.model.outcome import ANSWERS, Ending, Outcome
 from effectgate.model.program import Program
 from effectgate.model.state import Part, State
+from effectgate.model.statement import Statement
 from effectgate.model.trial import Start, Trial, TrialName
-from effectgate.runner import cleanup, worker_handle
+from effectgate.runner import cleanup, slots, worker_handle
 from effectgate.runner.slots import Pool, Slot, Stopped
 from effectgate.runner.workspace import Workspace
 from effectgate.snapshot.files import regular_files, same_bytes, same_folders
@@ -21,6 +24,9 @@ RESTARTED = 2  # the number of the worker that imports anew for each call. A rac
 TWICE_IN_A_RACE = '; in a race "before" runs twice, once for each caller'
 Resends = Callable[[Outcome, State], bool]  # whether a call that ended so is made again
 Made = tuple[Outcome, dict[int, State]]  # with the state at each stop
+# The code's own deadlines run on while a trunk waits. So a trunk is replaced once it is older than this many
+# seconds, and than this many times what it has taken to run.
+MAX_AGE, MAX_SLOWDOWN = 0.25, 10
 
 
 class ReadyWorkers(NamedTuple):
@@ -93,7 +99,7 @@ class Runner(NamedTuple):
     def _get_ready(self, slot: Slot, call: Call, caller: int, why_it_may_fail: str) -> None:
         try:
             slot.get_ready('"before"' if self.program.before else "the import", call, caller)
-        except CannotRun as error:
+        except errors.CannotRun as error:
             error.args = (f"{error}{why_it_may_fail}",)
             raise
 
@@ -127,3 +133,50 @@ class Runner(NamedTuple):
 
 def without_the_log(state: State, outcome: Outcome) -> State:
     return state.without({p for p in state.changes if outcome.summary and p.name == outcome.summary.log})
+
+
+class TrunkHandle:
+    def __init__(self, runner: Runner, slot: slots.Slot, case: Case) -> None:
+        self.runner, self.slot, self.case, self.timeout = runner, slot, case, runner.workspace.timeout
+        self.is_usable = slot.may_fork and not runner.program.allow  # what is allowed can't be put back
+        self.stop = 0  # the statement before which the trunk waits, if there is a trunk
+        self.began = self.seconds_run = 0.0
+        self.worker: worker_handle.WorkerHandle
+        self.statements: tuple[Statement, ...] = ()  # that it has run; the worker sends the last one again
+        self.copies = {slot.folder: f"{slot.aside}/trial", slot.temporary: f"{slot.aside}/temporary"}
+
+    def branch(self, stop: int, fault: faults.Fault) -> trial.Trial | None:
+        """The trial, forked before statement `stop`. None if it must be run from the start instead."""
+        if time.monotonic() - self.began > max(MAX_AGE, MAX_SLOWDOWN * self.seconds_run):
+            self.close()
+        if self.is_usable and stop != self.stop:
+            self.is_usable = self._run_to(stop)
+        outcome = self.worker.ask(fault, self.timeout) if self.is_usable else None
+        if not isinstance(outcome, Outcome) or outcome.ended not in (*ANSWERS, Ending.KILLED):
+            self.is_usable = False
+            return None
+        state = without_the_log(self.runner.look(self.slot, self.ready), outcome)
+        for home, copy in self.copies.items():
+            cleanup.refill(home, copy)
+        outcome = outcome._replace(statements=self.statements[:-1] + outcome.statements)
+        return trial.Trial(outcome, state, {}, self.slot.index, self.runner.reader.clock())
+
+    def close(self) -> None:
+        if self.stop and not self.worker.closed.is_set():
+            self.worker.ask(Leave(), self.timeout)
+        self.stop, self.statements = 0, ()
+
+    def _run_to(self, stop: int) -> bool:
+        order: Call | Go = Go(stop)
+        if not self.stop:
+            call = self.runner.waiting(Call(self.case.arguments, forks_at=stop))
+            self.ready, order = self.runner.get_ready_for(self.slot, [call]), Go() if call.waits else call
+            self.worker, self.began, self.seconds_run = self.ready.workers[0], time.monotonic(), 0
+        asked, self.stop = time.monotonic(), 0
+        if not isinstance(answer := self.worker.ask(order, self.timeout), Waiting):
+            return False
+        self.stop, self.statements = stop, self.statements[:-1] + answer.statements
+        self.seconds_run += time.monotonic() - asked
+        for home, copy in self.copies.items():
+            cleanup.refill(copy, home)
+        return answer.can_fork and answer.statements_run == stop - 1

@@ -31,9 +31,7 @@ MAX_BYTES = 2**20
 END = b"\0effectgate: that is all\0"
 
 
-class Fork(NamedTuple):
-    """Under watch, a worker is a child of the fork server, which also waits for its end."""
-
+class Fork(NamedTuple):  # under watch, a worker is a child of the fork server, which also waits for its end
     pid: int
     stdin: IO[bytes]
     stdout: IO[bytes]

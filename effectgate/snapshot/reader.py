@@ -1,10 +1,12 @@
-"""Read the state that a folder was left in, through new connections."""
+"""Read the state that a folder was left in: its databases through new connections, and its lost files."""
 
+import json
 import os
+import re
 import sqlite3
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import closing, suppress
 from typing import NamedTuple
 
@@ -12,16 +14,42 @@ from effectgate.model.outcome import Remarks
 from effectgate.model.state import Listing, Part, PartKind, State, Table, decode
 from effectgate.model.words import Clock
 from effectgate.redact import names, search
-from effectgate.snapshot import files, lost_files, tables
+from effectgate.snapshot import files, tables
 from effectgate.snapshot.diff import change_between
 from effectgate.snapshot.files import SQLITES_OWN
 
 MAX_SECRETS = 100_000  # of one column
 
 
-class Contents(NamedTuple):
-    """The files of a start."""
+def matches(path: str, pattern: str) -> bool:
+    """Only * is special. fnmatch won't do, since it misreads a bracket in a file's name."""
+    return re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), path, re.DOTALL) is not None
 
+
+def lost(paths: Iterable[str], folder: str, start: str, is_named: Callable[[str], bool]) -> dict[str, str]:
+    """The files that were deleted or rewritten. A file that no row names, such as a log, may be rewritten."""
+    found = {}
+    for path in paths:
+        if not os.path.isfile(left := os.path.join(folder, path)):
+            found[path] = "deleted"
+        elif not files.same_bytes(left, os.path.join(start, path)) and is_named(os.path.basename(path)):
+            found[path] = "rewritten"
+    return found
+
+
+def holds_name(database: sqlite3.Connection, source: tables.TableQuery, name: str) -> bool:
+    """Whether some value is this file's name, or has it inside as a path or a JSON text would."""
+    spellings = [name, json.dumps(name)[1:-1]]
+    whole = re.compile(rf"(?<![\w.-])({'|'.join(map(re.escape, spellings))})(?![\w-]|\.\w)")
+    for text in (f"CAST({tables.quote(column)} AS TEXT)" for column in source.table.columns):
+        with suppress(UnicodeError):  # SQLite can't be given a name that is no Unicode
+            sql = f"SELECT {text} FROM {source.sql} WHERE instr({text}, ?) OR instr({text}, ?)"
+            if any(whole.search(value) for (value,) in database.execute(sql, spellings)):
+                return True
+    return False
+
+
+class Contents(NamedTuple):  # the files of a start
     databases: list[str]
     others: tuple[str, ...]
     heeded: list[str]  # the others that are not ignored
@@ -57,7 +85,7 @@ class StateReader:
         if start_varies or start not in self.starts:
             own = {name + end for name in (*files.databases(start), self.database) for end in SQLITES_OWN}
             others = tuple(path for path in files.regular_files(start) if path not in own)
-            heeded = [path for path in others if not any(lost_files.matches(path, n) for n in self.ignore)]
+            heeded = [path for path in others if not any(matches(path, n) for n in self.ignore)]
             self.starts[start] = Contents(files.databases(start), others, heeded)
         databases, others, heeded = self.starts[start]
         states = []
@@ -77,7 +105,7 @@ class StateReader:
             damage=tuple(line for state in states for line in state.damage),
             unreadable=tuple(line for state in states for line in state.unreadable),
             notes=tuple(line for state in states for line in state.notes),
-            lost_files=lost_files.lost(heeded, folder, start, lambda name: self._is_named(name, start)),
+            lost_files=lost(heeded, folder, start, lambda name: self._is_named(name, start)),
             start_files=others,
         )
 
@@ -118,7 +146,7 @@ class StateReader:
                 database.text_factory = decode
                 sources = self._sources(database, "main", file)
                 heeded = [p for p in sources if p.kind is PartKind.TABLE and str(p) not in self.ignore]
-                return any(lost_files.holds_name(database, sources[part], name) for part in heeded)
+                return any(holds_name(database, sources[part], name) for part in heeded)
 
         if (start, name) not in self.named:
             self.named[start, name] = any(map(is_named_in, self.starts[start].databases))

@@ -23,9 +23,7 @@ SHADOW_TABLES = {
 }
 
 
-class TableQuery(NamedTuple):
-    """How to read one part."""
-
+class TableQuery(NamedTuple):  # how to read one part
     sql: str
     table: Table
     identity: tuple[str, ...] = ()  # indexed columns that find the same row in the other database
@@ -51,9 +49,7 @@ def listing(cursor: sqlite3.Cursor, table: str, limit: int = state.MAX_LISTED_RO
         connection.text_factory = users_factory
 
 
-class Schema(NamedTuple):
-    """One database of a connection."""
-
+class Schema(NamedTuple):  # one database of a connection
     database: sqlite3.Connection
     name: str  # such as "main"
     volatile: Collection[str]

@@ -5,8 +5,7 @@ from collections.abc import Collection
 from difflib import get_close_matches
 from typing import NoReturn
 
-from effectgate.model.case import Json
-from effectgate.model.errors import CannotRun
+from effectgate.model import case, errors
 from effectgate.model.state import shortened
 
 FORMAT = 1  # of a suite, and of a known file
@@ -18,24 +17,24 @@ Keys = Collection[str]
 class Field:
     """A value in the file, and the words that point the user to it."""
 
-    def __init__(self, value: Json, file: str, path: str = "") -> None:
+    def __init__(self, value: case.Json, file: str, path: str = "") -> None:
         self.value, self.file, self.path = value, file, path
 
     def __str__(self) -> str:
         return f"{self.file}: {self.path}" if self.path else self.file
 
     def refuse(self, problem: str) -> NoReturn:
-        raise CannotRun(f"{self}: {problem}")
+        raise errors.CannotRun(f"{self}: {problem}")
 
     def expect(self, holds: object, wanted: str) -> None:
         if not holds:
             self.refuse(f"must be {wanted}, not {shortened(json.dumps(self.value), 60)}")
 
-    def get(self, key: str, default: Json = None) -> "Field":
+    def get(self, key: str, default: case.Json = None) -> "Field":
         path = f"{self.path}.{key}" if self.path else key
         return Field(self.value.get(key, default), self.file, path)
 
-    def mapping(self, allowed: Keys | None = None, required: Keys = ()) -> dict[str, Json]:
+    def mapping(self, allowed: Keys | None = None, required: Keys = ()) -> dict[str, case.Json]:
         self.expect(isinstance(self.value, dict), "an object in { }")
         for key in self.value:
             if allowed is not None and key not in allowed:
@@ -69,7 +68,7 @@ class Field:
         self.expect(isinstance(self.value, bool), "true or false")
         return bool(self.value)
 
-    def choice(self, *choices: Json) -> Json:
+    def choice(self, *choices: case.Json) -> case.Json:
         self.expect(self.value in choices, " or ".join(map(json.dumps, choices)))
         return self.value
 
@@ -86,12 +85,12 @@ def read_bytes(path: str, label: str, limit: int = -1) -> bytes:
         with open(path, "rb") as file:
             return file.read(limit)
     except OSError as error:
-        raise CannotRun(f"{label}: cannot be read: {error.strerror}; check the path") from None
+        raise errors.CannotRun(f"{label}: cannot be read: {error.strerror}; check the path") from None
 
 
-def read_json(path: str, label: str) -> Json:
-    def unique(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
-        found: dict[str, Json] = {}
+def read_json(path: str, label: str) -> case.Json:
+    def unique(pairs: list[tuple[str, case.Json]]) -> dict[str, case.Json]:
+        found: dict[str, case.Json] = {}
         for key, value in pairs:
             if key in found:
                 raise ValueError(f"the key {key!r} is repeated in one object; keep one")
@@ -117,16 +116,16 @@ def read_json(path: str, label: str) -> Json:
         remedy = "JSON takes straight double quotes, and no comments or trailing commas"
         if error.doc[error.pos :].startswith(("<<<<<<<", "=======")) or not error.doc.strip():
             remedy = "finish the merge" if error.doc.strip() else "the file is empty, so restore or delete it"
-        raise CannotRun(f"{label}: {place}: {error.msg}; {remedy}") from None
+        raise errors.CannotRun(f"{label}: {place}: {error.msg}; {remedy}") from None
     except UnicodeDecodeError as error:
         raise not_unicode(label, error) from None
     except RecursionError:
-        raise CannotRun(f"{label}: nested more than {MAX_DEPTH} deep; flatten it") from None
+        raise errors.CannotRun(f"{label}: nested more than {MAX_DEPTH} deep; flatten it") from None
     except ValueError as error:
-        raise CannotRun(f"{label}: {error}") from None
+        raise errors.CannotRun(f"{label}: {error}") from None
     return value
 
 
-def not_unicode(label: str, error: UnicodeDecodeError) -> CannotRun:
+def not_unicode(label: str, error: UnicodeDecodeError) -> errors.CannotRun:
     line = error.object.count(b"\n", 0, error.start) + 1
-    return CannotRun(f"{label}: line {line} is not valid {error.encoding}; save the file as UTF-8")
+    return errors.CannotRun(f"{label}: line {line} is not valid {error.encoding}; save the file as UTF-8")

@@ -4,12 +4,11 @@ import re
 from collections.abc import Collection, Sequence
 from urllib.parse import unquote
 
-from effectgate.model import state, verdicts
+from effectgate.model import state, trial, verdicts
 from effectgate.model.errors import CannotRun
 from effectgate.model.faults import KINDS, Kind
 from effectgate.model.policy import Policy
-from effectgate.model.trial import CALLERS, Clean, Faulted, Raced, Schedule, TrialName
-from effectgate.snapshot.lost_files import matches
+from effectgate.snapshot.reader import matches
 from effectgate.suite import fields, reader
 
 Shapes = Sequence[tuple[state.Part, state.Table]]  # a table may occur twice, if a call has altered it
@@ -70,14 +69,14 @@ def misnamed(suite: reader.Suite, shapes: Shapes, files: Collection[str] = ()) -
     return None
 
 
-def trial_named(text: str) -> TrialName:
+def trial_named(text: str) -> trial.TrialName:
     match text.split("/"):
         case [case, "clean"]:
-            return Clean(_unescaped(case))
+            return trial.Clean(_unescaped(case))
         case [case, "race", partner, schedule]:
-            return Raced(_unescaped(case), _unescaped(partner), _schedule(schedule))
+            return trial.Raced(_unescaped(case), _unescaped(partner), _schedule(schedule))
         case [case, fault, statement] if re.fullmatch("[1-9][0-9]{0,8}", statement):
-            return Faulted(_unescaped(case), *_fault(fault), int(statement))
+            return trial.Faulted(_unescaped(case), *_fault(fault), int(statement))
     raise no_such_trial(text)
 
 
@@ -94,11 +93,11 @@ def _fault(text: str) -> tuple[Kind, bool]:
     return named[text]
 
 
-def _schedule(text: str) -> Schedule:
+def _schedule(text: str) -> trial.Schedule:
     if not re.fullmatch(r"[AB](\.[1-9][0-9]{0,8})*", text):
         raise CannotRun(f"--only: there is no schedule {text!r}; one looks like A.2 or B.1.7")
     first, *points = text.split(".")
-    return Schedule(CALLERS.index(first), tuple(map(int, points)))
+    return trial.Schedule(trial.CALLERS.index(first), tuple(map(int, points)))
 
 
 def _unescaped(text: str) -> str:
@@ -108,13 +107,13 @@ def _unescaped(text: str) -> str:
         raise no_such_trial(text) from None
 
 
-def replaying(name: TrialName, suite: reader.Suite, gate: verdicts.Gate) -> Policy:
+def replaying(name: trial.TrialName, suite: reader.Suite, gate: verdicts.Gate) -> Policy:
     """The policy that runs just this trial, with the clean runs that judge it."""
-    ids = {name.case, name.partner} if isinstance(name, Raced) else {name.case}
+    ids = {name.case, name.partner} if isinstance(name, trial.Raced) else {name.case}
     if not ids <= {case.id for case in suite.cases}:
         raise no_such_trial(str(name))
-    if not isinstance(name, Clean):
-        gate = verdicts.Gate.RACES if isinstance(name, Raced) else verdicts.Gate.FAULTS
+    if not isinstance(name, trial.Clean):
+        gate = verdicts.Gate.RACES if isinstance(name, trial.Raced) else verdicts.Gate.FAULTS
     elif gate is not verdicts.Gate.RESPONSE:
         gate = verdicts.Gate.EFFECTS
     return suite.policy._replace(gate=gate, selected=ids, only=name)

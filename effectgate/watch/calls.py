@@ -21,9 +21,7 @@ MANY = 2  # a loop that runs twice can tear wherever a longer one can
 METHOD_NOT_ALLOWED = 405
 
 
-class WatchedCall(NamedTuple):
-    """One call that a test has made."""
-
+class WatchedCall(NamedTuple):  # one call that a test has made
     case: Case
     tried: CallSummary | None = None  # in the first trial, if that got to its end
     pattern: Hashable = None  # None if it writes nothing

@@ -22,18 +22,14 @@ FETCHED = "effectgate-fetched-"  # starts the name of a database's copy in a tri
 NOT_FORKED = "the tests' process could not be forked for a trial"
 
 
-class RunningTest(NamedTuple):
-    """The test that makes a call, and how to run it alone."""
-
+class RunningTest(NamedTuple):  # the test that makes a call, and how to run it alone
     name: str
     runners: tuple[str, ...] = ()  # if the command has one of these words, it can be narrowed:
     dropped: tuple[str, ...] = ()  # by taking these words out
     added: tuple[str, ...] = ()  # and putting these at its end
 
 
-class DatabaseName(NamedTuple):
-    """A database that the tests have."""
-
+class DatabaseName(NamedTuple):  # a database that the tests have
     name: str  # an absolute path, or the name of a database in memory
     in_memory: bool = False
 
@@ -56,9 +52,7 @@ class Woken(NamedTuple):
     server: int
 
 
-class CallEnded(NamedTuple):
-    """The real call is over."""
-
+class CallEnded(NamedTuple):  # the real call is over
     caller: int
     summary: CallSummary
     failure: str = ""  # why there was no fork server, if there was none
@@ -68,9 +62,7 @@ class Writer(NamedTuple):
     function: str  # a function that wrote outside any call, spelled as for --function
 
 
-class Unswept(NamedTuple):
-    """Rows were changed by code that no trial runs."""
-
+class Unswept(NamedTuple):  # rows were changed by code that no trial runs
     test: RunningTest
     label: str
     tables: frozenset[str] | None  # of a thread or a task; None for a call that overlaps another

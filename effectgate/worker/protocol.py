@@ -60,9 +60,7 @@ class Waiting(NamedTuple):
     statements: tuple[statement.Statement, ...] = ()  # that a trunk has run since it last waited
 
 
-class DeniedAt(NamedTuple):
-    """The supervisor has denied a system call, and the worker ends."""
-
+class DeniedAt(NamedTuple):  # the supervisor has denied a system call, and the worker ends
     place: statement.Place
 
 

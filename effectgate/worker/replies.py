@@ -9,7 +9,6 @@ from types import GeneratorType
 from typing import Any, NamedTuple
 
 from effectgate.model import case, state
-from effectgate.model.case import Json
 from effectgate.model.outcome import EXIT, HTTP, REPR, TYPE, Raised, Reading, same
 from effectgate.worker import output
 
@@ -88,14 +87,12 @@ def _flags(value: object) -> dict[str, object]:
     return flags
 
 
-class Received(NamedTuple):
-    """A reply that has been read to its end, so it runs no more statements."""
-
+class Received(NamedTuple):  # a reply that has been read to its end, so it runs no more statements
     reply: Any
-    summary: dict[str, Json] | None = None  # all that counts of an HTTP response or an exit
+    summary: dict[str, case.Json] | None = None  # all that counts of an HTTP response or an exit
     raised: Raised | None = None  # under watch: the error that the server answered with this reply
 
-    def read(self, success: Callable[[Any], bool] | Mapping[str, Json] | None) -> Reading:
+    def read(self, success: Callable[[Any], bool] | Mapping[str, case.Json] | None) -> Reading:
         summary = self.summary or {}
         value = self.summary or encode(self.reply, as_read=True)
         if isinstance(success, Mapping):
@@ -131,7 +128,7 @@ def _own_attributes(value: object) -> Mapping[str, Any]:
     return {}
 
 
-def _http_summary(response: Any) -> dict[str, Json] | None:
+def _http_summary(response: Any) -> dict[str, case.Json] | None:
     is_response = isinstance(response.status_code, int) and hasattr(response.headers, "get")
     if not is_response or (body := _body(response)) is None:  # such as a row that records a request
         return None
@@ -163,10 +160,10 @@ async def _joined(chunks: Any) -> bytes:
     return b"".join([chunk.encode() if isinstance(chunk, str) else chunk async for chunk in chunks])
 
 
-def _contains(sources: list[Any], wanted: Mapping[str, Json]) -> bool:
+def _contains(sources: list[Any], wanted: Mapping[str, case.Json]) -> bool:
     """Each key is looked up in the first source that has it."""
 
-    def has(key: str, value: Json) -> bool:
+    def has(key: str, value: case.Json) -> bool:
         found = next((item for source in sources if (item := _member(source, key)) is not ABSENT), ABSENT)
         if isinstance(value, dict):
             return found is not ABSENT and _contains([found], value)

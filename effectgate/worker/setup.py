@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 from effectgate.model import errors, outcome, state
 from effectgate.model.program import Function, Program, Script, Settings
 from effectgate.snapshot.tables import listing, quote
-from effectgate.worker.call import Background, Caller
+from effectgate.worker import call, replies
 from effectgate.worker.loader import Loaded, Loader
-from effectgate.worker.replies import encode
 from effectgate.worker.sql import connections
 from effectgate.worker.sql.recorder import Recorder
 
@@ -20,11 +19,11 @@ class Setups(NamedTuple):
     program: Program
     path: str  # of the database
     loader: Loader
-    caller: Caller
+    caller: call.Caller
     recorder: Recorder
 
     def run_function(self, setup: Function) -> None:
-        function, background = self.loader.load(setup), Background(self.recorder)
+        function, background = self.loader.load(setup), call.Background(self.recorder)
         try:
             self.caller.call(function, [self.path], {}, background)
         except BaseException as error:
@@ -104,6 +103,6 @@ def observer(connection: sqlite3.Connection, tables: tuple[str, ...]) -> Callabl
     settings: dict[str, Any] = {"isolation_level": connection.isolation_level, "autocommit": autocommit}
     for name in ("foreign_keys", "journal_mode", "synchronous"):
         with tracer.unseen(), suppress(driver.Error):
-            settings[name] = encode(driver.Cursor(connection).execute(f"PRAGMA {name}").fetchone()[0])
+            settings[name] = replies.encode(driver.Cursor(connection).execute(f"PRAGMA {name}").fetchone()[0])
     tracer.rows_after_error = rows
     return lambda: outcome.Observation(settings, tracer.is_in_a_transaction(), rows())

@@ -7,7 +7,7 @@ from effectgate.model.history import Play
 from effectgate.model.outcome import Ending, Outcome
 from effectgate.model.statement import Place, Statement
 from effectgate.model.trial import Schedule
-from effectgate.snapshot.lost_files import matches
+from effectgate.snapshot.reader import matches
 from tests.values import (
     AFTER,
     BEFORE,

@@ -37,16 +37,12 @@ class Token(NamedTuple):
     identity: object = None  # equal for the same token in two places; None if that means nothing
 
 
-class Masked(NamedTuple):
-    """A cell, some of whose words vary."""
-
+class Masked(NamedTuple):  # a cell, some of whose words vary
     type: str
     words: tuple[str | Time | Token, ...]
 
 
-class Shape(NamedTuple):
-    """What the tokens of a column look like."""
-
+class Shape(NamedTuple):  # what the tokens of a column look like
     lengths: frozenset[int]
     foreign: re.Pattern[str]  # matches a letter that these tokens can't hold
     numbers: frozenset[bool]  # for those that are numbers: whether they are whole
@@ -72,17 +68,13 @@ def is_plain(word: str) -> bool:
     return word.isalpha() and (word[1:].islower() or word.isupper())
 
 
-class Column(NamedTuple):
-    """What is known of a column, or of one key of the reply, before anything is learned."""
-
+class Column(NamedTuple):  # what is known of a column, or of one key of the reply, before anything is learned
     is_volatile: bool = False
     is_clocked: bool = False
     unchanged: Cells = frozenset()  # its values at the start, in the rows that the call changed
 
 
-class Lesson(NamedTuple):
-    """What one group of runs shows of a column."""
-
+class Lesson(NamedTuple):  # what one group of runs shows of a column
     agreed: Set[str]  # words that every run has
     varying: Set[str]
     spans: Sequence[Span]  # within which the varying times lie

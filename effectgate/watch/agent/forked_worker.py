@@ -22,9 +22,7 @@ SECRETS_DEPTH = 3  # objects within objects, as far as a field of httpx's multip
 NOT_OF_THE_REQUEST = dict.fromkeys(["self", "cli", "app"])  # the test client, and the application
 
 
-class PausedCall(NamedTuple):
-    """A call that is about to be made."""
-
+class PausedCall(NamedTuple):  # a call that is about to be made
     recorder: real_connections.RealRecorder
     entrance: entrances.Entrance
     function: AnyFunction

@@ -18,7 +18,6 @@ from effectgate.watch.agent import fork_server, forked_worker, threads, writers
 from effectgate.watch.agent.frameworks import libraries, routes
 from effectgate.watch.agent.frameworks.entrances import ENTRANCES, Entrance, for_function
 from effectgate.watch.agent.real_connections import RealRecorder
-from effectgate.watch.protocol import CallBegins, CallEnded, Hooked, RunningTest, Unswept, Writer
 from effectgate.worker.faults import sleeps
 from effectgate.worker.guards import audit, c_openers
 from effectgate.worker.patch.functions import AnyFunction, is_a_generator, is_async, replace
@@ -53,12 +52,12 @@ class Calls:
         # A call's own task may outlast it here, as under Starlette's client. A trial waits for that task.
         if not threads.works_for.get() and (name := writers.called_by_the_test()) and name not in self.told:
             self.told.add(name)
-            protocol.tell(self.folder, Writer(name))
+            protocol.tell(self.folder, protocol.Writer(name))
 
     def note_unswept(self, label: str, tables: frozenset[str] | None) -> None:
         if (label, tables) not in self.told:
             self.told.add((label, tables))
-            protocol.tell(self.folder, Unswept(_test(), label, tables))
+            protocol.tell(self.folder, protocol.Unswept(_test(), label, tables))
 
     def hook(self, entrance: Entrance, module: ModuleType) -> dict[str, object]:
         *path, name = entrance.name.split(".")
@@ -71,7 +70,7 @@ class Calls:
         else:
             problem = f"that is a {type(found).__name__}; name a function or method written in Python"
         if entrance not in ENTRANCES:
-            protocol.tell(self.folder, Hooked(f"{entrance.module}:{entrance.name}", problem))
+            protocol.tell(self.folder, protocol.Hooked(f"{entrance.module}:{entrance.name}", problem))
         return {}
 
     def _stand_in(self, entrance: Entrance, function: AnyFunction) -> AnyFunction:
@@ -145,7 +144,7 @@ class RealCall:
             fork_server.end(wakes=raised is not KeyboardInterrupt and self._may_write(summary))
         finally:
             if self.caller == posix.getpid():  # and not a process that the call has forked
-                protocol.tell(self.folder, CallEnded(self.caller, summary, self.failure))
+                protocol.tell(self.folder, protocol.CallEnded(self.caller, summary, self.failure))
             self.calls.one_at_a_time.release()
 
     def _park(self) -> None:
@@ -153,7 +152,7 @@ class RealCall:
         paused = self.paused._replace(own_modules=self.calls.own_modules, random_state=getstate())
         call = _test(), paused.label, bool(paused.entrance.request), recorder.calling_function
         self.ignore, other_threads = libraries.own_tables(), len(sys._current_frames()) - 1
-        protocol.tell(self.folder, CallBegins(self.caller, *call, start, self.ignore, other_threads))
+        protocol.tell(self.folder, protocol.CallBegins(self.caller, *call, start, self.ignore, other_threads))
         self.before = threads.children, libraries.commit_hooks()
         posix.mkdir(start)
         unsaved = [tracer.source for tracer in list(recorder.real_tracers.values()) if tracer.save_to(start)]
@@ -171,8 +170,8 @@ class RealCall:
         return True
 
 
-def _test() -> RunningTest:
+def _test() -> protocol.RunningTest:
     """The running test. No variable may hold this frame: that cycle would keep the test's objects alive."""
     main = threading.main_thread().ident or 0  # the call may be on another thread than its test
     test = libraries.running_test(sys._getframe()) or libraries.running_test(sys._current_frames().get(main))
-    return test or RunningTest(writers.line_of_a_script())
+    return test or protocol.RunningTest(writers.line_of_a_script())

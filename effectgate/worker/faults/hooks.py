@@ -7,9 +7,7 @@ from typing import NamedTuple
 from effectgate.worker.sql.log import Draft
 
 
-class Failure(NamedTuple):
-    """What the code is told when the authorizer denies a statement."""
-
+class Failure(NamedTuple):  # what the code is told when the authorizer denies a statement
     message: str
     code: int
     name: str

@@ -1,6 +1,6 @@
 """A trunk is a clean run that waits before a statement, and forks a branch there for each fault.
 
-So what comes before that statement runs only once. runner/trunk.py puts the files back after each branch.
+So what comes before that statement runs only once. runner/runner.py puts the files back after each branch.
 """
 
 import os

@@ -77,9 +77,7 @@ def listen(listener: Listener) -> None:
         sys.addaudithook(audit)
 
 
-class Location(NamedTuple):
-    """What a database's name says, be it a path or a URI."""
-
+class Location(NamedTuple):  # what a database's name says, be it a path or a URI
     name: str  # a path; in memory, the name by which connections share it, if they do
     in_memory: bool = False
     read_only: bool = False

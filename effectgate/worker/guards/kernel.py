@@ -13,15 +13,14 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 
-from effectgate.worker.guards.audit import EMPTY_DEVICES, SHARED_MEMORY, Guard
-from effectgate.worker.guards.system_calls import LINUX, MACHINE, STEP_SIZE, filter_for
+from effectgate.worker.guards import audit, system_calls
 
 if sys.platform != "win32":
     import posix  # the tests may have mocked `os`
 
 libc: Any = None
 with suppress(ImportError, OSError):  # a Python may be built without ctypes, or linked statically
-    if LINUX:
+    if system_calls.LINUX:
         import ctypes
 
         libc = ctypes.CDLL(None)
@@ -40,7 +39,7 @@ LANDLOCK_ALONE = (
 )
 
 
-def confine(guard: Guard, line: int | None, when_stopped: Callable[[], object]) -> str | None:
+def confine(guard: audit.Guard, line: int | None, when_stopped: Callable[[], object]) -> str | None:
     """`line` is a socket to the supervisor, if there is one. It returns a note if C code is not guarded."""
     folders, allowed = (guard.folder, guard.temporary), guard.allow
     if {"files", "network"}.issubset(allowed):
@@ -76,8 +75,8 @@ def _apply_landlock(folders: Collection[str], allowed: Collection[str]) -> bool:
     if (rules := _system_call(CREATE_RULESET, struct.pack("QQ", changes, connections), 16, 0)) < 0:
         return False
     # Landlock can't tell a new semaphore in shared memory from a file that was there. The supervisor can.
-    granted = {SHARED_MEMORY: WRITE_FILE | REMOVE_FILE | MAKE_FILE | TRUNCATE}
-    granted |= dict.fromkeys(EMPTY_DEVICES, WRITE_FILE) | dict.fromkeys(folders, changes)
+    granted = {audit.SHARED_MEMORY: WRITE_FILE | REMOVE_FILE | MAKE_FILE | TRUNCATE}
+    granted |= dict.fromkeys(audit.EMPTY_DEVICES, WRITE_FILE) | dict.fromkeys(folders, changes)
     for path, rights in granted.items():
         if rights & changes and posix.access(path, posix.F_OK):
             place = posix.open(path, posix.O_PATH)
@@ -90,9 +89,9 @@ def _apply_landlock(folders: Collection[str], allowed: Collection[str]) -> bool:
 
 def _apply_filter(allowed: Collection[str], line: int) -> int:
     """Return the descriptor for the supervisor, or -1, as when a container already has such a filter."""
-    assert MACHINE
-    steps = filter_for(MACHINE, allowed, line)
+    assert system_calls.MACHINE
+    steps = system_calls.filter_for(system_calls.MACHINE, allowed, line)
     buffer = ctypes.create_string_buffer(steps)
-    program = struct.pack("HP", len(steps) // STEP_SIZE, ctypes.addressof(buffer))
-    flags = NEW_LISTENER | ALL_THREADS | IGNORE_SIGNALS_ONCE_HEARD * (LINUX >= (5, 19))
-    return _system_call(MACHINE.seccomp, SET_FILTER, flags, program)
+    program = struct.pack("HP", len(steps) // system_calls.STEP_SIZE, ctypes.addressof(buffer))
+    flags = NEW_LISTENER | ALL_THREADS | IGNORE_SIGNALS_ONCE_HEARD * (system_calls.LINUX >= (5, 19))
+    return _system_call(system_calls.MACHINE.seccomp, SET_FILTER, flags, program)

@@ -9,8 +9,7 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from effectgate.model.case import Json
-from effectgate.model.errors import CannotRun
+from effectgate.model import case, errors
 from effectgate.worker.loader import Loader
 from effectgate.worker.patch.functions import replace
 from effectgate.worker.patch.imports import replace_in
@@ -19,16 +18,16 @@ from effectgate.worker.sql.recorder import Recorder
 MAX_WORDED_DEPTH = 4
 
 
-class Fields(dict[str, Json]):
+class Fields(dict[str, case.Json]):
     """An object of a stand-in's reply. Its keys also read as attributes."""
 
-    def __init__(self, members: Mapping[str, Json]) -> None:
+    def __init__(self, members: Mapping[str, case.Json]) -> None:
         super().__init__(members)
         self.__dict__ = self
 
 
 class Outside:
-    def __init__(self, replies: Mapping[str, Json], recorder: Recorder, loader: Loader) -> None:
+    def __init__(self, replies: Mapping[str, case.Json], recorder: Recorder, loader: Loader) -> None:
         self.replies, self.recorder, self.loader = replies, recorder, loader
         self.stand_ins: dict[str, object] = {}
 
@@ -46,7 +45,7 @@ class Outside:
                 self._replace(name, pkgutil.resolve_name(name.rpartition(".")[0]))
             except Exception as error:
                 remedy = "write the module as your code imports it, then a function or a method in it"
-                raise CannotRun(f'"outside": {name}: {self.loader.explain(error)}; {remedy}') from None
+                raise errors.CannotRun(f'"outside": {name}: {self.loader.explain(error)}; {remedy}') from None
 
     def _when_loaded(self, name: str, path: list[str], module: ModuleType) -> dict[str, object]:
         with suppress(Exception):  # `require` reports it
@@ -66,13 +65,13 @@ class Outside:
     def _stand_in(self, name: str, original: Callable[..., Any]) -> Callable[..., Any]:
         import inspect  # here, since it would slow the start of every worker
 
-        async def ready(reply: Json) -> Json:
+        async def ready(reply: case.Json) -> case.Json:
             return reply
 
-        async def awaited(*args: Any, **kwargs: Any) -> Json:
+        async def awaited(*args: Any, **kwargs: Any) -> case.Json:
             return self._call(name, [args, kwargs])
 
-        def called(*args: Any, **kwargs: Any) -> Json:
+        def called(*args: Any, **kwargs: Any) -> case.Json:
             reply = self._call(name, [args, kwargs])
             return ready(reply) if wraps_a_coroutine else reply
 
@@ -80,7 +79,7 @@ class Outside:
         is_async = any(map(inspect.iscoroutinefunction, (original, type(original).__call__)))
         return awaited if is_async else called
 
-    def _call(self, name: str, arguments: object) -> Json:
+    def _call(self, name: str, arguments: object) -> case.Json:
         if self.recorder.recording:
             with self.recorder.using_hooks() as hooks:
                 call = self.recorder.record(f"{name}(...)", self.recorder.in_transaction(), None, name)
