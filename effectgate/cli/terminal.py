@@ -71,8 +71,7 @@ class Progress:
     def _draw(self, line: str) -> None:
         if line or self.drawn:
             template = AFTER_THE_CURSOR if self.is_beside_tests else "\r{}\r"
-            text = template.format(line.ljust(len(self.drawn)))
-            print(text, end="", file=sys.stderr, flush=True)
+            print(template.format(line.ljust(len(self.drawn))), end="", file=sys.stderr, flush=True)
         self.drawn = line
 
 

@@ -138,7 +138,6 @@ def _with_second_clean_runs(runner: Runner, histories: Cases, killed: Set[str]) 
         rows.append(tuple(replies.leaves(trial.outcome.reading.value).values()))
         return words_in(cell for row in rows for cell in row)
 
-    words = [word for history in histories for word in written(history.clean)]
-    runner.reader.wait_if_the_time_is_in(words)
+    runner.reader.wait_if_the_time_is_in([word for history in histories for word in written(history.clean)])
     second = {case: trial for share in runner.pool.map(run_share, slots) for case, trial in share.items()}
     return [history._replace(repeats=(second[history.case.id],)) for history in histories]

@@ -135,8 +135,7 @@ class FaultRunner:
 
     def _trimmed(self, trial: Trial, is_to_blame: Callable[[Statement], bool]) -> Trial:
         """Keep only the steps that a finding needs. With all of them, memory would grow quadratically."""
-        statements = trial.outcome.statements
-        failed = [s for s in statements if s.error and is_to_blame(s)]
+        failed = [s for s in trial.outcome.statements if s.error and is_to_blame(s)]
         shown = [*blame.commits_to_blame(trial), *failed[:1], *trial.outcome.outside_calls]
         by_position = {s.position: s for s in (*shown, *blame.neighbours_of_escapes(trial))}
         kept = [by_position[position] for position in sorted(by_position)]

@@ -1,4 +1,3 @@
 """Turn trials into findings and doubts. These are pure functions, so they are tested on values alone.
 
-Runs in the main process. May import: model.
-"""
+Runs in the main process. May import: model."""

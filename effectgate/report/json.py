@@ -2,9 +2,9 @@
 
 import json
 import math
-import os
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 
 from effectgate.judge.blame import replay_of
 from effectgate.model import errors, history, state
@@ -42,9 +42,8 @@ def is_a_report(path: str) -> bool:
 
 def write_json(path: str, report: Report | None) -> None:
     """Without a report, the file is left empty."""
-    os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
-    with open(path, "w", encoding="utf-8") as file:
-        file.write(f"{as_json(report)}\n" if report else "")
+    Path(path).absolute().parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(f"{as_json(report)}\n" if report else "", encoding="utf-8")
 
 
 def _laid_out(value: Json, indent: str = "") -> str:

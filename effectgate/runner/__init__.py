@@ -1,4 +1,3 @@
 """Start workers, give each trial a fresh folder, answer held system calls, and clean up.
 
-Runs in the main process. May import: model, snapshot, suite, worker.
-"""
+Runs in the main process. May import: model, snapshot, suite, worker."""

@@ -31,8 +31,7 @@ class Field:
             self.refuse(f"must be {wanted}, not {shortened(json.dumps(self.value), 60)}")
 
     def get(self, key: str, default: case.Json = None) -> "Field":
-        path = f"{self.path}.{key}" if self.path else key
-        return Field(self.value.get(key, default), self.file, path)
+        return Field(self.value.get(key, default), self.file, f"{self.path}.{key}" if self.path else key)
 
     def mapping(self, allowed: Keys | None = None, required: Keys = ()) -> dict[str, case.Json]:
         self.expect(isinstance(self.value, dict), "an object in { }")

@@ -1,4 +1,3 @@
 """Import the user's code, make one call in each trial, and tell the main process how it ended.
 
-Runs in the user's process. May import: model, redact, snapshot.
-"""
+Runs in the user's process. May import: model, redact, snapshot."""

@@ -24,7 +24,7 @@ from effectgate.worker.call import Background, Caller
 from effectgate.worker.faults import injections, sleeps
 from effectgate.worker.faults.hooks import Hooks, Pauses, Turns
 from effectgate.worker.guards import audit, c_openers, kernel, windows
-from effectgate.worker.patch import imports, no_warnings, outside_calls, shadowing
+from effectgate.worker.patch import functions, no_warnings, outside_calls, shadowing
 from effectgate.worker.protocol import Call, Go, Leave, Message, Waiting
 from effectgate.worker.setup import Setups, observer
 from effectgate.worker.sql import connections, drivers
@@ -222,7 +222,7 @@ class Worker:
         self.send(outcome._replace(still_running=running, late_statements=late))
 
     def injection(self, fault: faults.Fault) -> Hooks:
-        imports.wrap_in("logging", "Formatter.formatException", output.without_a_faults_traceback)
+        functions.wrap_in("logging", "Formatter.formatException", output.without_a_faults_traceback)
         return injections.INJECTIONS[fault.kind.name](fault, self.recorder.databases, self.die)
 
     def describe(self, error: BaseException, function: Callable[..., Any]) -> Raised:

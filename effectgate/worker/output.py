@@ -10,7 +10,7 @@ from traceback import format_exception
 from typing import Any
 
 from effectgate.launch import PACKAGE
-from effectgate.worker.patch.imports import wrap_in
+from effectgate.worker.patch.functions import wrap_in
 
 NEW_CALL = b"\0effectgate: a new call\0"
 HIDDEN_FILES = (os.path.join(PACKAGE, "worker", ""), importlib.__file__, "<frozen importlib.")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, MutableMapping
 from types import FrameType, ModuleType
 from typing import Any, TypeVar
 
-from effectgate.worker.patch.imports import replace_in, wrap_in
+from effectgate.worker.patch.functions import replace_in, wrap_in
 
 MAX_INHERITED = 300  # a task that starts its successor would add frames without end
 EVENT_LOOP = "_run_once"  # the function that runs a task

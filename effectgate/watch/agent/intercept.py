@@ -20,8 +20,7 @@ from effectgate.watch.agent.frameworks.entrances import ENTRANCES, Entrance, for
 from effectgate.watch.agent.real_connections import RealRecorder
 from effectgate.worker.faults import sleeps
 from effectgate.worker.guards import audit, c_openers
-from effectgate.worker.patch.functions import AnyFunction, is_a_generator, is_async, replace
-from effectgate.worker.patch.imports import replace_in
+from effectgate.worker.patch.functions import AnyFunction, is_a_generator, is_async, replace, replace_in
 
 
 def install(folder: str, functions: Sequence[str]) -> None:

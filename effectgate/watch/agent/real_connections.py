@@ -19,12 +19,12 @@ from effectgate.snapshot import files
 from effectgate.watch.agent import threads
 from effectgate.watch.protocol import DatabaseName, private_name
 from effectgate.worker.guards.audit import Guard, locate
-from effectgate.worker.patch.imports import wrap_in
+from effectgate.worker.patch.functions import wrap_in
 from effectgate.worker.sql import connections
 from effectgate.worker.sql.connections import Options
 from effectgate.worker.sql.drivers import SQLITE3, Driver
 from effectgate.worker.sql.recorder import Recorder
-from effectgate.worker.sql.tracer import WRITES, Tracer
+from effectgate.worker.sql.tracer import WRITES, WRITES_LATE, Tracer
 
 # Methods that configure an open connection. A trial must call them again on its copy.
 SETTERS = (
@@ -39,7 +39,6 @@ PRAGMAS = (
 SCHEMA_ACTION = re.compile("SQLITE_(ALTER|CREATE|DROP)_(TABLE|INDEX|VIEW|TRIGGER|VTABLE)")
 CHANGES_THE_SCHEMA = {code for name, code in vars(sqlite3).items() if SCHEMA_ACTION.fullmatch(name)}
 SAVEPOINT = re.compile(r"(?i)\s*(SAVEPOINT|RELEASE|ROLLBACK(?=.*\bTO\b))\s(?:.*\s)?([^\s;]+)[\s;]*$")
-RETURNING = re.compile(r"(?is)^\s*(?!SELECT)\w.*\bRETURNING\b")
 THREAD_CHECK = 3  # where check_same_thread stands among the arguments after the database
 HAS_EXTRAS = "its connection has TEMP tables or an attached database"
 COUNT_TEMP = "SELECT count(*) FROM temp.sqlite_master"
@@ -223,10 +222,9 @@ class RealTracer(Tracer):
                 return method(target, *args, **kwargs)
             finally:
                 if (connection := self.connection()) is not None:
-                    # SQLite counts the rows of a statement with RETURNING only once they are all fetched.
-                    is_returning = bool(args) and isinstance(args[0], str) and RETURNING.search(args[0])
-                    has_written = connection.total_changes != changes or is_returning
-                    if has_written and self.recorder.tables is None:
+                    sql = args[0] if self.recorder.tables is None and args and type(args[0]) is str else ""
+                    is_late = WRITES_LATE.search(sql) and statement.verb(sql) != "SELECT"
+                    if self.recorder.tables is None and (connection.total_changes != changes or is_late):
                         self.recorder.on_other_write()
                     self._look_after(method.__name__, connection, worker)
 

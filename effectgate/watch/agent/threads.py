@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from effectgate.watch.agent.writers import OF_THE_TESTS, name_of
 from effectgate.worker import places, stacks
-from effectgate.worker.patch.imports import wrap_in
+from effectgate.worker.patch.functions import wrap_in
 
 
 class Ancestry(NamedTuple):

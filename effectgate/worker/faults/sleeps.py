@@ -9,7 +9,7 @@ import time
 from types import ModuleType
 from typing import Any
 
-from effectgate.worker.patch.imports import replace_in
+from effectgate.worker.patch.functions import replace_in
 from effectgate.worker.stacks import current_task
 
 _real_sleep = time.sleep

@@ -8,8 +8,7 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from effectgate.worker.guards.audit import WRITE_FLAGS
-from effectgate.worker.patch.functions import replace
-from effectgate.worker.patch.imports import replace_in
+from effectgate.worker.patch.functions import replace, replace_in
 from effectgate.worker.sql.recorder import Recorder
 
 

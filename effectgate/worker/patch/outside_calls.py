@@ -11,8 +11,7 @@ from typing import Any
 
 from effectgate.model import case, errors
 from effectgate.worker.loader import Loader
-from effectgate.worker.patch.functions import replace
-from effectgate.worker.patch.imports import replace_in
+from effectgate.worker.patch.functions import replace, replace_in
 from effectgate.worker.sql.recorder import Recorder
 
 MAX_WORDED_DEPTH = 4

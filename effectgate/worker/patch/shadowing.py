@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
-from effectgate.worker.patch.imports import WrappingLoader
+from effectgate.worker.patch.functions import WrappingLoader
 
 LOOKED_UP_BY_PYTHON = ("threading", "warnings")  # in sys.modules, without an import
 

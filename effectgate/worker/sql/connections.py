@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from effectgate.model.state import SCHEMA_TABLE
-from effectgate.worker.patch.imports import replace_in
+from effectgate.worker.patch.functions import replace_in
 from effectgate.worker.sql.drivers import SQLITE3, Driver
 from effectgate.worker.sql.recorder import Recorder
 from effectgate.worker.sql.tracer import Tracer

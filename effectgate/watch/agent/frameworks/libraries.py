@@ -10,7 +10,7 @@ from typing import Any
 from effectgate.model.errors import Cause, because, inconclusive
 from effectgate.watch.protocol import RunningTest
 from effectgate.worker.guards.other_drivers import OtherDrivers
-from effectgate.worker.patch.imports import finish_import, wrap_in
+from effectgate.worker.patch.functions import finish_import, wrap_in
 from effectgate.worker.stacks import module_of, outwards
 
 # Where each connects. The guards hear of psycopg, psycopg2 and MySQLdb.

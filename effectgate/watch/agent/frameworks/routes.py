@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from effectgate.worker.patch.imports import wrap_in
+from effectgate.worker.patch.functions import wrap_in
 
 NAMED_GROUP = re.compile(r"\(\?P(<\w+>)(?:[^()]|\([^()]*\))*\)")
 ANCHOR = re.compile(r"(?<!\[)\^|\$$|\\Z$|\\(?=\W)")  # and a backslash that only escapes

@@ -5,8 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from effectgate.worker.patch.functions import AnyFunction, is_async
-from effectgate.worker.patch.imports import wrap_in
+from effectgate.worker.patch.functions import AnyFunction, is_async, wrap_in
 
 DJANGOS_ERROR_LEVEL = 40
 
