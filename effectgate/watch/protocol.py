@@ -111,11 +111,6 @@ def tell(folder: str, message: AgentMessage) -> None:
             posix.symlink(f"a process could not tell of its call: {error}", f"{folder}/failure")
 
 
-def mark_for(folder: str, endpoint: str) -> str:
-    """If this file exists, each call to that endpoint gets a trial, even if it writes nothing."""
-    return f"{folder}/try-{zlib.crc32(endpoint.encode(errors='replace'))}"
-
-
 def private_name(source: DatabaseName) -> str:
     """A database's file name in a trial's folder. Reports show it if a call changes two databases."""
     whole = source.name if source.in_memory else os.path.realpath(source.name)

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from socket import socket
 
 from effectgate.gates.pipeline import Interrupted
-from effectgate.model import finding, outcome, verdicts
+from effectgate.model import finding, outcome
 from effectgate.model.case import Case, Expected, Origin
 from effectgate.model.errors import WATCH_NEEDS, CannotRun, Cause, because
 from effectgate.runner import cleanup
@@ -26,9 +26,6 @@ Words = Sequence[str]
 
 def check_tests(words: Words, functions: Words, again: Words, checker: CallChecker) -> finding.Report:
     """`words` are the test command. `again` are the words that start this run again, up to that command."""
-    for entry in checker.policy.known:  # only a trial shows that a rejection no longer writes
-        if entry.verdict is verdicts.Verdict.WRONG_STATE:
-            os.makedirs(protocol.mark_for(checker.workspace.folder, entry.case), exist_ok=True)
     command = WatchedCommand(words, functions, checker.workspace)
     session = Session(command, again, checker)
     try:

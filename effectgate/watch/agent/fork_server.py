@@ -1,6 +1,6 @@
 """The fork server is a copy of the tests' process, made as a call begins. It forks that call's workers.
 
-It is parked while the real call runs, since a call that writes nothing needs no trial.
+It is parked until it is woken, which may be after the real call: one that writes nothing needs no trial.
 """
 
 import _socket

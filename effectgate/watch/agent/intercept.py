@@ -1,6 +1,7 @@
-"""In the tests' own process: fork at each call, make the call, and have it swept if it may write."""
+"""In the tests' own process: fork at each call, have it swept if it may write, and make it for real."""
 
 import functools
+import math
 import posix
 import sys
 import threading
@@ -12,7 +13,6 @@ from typing import Any
 
 from effectgate.model.errors import own_fault_in_one_line
 from effectgate.model.outcome import CallSummary
-from effectgate.snapshot import files
 from effectgate.watch import protocol
 from effectgate.watch.agent import fork_server, forked_worker, threads, writers
 from effectgate.watch.agent.frameworks import libraries, routes
@@ -21,6 +21,10 @@ from effectgate.watch.agent.real_connections import RealRecorder
 from effectgate.worker.faults import sleeps
 from effectgate.worker.guards import audit, c_openers
 from effectgate.worker.patch.functions import AnyFunction, is_a_generator, is_async, replace, replace_in
+
+# A call is made before its trials only if this many like it have written nothing, and none has written. A
+# sweep after the call would fail a test which checks that a stored time is recent.
+QUIET_CALLS = 3
 
 
 def install(folder: str, functions: Sequence[str]) -> None:
@@ -46,6 +50,7 @@ class Calls:
         self.folder, self.recorder, self.own_modules = folder, recorder, own_modules
         self.one_at_a_time = threading.Lock()  # only the outermost call counts, even across threads
         self.told: set[object] = set()
+        self.quiet: dict[str, float] = {}  # by label: the calls that wrote nothing, if none has written
 
     def note_the_writer(self) -> None:
         # A call's own task may outlast it here, as under Starlette's client. A trial waits for that task.
@@ -139,8 +144,10 @@ class RealCall:
         exception = raised.__name__ if raised else ""
         summary = CallSummary(self.ending, tables, self.paused.endpoint, exception, drivers.server_driver)
         threads.end_the_call()
+        label, may_write = self.paused.label, self._may_write(summary)
+        self.calls.quiet[label] = -math.inf if may_write else self.calls.quiet.get(label, 0) + 1
         try:
-            fork_server.end(wakes=raised is not KeyboardInterrupt and self._may_write(summary))
+            fork_server.end(wakes=may_write and raised is not KeyboardInterrupt)
         finally:
             if self.caller == posix.getpid():  # and not a process that the call has forked
                 protocol.tell(self.folder, protocol.CallEnded(self.caller, summary, self.failure))
@@ -158,14 +165,15 @@ class RealCall:
         fork_server.park(paused, self.folder, start)
         for source in unsaved:
             fork_server.save(source)
+        if self.calls.quiet.get(paused.label, 0) < QUIET_CALLS:
+            fork_server.end(wakes=True)
 
     def _may_write(self, real: CallSummary) -> bool:
         """Whether a trial may write. It goes further than the real call: to a reply's end, and into hooks."""
         with suppress(Exception):  # a mock may have broken anything
             has_put_off = not self.is_complete or self.before != (threads.children, libraries.commit_hooks())
             has_written = real.tables.difference(self.ignore) or self.recorder.has_other_writes
-            is_wanted = real.server_driver or files.exists(protocol.mark_for(self.folder, real.endpoint))
-            return bool(has_put_off or has_written or is_wanted)
+            return bool(has_put_off or has_written or real.server_driver)
         return True
 
 

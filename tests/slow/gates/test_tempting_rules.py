@@ -22,11 +22,11 @@ from django.test import TestCase
 from django.urls import path
 call_command("migrate", verbosity=0)
 def view(request):
-    %s
+    if request.POST: %s
     return HttpResponse()
 urlpatterns = [path("", view)]
 class Test(TestCase):
-    def test_it(self): self.client.post("/")
+    def test_it(self): [self.client.post("/", form) for form in ({}, {}, {}, {"go": 1})]
 """
 
 
@@ -184,7 +184,7 @@ class UnderWatchTest(WatchTest):
     @needs_libraries
     def test_a_real_call_that_writes_nothing_needs_no_trial(self):
         view = "transaction.on_commit(lambda: [Group.objects.create(name=name) for name in 'ab'])"
-        self.assertEqual(answers(self.in_django(view)), {"POST /": "torn"})
+        self.assertEqual(answers(self.in_django(view)), {"POST / #4": "torn"})
 
     @needs_libraries
     def test_any_token_is_as_good_as_another(self):

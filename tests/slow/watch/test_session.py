@@ -394,8 +394,7 @@ class InconclusiveTest(WatchTest):
     def test_a_thread_that_writes_after_the_reply(self):
         code = """
         import threading
-        REAL = os.getpid()
-        def later(): time.sleep(600 if os.getpid() == REAL else 0.2); save(sqlite3.connect("real.db"))
+        def later(): time.sleep(0.2); save(sqlite3.connect("real.db"))
         def act(db): both(db); threading.Thread(target=later, daemon=True).start()
         """
         self.assert_cause("thread", "wrote after the reply", code, "act(db)")

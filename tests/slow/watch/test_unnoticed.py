@@ -286,7 +286,7 @@ class LeftoversTest(WatchTest):
             with self.subTest(stop):
                 status, output = self.stopped_in_a_trial(stop)
                 self.assertEqual(status, 130)
-                self.assert_nothing_is_left(3)  # the real call came first, and was made once
+                self.assert_nothing_is_left(2)  # it was stopped before the real call
                 self.assertRegex(output, r"(?s)tidied up.*FAIL  app:first: torn.*<secret 1>.*interrupted")
 
     def test_after_a_kill(self):
