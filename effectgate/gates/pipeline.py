@@ -107,7 +107,7 @@ class Pipeline(NamedTuple):  # each gate runs its trials, and then judges them
         lingers = min(LINGER, runner.workspace.timeout / 2) if has_effects_checked else 0
         call = Call(case.arguments, observed_tables=start.listing_limits(tables), lingers=lingers)
         call = call._replace(is_explained=not case.is_watched)  # a test shows its own traceback and output
-        trial = runner.run(slot, Clean(case.id), call)
+        trial = runner.first or runner.run(slot, Clean(case.id), call)
         case = case._replace(was_accepted=replies.is_accepted(trial.outcome))
         result = Result(case, trial, Judgement(Gate.RESPONSE))
         result = self._then(result, clean.judge_response(case, trial, policy, runner.start))

@@ -102,8 +102,7 @@ class Finding(NamedTuple):
     @property
     def rank(self) -> tuple[int, int]:
         """Lower is worse. The verdict counts first, then the number of tables that were kept."""
-        verdict = WORST.index(self.verdict) if self.verdict in WORST else len(WORST)
-        return verdict, -len(self.extent.kept)
+        return (*WORST, self.verdict).index(self.verdict), -len(self.extent.kept)
 
 
 Mark = Verdict | Status  # a verdict, or else passed or inconclusive

@@ -76,8 +76,7 @@ class Clock(NamedTuple):  # how far the run has got, in seconds since 1970
 def blurred(row: Row, table: Table, clock: Clock) -> Row:
     """Mask the values that are known to vary without a second run, keeping only their types."""
     timed = [n for n in table.clocked if n < len(row) and any(map(clock.is_current, words_of(row[n])))]
-    varying = {*table.volatile, *timed}
-    return tuple(cell.blurred() if n in varying else cell for n, cell in enumerate(row))
+    return tuple(cell.blurred() if n in table.volatile or n in timed else cell for n, cell in enumerate(row))
 
 
 @functools.lru_cache(maxsize=1000)

@@ -41,6 +41,7 @@ class Runner(NamedTuple):
     pool: Pool
     reader: StateReader
     kept: Mapping[TrialName, str] = {}  # for --keep: where to save each of these trials' folders
+    first: Trial | None = None  # under watch: the one case's first clean run, if it has been made
     caller: int | None = None  # in a race: the caller that runs alone, once both are ready
 
     def run(self, slot: Slot, name: TrialName, call: Call, is_resent: Resends | None = None) -> Trial:
@@ -141,7 +142,6 @@ class TrunkHandle:
         self.is_usable = slot.may_fork and not runner.program.allow  # what is allowed can't be put back
         self.stop = 0  # the statement before which the trunk waits, if there is a trunk
         self.began = self.seconds_run = 0.0
-        self.worker: worker_handle.WorkerHandle
         self.statements: tuple[Statement, ...] = ()  # that it has run; the worker sends the last one again
         self.copies = {slot.folder: f"{slot.aside}/trial", slot.temporary: f"{slot.aside}/temporary"}
 

@@ -1,6 +1,7 @@
 """Try one call of a watched test. If it writes, and no call like it was checked, send it to the pipeline."""
 
 import os
+import time
 from collections.abc import Hashable, Mapping, Set
 from contextlib import closing, suppress
 from pathlib import Path
@@ -17,7 +18,7 @@ from effectgate.model.state import Part
 from effectgate.model.trial import Trial
 from effectgate.model.verdicts import Gate
 from effectgate.runner import cleanup, worker_handle
-from effectgate.runner.runner import Runner
+from effectgate.runner.runner import Runner, without_the_log
 from effectgate.runner.slots import Pool, Slot
 from effectgate.runner.start import start_in
 from effectgate.runner.workspace import Workspace
@@ -47,7 +48,7 @@ class CallChecker(NamedTuple):
         try:
             with closing(Pool(slots, self.jobs)) as pool:
                 files.recover(start := begun.start)
-                first = self._explore(slots[0], start)
+                second, first = int(time.time()), self._explore(slots[0], start)
                 call = calls.after_the_first_run(call, first, begun.other_threads)
                 statements = (*first.statements, *first.late_statements)
                 if not call.result and not any(each.writes and each.on_disk for each in statements):
@@ -63,13 +64,16 @@ class CallChecker(NamedTuple):
                 is_probed = begun.is_a_request and may_have_bookkeeping(trial)
                 parts = self._probe(case, trial, slots[0], start, reader) if is_probed else []
                 reader = StateReader(reader.database, (), [*reader.ignore, *map(str, parts)])
-                trial = trial._replace(state=trial.state.without(set(parts)))
+                trial = trial._replace(state=without_the_log(trial.state, first).without(set(parts)))
                 call = call.from_origin(holders=calls.holders_of(trial))
                 runner = Runner(workspace, program, start_in(start, reader, workspace.remarks), pool, reader)
+                # The first trial will do as a clean run, if it left no thread and the clock has not ticked.
+                if not first.still_running and int((clock := reader.clock()).now) == second:
+                    runner = runner._replace(first=trial._replace(clock=clock))
                 policy = self.policy._replace(already_swept=swept.get(call.pattern, ()))
                 result = _through_the_gates(runner, call.case, first, policy)
-                counted = frozenset(["bookkeeping"] if parts else [])
-                return call._replace(result=result.then(Judgement(result.judgement.gate, 1, counted=counted)))
+                gate, counted = result.judgement.gate, frozenset(["bookkeeping"] if parts else [])
+                return call._replace(result=result.then(Judgement(gate, not runner.first, counted=counted)))
         except CannotRun as error:
             workspace.check_room()  # a full disk would be the real cause of the error
             return call.with_doubt(error.doubt)

@@ -30,8 +30,8 @@ class Background:
     async def wait_for_tasks(self) -> None:
         asyncio = sys.modules["asyncio"]
         tasks = asyncio.all_tasks() - {asyncio.current_task()}
+        self.names += sorted(getattr(t.get_coro(), "__qualname__", "a task") for t in tasks if self.seconds)
         if self.seconds and tasks and not self.timers_only:
-            self.names += sorted(getattr(task.get_coro(), "__qualname__", "a task") for task in tasks)
             began = time.monotonic()
             with self.recorder.recording_into(self.log):
                 await asyncio.wait(tasks, timeout=self.seconds)
@@ -48,7 +48,7 @@ class Background:
             daemons = [t for t in threading.enumerate() if t.daemon and type(t).__name__ != "_DummyThread"]
             timers = [t for t in daemons if isinstance(t, threading.Timer) and t not in self.earlier]
             awaited = timers if self.timers_only else daemons
-            self.names += [thread.name for thread in awaited]
+            self.names += [thread.name for thread in daemons]
             deadline = time.monotonic() + self.seconds
             with self.recorder.recording_into(self.log):
                 while (alive := [t for t in awaited if t.is_alive()]) and time.monotonic() < deadline:

@@ -82,8 +82,7 @@ def connect_with(path: str, settings: Settings) -> sqlite3.Connection:
         options["autocommit"] = sqlite3.LEGACY_TRANSACTION_CONTROL
     connection: sqlite3.Connection = sqlite3.connect(path, **options)
     for name, value in settings.pragmas.items():
-        literal = quote(value, "'")
-        connection.execute(f"PRAGMA {quote(name)} = {literal}").fetchall()
+        connection.execute(f"PRAGMA {quote(name)} = " + quote(value, "'")).fetchall()
     return connection
 
 
