@@ -44,6 +44,7 @@ class FaultRunner:
                 attempts.append(attempt := self._attempt(fault))
                 timeouts[kind] += (attempt.trial.resend or attempt.trial).outcome.ended is Ending.TIMED_OUT
         self.trunk.close()
+        self.runner.workspace.check_room()
         return attempts
 
     def _is_needed(self, fault: Fault) -> bool:
@@ -88,7 +89,7 @@ class FaultRunner:
         read = None if is_explained else self._kill_in_the_plan(fault)
         trial = read.trial if read else None if is_explained else self._branch(fault)
         if trial and not is_resent(trial.outcome, trial.state):
-            self.runner.finish(name, self.slot)
+            self.runner.workspace.progress(name)
         else:
             self.trunk.close()
             trial, read = self.runner.run(self.slot, name, call, is_resent=is_resent), None

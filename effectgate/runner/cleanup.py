@@ -4,7 +4,6 @@ A worker can't end itself then, since the user's code may hang where no thread o
 """
 
 import os
-import shutil
 import signal
 import sys
 import time
@@ -83,5 +82,5 @@ def refill(folder: str, source: str) -> None:
             refill(target, entry.path)
         elif entry.is_file():
             overwrite(target, entry.path)
-            shutil.copymode(entry.path, target)
-    shutil.copymode(source, folder)
+            os.chmod(target, entry.stat().st_mode)
+    os.chmod(folder, os.stat(source).st_mode)
