@@ -6,6 +6,7 @@ FOLDER holds the unpacked source packages, and this interpreter has what their t
 docs/performance.md. Version 3.4.0 comes from git. It exits 1 if a ratio is above its limit.
 """
 
+import functools
 import os
 import platform
 import statistics
@@ -39,8 +40,9 @@ ROWS = {
 }
 
 
-def timed(command: list[str], folder: Path, tool: object) -> tuple[float, float]:
-    """Seconds on the clock, and of CPU in all its processes."""
+@functools.cache
+def timed(command: tuple[str, ...], folder: Path, tool: object, turn: int) -> tuple[float, float]:
+    """Seconds on the clock, and of CPU in all its processes. Two rows share a run that is the same."""
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPATH": str(tool)}
     start, used = time.perf_counter(), os.times()
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
@@ -51,10 +53,10 @@ def timed(command: list[str], folder: Path, tool: object) -> tuple[float, float]
 
 
 def is_within_its_limits(row: Row, folder: Path, released: str) -> bool:
-    plain = [*PYTEST, *row.tests.split()]
+    plain = (*PYTEST, *row.tests.split())
 
-    def watch(flags: str) -> list[str]:
-        return [sys.executable, "-m", "effectgate", "watch", *flags.split(), "--", *plain]
+    def watch(flags: str) -> tuple[str, ...]:
+        return (sys.executable, "-m", "effectgate", "watch", *flags.split(), "--", *plain)
 
     runs = {
         "plain": (plain, ""),
@@ -62,8 +64,8 @@ def is_within_its_limits(row: Row, folder: Path, released: str) -> bool:
         "now, one job": (watch(f"--jobs 1 {row.flags}"), KIT),
         "now, default jobs": (watch(row.flags), KIT),
     }
-    timed(plain, folder, "")  # to fill the caches
-    rounds = [[timed(command, folder, tool) for command, tool in runs.values()] for _ in range(row.rounds)]
+    timed(plain, folder, "", -1)  # to fill the caches
+    rounds = [[timed(command, folder, tool, n) for command, tool in runs.values()] for n in range(row.rounds)]
     clocks, cpus = zip(*([statistics.median(each) for each in zip(*times)] for times in zip(*rounds)))
     for name, clock, cpu in zip(runs, clocks, cpus):
         print(f"  {name:<20}{clock:7.2f} s, and {cpu:6.2f} s of CPU: {cpu / cpus[0]:4.1f} times plain")
