@@ -20,6 +20,14 @@ def pay(db):
         db.execute("UPDATE accounts SET cents = cents - 5 WHERE id = 1")
         db.execute("UPDATE accounts SET cents = cents + 5 WHERE id = 2")
 """
+IN_MEMORY = """
+import app, sqlite3
+db = sqlite3.connect(":memory:")
+db.execute("CREATE TABLE accounts (id INTEGER PRIMARY KEY, photo BLOB, cents INTEGER)")
+with db:
+    db.executemany("INSERT INTO accounts VALUES (NULL, zeroblob(?), 1000)", [[50_000]] * 4000)
+app.pay(db)
+"""
 
 
 def measure(folder: Path, rows: int, gate: str) -> tuple[float, float]:
@@ -41,6 +49,19 @@ def measure(folder: Path, rows: int, gate: str) -> tuple[float, float]:
     return time.perf_counter() - start, usage.ru_maxrss / 1024
 
 
+def in_memory(folder: Path) -> float:
+    """The peak megabytes of the largest process, when watch checks a call on 200 MB in memory."""
+    (folder / "script.py").write_text(IN_MEMORY)
+    command = [sys.executable, "-m", "effectgate", "watch", "--function", "app:pay", "--faults", "kill"]
+    command += ["--", sys.executable, "script.py"]
+    environment = os.environ | {"PYTHONPATH": str(KIT)}
+    process = subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL)
+    _, process.returncode, usage = os.wait4(process.pid, 0)
+    if process.returncode:
+        sys.exit("watch did not pass on a database in memory")
+    return usage.ru_maxrss / 1024
+
+
 if __name__ == "__main__":
     met = True
     with tempfile.TemporaryDirectory() as scratch:
@@ -52,4 +73,5 @@ if __name__ == "__main__":
                 f"({large / small:.1f} times), peak {peak:.0f} MB"
             )
             met = met and peak <= MAX_MEGABYTES and large <= MAX_GROWTH * small
+        print(f"watch on 200 MB in memory: peak {in_memory(Path(scratch)):.0f} MB")
     sys.exit(0 if met else 1)
