@@ -14,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 KIT = Path(__file__).resolve().parent.parent
-ROUNDS = 5
+ROUNDS = 3
 SETUP = ["CREATE TABLE settings (name, value)", "CREATE TABLE items (number)"]
 
 ROWS = """

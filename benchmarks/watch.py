@@ -33,8 +33,8 @@ class Row(NamedTuple):
 ALLAUTH = "django_allauth-*/", "--ds tests.projects.account_only.settings tests/apps/account"
 SQLITE_UTILS = " ".join(f"tests/test_cli_{name}.py" for name in ("insert", "bulk", "convert"))
 ROWS = {
-    "tutorial": Row("flask-*/examples/tutorial", "-p no:django", 0.6, rounds=5),
-    "sqlite-utils": Row("sqlite_utils-*/", f"-p no:django {SQLITE_UTILS}", 0.5),
+    "tutorial": Row("flask-*/examples/tutorial", "-p no:django -p no:asyncio", 0.6, rounds=5),
+    "sqlite-utils": Row("sqlite_utils-*/", f"-p no:django -p no:asyncio {SQLITE_UTILS}", 0.5),
     "allauth": Row(*ALLAUTH, 0.5),
     "allauth-kills": Row(*ALLAUTH, 0.25, flags="--faults kill"),
 }
