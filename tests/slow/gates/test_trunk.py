@@ -56,16 +56,21 @@ class BranchTest(ProjectTest):
         """
         self.assertEqual(self.runs_from_the_start(0, code), 0)
 
-    def test_a_branch_that_deletes_the_database_spoils_no_other(self):
+    def test_a_branch_that_deletes_an_open_file_spoils_no_other(self):
         code = """
             def act(db):
-                new = sqlite3.connect("new.db", isolation_level=None)
-                try: new.executescript("BEGIN; CREATE TABLE t (x)"); new.execute("COMMIT"); both(db)
-                except sqlite3.Error as error:
-                    if "readonly" in str(error): return new.close()
-                    new.close(); os.remove("new.db"); raise
+                draft = open("draft.txt", "wb", 0)
+                try: db.execute("SELECT * FROM stock").fetchall()
+                except sqlite3.Error: os.remove("draft.txt"); raise
+                db.execute("SELECT * FROM orders").fetchall()
+                draft.write(b"x")
+                with open("draft.txt") as file: note = file.read()
+                os.remove("draft.txt")
+                for _ in range(2):
+                    if save(db, note): return
+                raise sqlite3.OperationalError("not saved")
         """
-        self.assertGreater(self.runs_from_the_start(1, code), 0)
+        self.assertGreater(self.runs_from_the_start(0, code), 0)
 
     def test_the_code_sees_no_fork(self):
         code = """
@@ -82,17 +87,19 @@ class BranchTest(ProjectTest):
 
     def test_the_codes_deadline_does_not_run_out_while_a_trunk_waits(self):
         code = """
+            import select
             def act(db):
                 deadline = time.monotonic() + 1
                 try:
                     for _ in range(8): db.execute("SELECT * FROM stock").fetchall()
-                except sqlite3.Error: time.sleep(0), time.sleep(0.1); raise
+                except sqlite3.Error: select.select([], [], [], 0.2); raise
                 try: both(db)
                 except sqlite3.Error:
                     if time.monotonic() > deadline: raise
         """
         self.project(code)
-        self.assertEqual(findings(self.report(1, "--jobs", "1"))[0]["verdict"], "lost")
+        lost = [each for each in findings(self.report(1, "--jobs", "1")) if each["verdict"] == "lost"]
+        self.assertIn("error", {fault for each in lost for fault in each["faults"]})
 
     def test_a_random_word_is_no_constant_though_branches_share_it(self):
         word = "import random; db.word = ''.join(random.choices('abcdefghijklmnopqrstuvwxyz', k=12))"
