@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from effectgate.model import errors, faults, trial
+from effectgate.model import errors, faults
 from effectgate.model.case import Case
 from effectgate.model.outcome import ANSWERS, Ending, Outcome
 from effectgate.model.program import Program
 from effectgate.model.state import Part, State
 from effectgate.model.statement import Statement
 from effectgate.model.trial import Start, Trial, TrialName
-from effectgate.runner import cleanup, slots, worker_handle
+from effectgate.runner import cleanup, worker_handle
 from effectgate.runner.slots import Pool, Slot, Stopped
 from effectgate.runner.workspace import Workspace
 from effectgate.snapshot.files import regular_files, same_bytes, same_folders
@@ -137,7 +137,7 @@ def without_the_log(state: State, outcome: Outcome) -> State:
 
 
 class TrunkHandle:
-    def __init__(self, runner: Runner, slot: slots.Slot, case: Case) -> None:
+    def __init__(self, runner: Runner, slot: Slot, case: Case) -> None:
         self.runner, self.slot, self.case, self.timeout = runner, slot, case, runner.workspace.timeout
         self.is_usable = slot.may_fork and not runner.program.allow  # what is allowed can't be put back
         self.stop = 0  # the statement before which the trunk waits, if there is a trunk
@@ -145,7 +145,7 @@ class TrunkHandle:
         self.statements: tuple[Statement, ...] = ()  # that it has run; the worker sends the last one again
         self.copies = {slot.folder: f"{slot.aside}/trial", slot.temporary: f"{slot.aside}/temporary"}
 
-    def branch(self, stop: int, fault: faults.Fault) -> trial.Trial | None:
+    def branch(self, stop: int, fault: faults.Fault) -> Trial | None:
         """The trial, forked before statement `stop`. None if it must be run from the start instead."""
         if time.monotonic() - self.began > max(MAX_AGE, MAX_SLOWDOWN * self.seconds_run):
             self.close()
@@ -159,7 +159,7 @@ class TrunkHandle:
         for home, copy in self.copies.items():
             cleanup.refill(home, copy)
         outcome = outcome._replace(statements=self.statements[:-1] + outcome.statements)
-        return trial.Trial(outcome, state, {}, self.slot.index, self.runner.reader.clock())
+        return Trial(outcome, state, {}, self.slot.index, self.runner.reader.clock())
 
     def close(self) -> None:
         if self.stop and not self.worker.closed.is_set():

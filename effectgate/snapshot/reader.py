@@ -16,7 +16,6 @@ from effectgate.model.words import Clock
 from effectgate.redact import names, search
 from effectgate.snapshot import files, tables
 from effectgate.snapshot.diff import change_between
-from effectgate.snapshot.files import SQLITES_OWN
 
 MAX_SECRETS = 100_000  # of one column
 
@@ -83,10 +82,11 @@ class StateReader:
         """How `folder` differs from `start`."""
         files.recover(folder)
         if start_varies or start not in self.starts:
-            own = {name + end for name in (*files.databases(start), self.database) for end in SQLITES_OWN}
+            databases = files.databases(start)
+            own = {name + end for name in (*databases, self.database) for end in files.SQLITES_OWN}
             others = tuple(path for path in files.regular_files(start) if path not in own)
             heeded = [path for path in others if not any(matches(path, n) for n in self.ignore)]
-            self.starts[start] = Contents(files.databases(start), others, heeded)
+            self.starts[start] = Contents(databases, others, heeded)
         databases, others, heeded = self.starts[start]
         states = []
         for name in sorted({*files.databases(folder), *databases}):

@@ -222,10 +222,11 @@ class RealTracer(Tracer):
                 return method(target, *args, **kwargs)
             finally:
                 if (connection := self.connection()) is not None:
-                    sql = args[0] if self.recorder.tables is None and args and type(args[0]) is str else ""
-                    is_late = WRITES_LATE.search(sql) and statement.verb(sql) != "SELECT"
-                    if self.recorder.tables is None and (connection.total_changes != changes or is_late):
-                        self.recorder.on_other_write()
+                    if self.recorder.tables is None:  # no call is running
+                        sql = args[0] if args and type(args[0]) is str else ""
+                        is_late = WRITES_LATE.search(sql) and statement.verb(sql) != "SELECT"
+                        if connection.total_changes != changes or is_late:
+                            self.recorder.on_other_write()
                     self._look_after(method.__name__, connection, worker)
 
     def _look_after(self, method: str, connection: sqlite3.Connection, worker: str | None) -> None:

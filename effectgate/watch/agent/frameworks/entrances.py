@@ -125,6 +125,7 @@ _command = partial(Entrance, status=lambda result: f"exit code {result.exit_code
 _asgi = partial(Entrance, request="request", readable=_once_awaited, served=serving.over_asgi)
 _view_alone = partial(Entrance, request="request", label=_view, served=serving.with_atomic_requests)
 _call_command = for_function("django.core.management:call_command")
+# This is a level below `Client.open`, which would follow redirects.
 _werkzeugs = Entrance("werkzeug.test", "Client.run_wsgi_app", "environ", lambda reply: f"HTTP {reply[1][:3]}")
 _werkzeugs = _werkzeugs._replace(readable=lambda reply: sys.modules["werkzeug.wrappers"].Response(*reply))
 ENTRANCES = (
@@ -136,7 +137,7 @@ ENTRANCES = (
     _view_alone("ninja.testing.client", "TestClient._call", readable=lambda reply: reply._response),
     _view_alone("ninja.testing.client", "TestAsyncClient._call", readable=lambda reply: reply._response),
     _call_command._replace(label=_management_command, counts=_is_not_djangos_own),
-    _werkzeugs._replace(is_lazy=lambda reply: "Content-Length" not in reply[2]),  # `open` follows redirects
+    _werkzeugs._replace(is_lazy=lambda reply: "Content-Length" not in reply[2]),
     Entrance("webtest.app", "TestApp.do_request", "req", served=serving.with_any_status),
     Entrance("falcon.testing.client", "simulate_request", KEYWORDS),
     Entrance("falcon.testing.client", "_simulate_request_asgi", KEYWORDS),
